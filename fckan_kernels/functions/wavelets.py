@@ -1,0 +1,63 @@
+"""The built-in wavelets."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .base import Wavelet
+
+GAUSSIAN_REACH = 12.0  # exp(-12² / 2) is 5e-32
+
+
+class DoG(Wavelet, built_in="dog"):
+    """The derivative of a Gaussian, `-u · exp(-u² / 2)`."""
+
+    reach = GAUSSIAN_REACH
+
+    def formula(self, u: Tensor) -> Tensor:
+        return -u * torch.exp(-(u**2) / 2)
+
+
+class MexicanHat(Wavelet, built_in="mexican_hat"):
+    """`2 / (√3 · π^¼) · (u² - 1) · exp(-u² / 2)`."""
+
+    reach = GAUSSIAN_REACH
+
+    def formula(self, u: Tensor) -> Tensor:
+        return 2 / (math.sqrt(3) * math.pi**0.25) * (u**2 - 1) * torch.exp(-(u**2) / 2)
+
+
+class Morlet(Wavelet, built_in="morlet"):
+    """`cos(5u) · exp(-u² / 2)`."""
+
+    reach = GAUSSIAN_REACH
+
+    def formula(self, u: Tensor) -> Tensor:
+        return torch.cos(5 * u) * torch.exp(-(u**2) / 2)
+
+
+class Shannon(Wavelet, built_in="shannon"):
+    """`sin(u) / u`."""
+
+    reach = math.pi * 2**18  # a zero of the curve, which stays below 1.3e-6 from there on
+
+    def formula(self, u: Tensor) -> Tensor:
+        # Near 0 the quotient's derivatives cancel catastrophically, so its Taylor series stands in.
+        near = u.abs() < 0.5
+        square, far = torch.where(near, u, 0) ** 2, torch.where(near, 1, u)
+        series = torch.ones_like(u)
+        for n in range(14, 0, -2):
+            series = 1 - series * square / (n * (n + 1))
+        return torch.where(near, series, torch.sin(far) / far)
+
+
+class Meyer(Wavelet, built_in="meyer"):
+    """Wav-KAN's Meyer wavelet: `sin(π|u|)`, faded out between `|u| = ½` and 1."""
+
+    reach = 1.0
+
+    def formula(self, u: Tensor) -> Tensor:
+        t = (2 * u.abs() - 1).clamp(min=0)
+        fade = t**4 * (35 - 84 * t + 70 * t**2 - 20 * t**3)
+        return torch.sin(math.pi * u.abs()) * torch.cos(math.pi / 2 * fade)

@@ -1,0 +1,61 @@
+"""Steps that act on each of a block's nodes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..functions import BSpline
+from .grid import Grid
+
+
+class Affine(nn.Module):
+    """`scale · y + shift`, not trained."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, features: int, **factory: Any) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(features, **factory))
+        self.register_buffer("shift", torch.zeros(features, **factory))
+
+    def reset_parameters(self) -> None:
+        self.scale.fill_(1)
+        self.shift.zero_()
+
+    def forward(self, y: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, self.scale, y).to(y.dtype)
+
+
+class SplineActivation(nn.Module):
+    """A trained `bs` + `base` curve on each node, which starts as SiLU."""
+
+    def __init__(self, features: int, **factory: Any) -> None:
+        super().__init__()
+        self.grid = Grid(BSpline(), features, **factory)
+        self.weight = nn.Parameter(torch.zeros(features, self.grid.function.coefficients, **factory))
+        self.base_weight = nn.Parameter(torch.ones(features, **factory))
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.weight)
+        nn.init.ones_(self.base_weight)
+
+    def forward(self, y: Tensor) -> Tensor:
+        curve = (self.grid.function.on_grid(y, self.grid.points) * self.weight).sum(-1)
+        return (curve + self.base_weight * nn.functional.silu(y)).to(y.dtype)
+
+
+class Products(nn.Module):
+    """MultKAN's nodes: the last `2 · count` values are multiplied in adjacent pairs."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def forward(self, y: Tensor) -> Tensor:
+        first = y.shape[1] - 2 * self.count
+        return torch.cat([y[:, :first], y[:, first::2] * y[:, first + 1 :: 2]], dim=1)
+
+    def extra_repr(self) -> str:
+        return str(self.count)

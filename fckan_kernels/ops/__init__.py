@@ -1,0 +1,8 @@
+"""One front end for each operator: the choice of backend, autograd and registration with PyTorch."""
+
+from .backend import BACKENDS, backend_name, use_backend
+from .combine import combine
+from .contraction import contract
+from .edge_sum import edge_sum
+
+__all__ = ["BACKENDS", "backend_name", "combine", "contract", "edge_sum", "use_backend"]

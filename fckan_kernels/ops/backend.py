@@ -1,0 +1,71 @@
+"""Which backend serves a call."""
+
+import functools
+import importlib
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+BACKENDS = ("native", "triton", "reference")
+
+
+def _checked(name: str, source: str) -> str:
+    if name not in BACKENDS:
+        raise ValueError(f"expected {source} to be one of {', '.join(BACKENDS)}, got {name!r}")
+    return name
+
+
+class _Choice(threading.local):
+    forced = os.environ.get("FCKAN_BACKEND") or None
+
+
+_choice = _Choice()
+
+
+@functools.cache
+def load(name: str) -> Any:
+    """The backend's package. Raises `RuntimeError` with the reason if it is not installed."""
+    try:
+        return importlib.import_module(f"fckan_kernels.backends.{name}")
+    except ImportError as error:
+        raise RuntimeError(f"the {name} backend is not available: {error}") from error
+
+
+@functools.cache
+def _choose(forced: str | None, device_type: str) -> str:
+    if forced is not None:
+        devices = getattr(load(_checked(forced, "FCKAN_BACKEND")), "DEVICE_TYPES", (device_type,))
+        if device_type not in (*devices, "meta"):
+            raise RuntimeError(
+                f"the {forced} backend expected a tensor on {' or '.join(devices)}, got {device_type}"
+            )
+        return "reference" if device_type == "meta" else forced
+    name = {"cpu": "native", "cuda": "triton"}.get(device_type, "reference")
+    try:
+        load(name)
+    except RuntimeError as error:
+        warnings.warn(f"{error}; using the slower reference backend", stacklevel=2)
+        return "reference"
+    return name
+
+
+def backend_name(device_type: str) -> str:
+    """The backend that this thread's calls use on a `"cpu"`, `"cuda"` or other device."""
+    return _choose(_choice.forced, device_type)
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Force `"native"`, `"triton"` or `"reference"` in this thread. One that cannot run is an error.
+
+    A backward pass uses the backend of its forward pass, wherever it is called.
+    """
+    load(_checked(name, "the backend"))
+    previous, _choice.forced = _choice.forced, name
+    try:
+        yield
+    finally:
+        _choice.forced = previous

@@ -1,0 +1,18 @@
+import os
+import tempfile
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+# torch.compile's disk cache can serve a backward pass from before an edit.
+_compile_cache = tempfile.TemporaryDirectory(prefix="fckan-inductor-")
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = _compile_cache.name
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
