@@ -1,0 +1,88 @@
+"""The rival: each layer in closed-form plain PyTorch, which the benchmarks hand to `torch.compile`."""
+
+import itertools
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fckan_kernels.functions import Basis, BSpline, GridBasis, Wavelet, resolve
+
+LOW, HIGH = -1.5, 1.5
+
+
+class PlainBasis(nn.Module):
+    """An expansion and one `F.linear`, with an optional SiLU term."""
+
+    def __init__(self, in_features: int, out_features: int, function: Basis, base: bool) -> None:
+        super().__init__()
+        self.function = function
+        self.linear = nn.Linear(in_features * function.coefficients, out_features, bias=False)
+        self.base = nn.Linear(in_features, out_features, bias=False) if base else None
+        grid = function.initial_grid(in_features).float() if isinstance(function, GridBasis) else None
+        self.register_buffer("grid", grid)
+        self.register_buffer("index", torch.arange(float(function.coefficients)))
+
+    def expand(self, x: Tensor) -> Tensor:
+        function = self.function
+        if isinstance(function, BSpline) and not function.uneven and function.spline_order == 3:
+            steps = (x - LOW) * (function.largest_size / (HIGH - LOW))
+            distance = (steps[..., None] - (self.index - 1)).abs()
+            return (F.relu(2 - distance) ** 3 - 4 * F.relu(1 - distance) ** 3) / 6
+        if function.name == "rbf":
+            steps = (x - LOW) * ((function.coefficients - 1) / (HIGH - LOW))
+            return torch.exp(-((steps[..., None] - self.index) ** 2))
+        return function.evaluate(x, self.grid)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.linear(self.expand(x).flatten(-2))
+        return y if self.base is None else y + self.base(F.silu(x))
+
+
+class PlainWavelet(nn.Module):
+    def __init__(self, in_features: int, out_features: int, function: Wavelet) -> None:
+        super().__init__()
+        self.function = function
+        self.weight = nn.Parameter(torch.randn(out_features, in_features) / math.sqrt(3 * in_features))
+        self.scale = nn.Parameter(torch.ones(out_features, in_features))
+        self.translation = nn.Parameter(torch.zeros(out_features, in_features))
+
+    def forward(self, x: Tensor) -> Tensor:
+        u = (x[..., None, :] - self.translation) / self.scale
+        values = torch.sinc(u / math.pi) if self.function.name == "shannon" else self.function.formula(u)
+        return (self.weight * values).sum(-1)
+
+
+def plain_layer(
+    in_features: int, out_features: int, function: str | Basis | Wavelet, base: bool
+) -> nn.Module:
+    resolved = resolve(function)
+    if isinstance(resolved, Wavelet):
+        return PlainWavelet(in_features, out_features, resolved)
+    assert isinstance(resolved, Basis)
+    return PlainBasis(in_features, out_features, resolved, base)
+
+
+def plain_kan(widths: list[int], function: str | Basis | Wavelet = "bs", base: bool = True) -> nn.Module:
+    return nn.Sequential(*(plain_layer(*pair, function, base) for pair in itertools.pairwise(widths)))
+
+
+class PlainFCKAN(nn.Module):
+    """The paper's DoG+BS network with the quadratic combiner."""
+
+    def __init__(self, widths: list[int]) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for width in widths[:-1])
+        self.branches = nn.ModuleList(plain_kan(widths, function, base=False) for function in ("dog", "bs"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = []
+        x = self.norms[0](x)
+        for first, *later in self.branches:
+            y = first(x)
+            for norm, layer in zip(list(self.norms)[1:], later, strict=True):
+                y = layer(norm(y))
+            outputs.append(y)
+        a, b = outputs
+        return a + b + a * b + a * a + b * b
