@@ -1,0 +1,192 @@
+"""The one training loop, for the command line, the experiments and the estimators."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from ..limits import whole_number
+from ..nn.spec import one_of
+from .graphs import Graphs
+from .schedules import SCHEDULES, factors
+
+# This many batches are gathered and augmented together, and on a GPU make one graph.
+STEPS_PER_CHUNK = 16
+# Far too small to move a weight, and far enough above the denormals to last a chunk.
+NEGLIGIBLE_MOMENT = 1e-30
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Make the CPU's random draws inside repeat, and leave the caller's sequence as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+@torch.no_grad()
+def predict(model: nn.Module, inputs: Tensor, rows: int = 2048) -> Tensor:
+    """The model's outputs in eval mode, `rows` at a time."""
+    was_training = model.training
+    model.eval()
+    try:
+        return torch.cat([model(part) for part in inputs.split(rows)])
+    finally:
+        model.train(was_training)
+
+
+class Trainer:
+    """Fits `model` to tensors in memory with AdamW, an epoch at a time.
+
+    On a GPU the steps are replayed as CUDA graphs, and nothing in an epoch waits for the device.
+
+    Args:
+        inputs, targets: One row for each sample, on the model's device.
+        loss: From a batch's outputs and targets to their mean loss, or to a loss for each row.
+        epochs: The length of the schedule; stopping sooner is fine.
+        schedule: `one_cycle`, `cosine`, `exponential` (times 0.8 after each epoch) or `constant`.
+        weights: A weight for each row. `loss` must then give a loss for each row.
+        penalty: From a batch's inputs to a scalar that is added to its loss.
+        augment: From some rows and a generator to as many altered rows. It must not write to its input.
+        metric: From outputs and targets to a score for each row, whose mean `epoch` also returns.
+        seed: Of the trainer's own generator, which shuffles and augments.
+        cuda_graph: Turn it off if the model, `loss` or `penalty` reads a value back from the GPU.
+
+    Example:
+        >>> x = torch.randn(256, 2)
+        >>> trainer = Trainer(nn.Linear(2, 1), x, x[:, :1], nn.functional.mse_loss, epochs=3)
+        >>> losses = [float(trainer.epoch()[0]) for _ in range(3)]
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        inputs: Tensor,
+        targets: Tensor,
+        loss: Callable[[Tensor, Tensor], Tensor],
+        *,
+        epochs: int,
+        batch_size: int = 64,
+        learning_rate: float = 1e-3,
+        weight_decay: float = 0.0,
+        schedule: str = "one_cycle",
+        shuffle: bool = True,
+        weights: Tensor | None = None,
+        penalty: Callable[[Tensor], Tensor] | None = None,
+        augment: Callable[[Tensor, torch.Generator], Tensor] | None = None,
+        metric: Callable[[Tensor, Tensor], Tensor] | None = None,
+        seed: int = 0,
+        cuda_graph: bool = True,
+    ) -> None:
+        one_of("schedule", schedule, SCHEDULES)
+        rows = whole_number("the number of training rows", len(inputs), 1)
+        for name, column in (("targets", targets), ("weights", weights)):
+            if column is not None and len(column) != rows:
+                raise ValueError(f"expected {rows} {name}, one for each row, got {len(column)}")
+        if not 0 < learning_rate < math.inf:
+            raise ValueError(f"expected a positive, finite learning rate, got {learning_rate!r}")
+        self.model, self.device = model, inputs.device
+        self.epochs, self.epochs_done = whole_number("epochs", epochs, 1), 0
+        self.learning_rate, self.schedule, self.shuffle = learning_rate, schedule, shuffle
+        self._loss, self._penalty, self._augment, self._metric = loss, penalty, augment, metric
+        self._columns = [inputs, targets, *([] if weights is None else [_mean_one(weights)])]
+        self._sizes = _batch_sizes(rows, whole_number("batch_size", batch_size, 1))
+        self._totals = torch.zeros(2, dtype=torch.float32, device=self.device)
+        self.generator = torch.Generator(self.device).manual_seed(seed)
+        self.graphs = Graphs(self.device) if cuda_graph and inputs.is_cuda else None
+        self._parameters = [each for each in model.parameters() if each.requires_grad]
+        self.optimizer = torch.optim.AdamW(
+            self._parameters, learning_rate, weight_decay=weight_decay, fused=True, capturable=inputs.is_cuda
+        )
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return len(self._sizes)
+
+    def epoch(self) -> Tensor:
+        """Train for one epoch. Returns its mean loss (without `penalty`) and mean `metric`, on the device."""
+        for _ in self.chunks():
+            pass
+        return self.means()
+
+    def means(self) -> Tensor:
+        """What `epoch` returns, for a caller of `chunks`."""
+        return self._totals / len(self._columns[0])
+
+    def chunks(self) -> Iterator[int]:
+        """Train for one epoch, pausing every few steps to yield how many were taken."""
+        if self.epochs_done == self.epochs:
+            raise RuntimeError(f"all {self.epochs} epochs of the schedule are done")
+        if {id(each) for each in self._parameters} - {id(each) for each in self.model.parameters()}:
+            raise RuntimeError("the model's parameters were replaced; make a new Trainer")
+        self.model.train()
+        self._totals.zero_()
+        rates = factors(self.schedule, self.epochs_done, self.epochs, len(self._sizes), self.device)
+        rates, rows, start = rates * self.learning_rate, len(self._columns[0]), 0
+        order = torch.randperm(rows, generator=self.generator, device=self.device) if self.shuffle else None
+        for step in range(0, len(self._sizes), STEPS_PER_CHUNK):
+            sizes = self._sizes[step : step + STEPS_PER_CHUNK]
+            span = slice(start, start := start + sum(sizes))
+            chunk = [
+                each[span] if order is None else each.index_select(0, order[span]) for each in self._columns
+            ]
+            if self._augment is not None:
+                chunk[0] = self._augment(chunk[0], self.generator)
+            work, tensors = functools.partial(self._steps, sizes), [rates[step : step + len(sizes)], *chunk]
+            self._totals += work(*tensors) if self.graphs is None else self.graphs.run(sizes, work, tensors)
+            yield len(sizes)
+        self.epochs_done += 1
+
+    @torch.enable_grad()
+    def _steps(self, sizes: tuple[int, ...], rates: Tensor, *columns: Tensor) -> Tensor:
+        """One step for each of `sizes`. Returns the sums over the rows of the loss and the metric."""
+        losses, outputs = [], []
+        # A graph would freeze a number, so on a GPU the rate stays a tensor.
+        each_rate = rates.unbind() if rates.is_cuda else rates.tolist()
+        for rate, x, *rest in zip(each_rate, *(each.split(list(sizes)) for each in columns), strict=True):
+            y = self.model(x)
+            loss = self._batch_loss(y, *rest)
+            for parameter in self._parameters:
+                parameter.grad = None
+            (loss if self._penalty is None else loss + self._penalty(x)).backward()
+            self.optimizer.param_groups[0]["lr"] = rate
+            self.optimizer.step()
+            losses.append(loss.detach())
+            outputs.append(y.detach())
+        if self.device.type == "cpu":
+            self._drop_negligible_moments()
+        # Only the last batch can differ in size.
+        total = torch.stack(losses).float().sum() * sizes[0] + losses[-1] * (sizes[-1] - sizes[0])
+        if self._metric is None:
+            return torch.stack([total, torch.zeros_like(total)])
+        return torch.stack([total, self._metric(torch.cat(outputs), columns[1]).sum().to(total.dtype)])
+
+    def _batch_loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        loss = self._loss(outputs, targets)
+        if weights is None:
+            return loss.mean() if loss.dim() else loss
+        if loss.dim() == 0:
+            raise ValueError("expected a loss for each row to go with the weights, got a scalar")
+        return (loss.reshape(len(weights), -1) * weights[:, None]).mean()
+
+    def _drop_negligible_moments(self) -> None:
+        # A spline's unused coefficients get no gradient, so their moments decay into slow denormals.
+        for state in self.optimizer.state.values():
+            for moment in (state["exp_avg"], state["exp_avg_sq"]):
+                torch.hardshrink(moment, NEGLIGIBLE_MOMENT, out=moment)
+
+
+def _mean_one(weights: Tensor) -> Tensor:
+    if weights.dim() != 1 or not (weights.isfinite().all() and weights.min() >= 0 and weights.max() > 0):
+        raise ValueError("expected one finite weight for each row, none negative and not all zero")
+    return weights / weights.double().mean()
+
+
+def _batch_sizes(rows: int, batch_size: int) -> tuple[int, ...]:
+    full, rest = divmod(rows, batch_size)
+    if full and rest == 1:  # BatchNorm cannot train on a single row
+        return (batch_size,) * (full - 1) + (batch_size + 1,)
+    return (batch_size,) * full + ((rest,) if rest else ())
