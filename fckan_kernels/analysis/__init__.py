@@ -1,0 +1,1 @@
+"""Seeing inside a model and reshaping it: grids, pruning, plots and formulas."""

@@ -1,0 +1,158 @@
+"""One function's curves on a set of edges, evaluated edge by edge instead of summed.
+
+Inputs come first in every shape here, `[in, rows, ...]`, so that a slice of them is contiguous.
+"""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..functions import RBF, RSWAF, Function, LocalBasis, SiLU, Wavelet
+from ..functions.base import MIN_SCALE
+from ..nn.term import Term
+
+# The distance from its centre, in widths, past which a bump is below 1e-15.
+RADIAL_REACH = {RBF: 6.0, RSWAF: 18.0}
+# Up to this many coefficients, a product with the whole basis is cheaper than gathering the live ones.
+DENSE_COEFFICIENTS = 24
+
+
+def _local_window(function: LocalBasis, points: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    order, intervals = function.spline_order, function.coefficients + function.spline_order
+    # Each window's axis is outermost in memory, so that the recurrence vectorises along the rows.
+    offsets = torch.arange(2 * order + 2, device=x.device)[:, None, None]
+    if function.uneven:
+        interval = torch.searchsorted(points.contiguous(), x.detach().contiguous(), right=True) - 1
+        inside = (interval >= 0) & (interval < intervals)
+        interval = interval.clamp(0, intervals - 1)
+        padded = nn.functional.pad(points, (order, order), mode="replicate")
+        knots = (
+            padded.unfold(1, intervals, 1).transpose(0, 1).gather(2, interval.expand(len(offsets), -1, -1))
+        )
+        x = x.clamp(points[:, :1], points[:, -1:])
+    else:
+        x = (x - points[:, :1]) * points[:, 1:]
+        inside = (x >= -order) & (x < function.coefficients)
+        x = x.clamp(-order, function.coefficients)
+        left = x.detach().nan_to_num().floor().clamp(max=function.coefficients - 1)
+        x, interval, knots = x - left, left.long() + order, (offsets - order).to(x.dtype)
+    hit = (offsets[:-1] == order) & inside
+    values = function.on_knots(x[..., None], knots.permute(1, 2, 0), hit.permute(1, 2, 0))
+    columns = interval[..., None] + (offsets[: order + 1, 0, 0] - order)
+    exists = (columns >= 0) & (columns < function.coefficients)
+    return columns.clamp(0, function.coefficients - 1), values * exists
+
+
+def live_basis(function: Any, points: Tensor | None, x: Tensor) -> tuple[Tensor | None, Tensor]:
+    """The basis curves that are not zero at `x` (`[in, rows]`): their indices and their values.
+
+    Both are `[in, rows, live]`. The indices are `None` where the values are those of the whole basis.
+    """
+    if points is not None and isinstance(function, LocalBasis) and function.built_in:
+        return _local_window(function, points, x)
+    if points is not None and type(function) in RADIAL_REACH and function.coefficients > DENSE_COEFFICIENTS:
+        centres, reach = points[:, 1:].contiguous(), RADIAL_REACH[type(function)] / points[:, :1]
+        live = math.ceil(min(float((2 * reach / centres.diff()).abs().max()), function.coefficients)) + 1
+        if live < function.coefficients and bool((reach > 0).all() & (centres.diff() > 0).all()):
+            first = torch.searchsorted(centres, (x.detach() - reach).contiguous())
+            columns = first.clamp(max=function.coefficients - live)[..., None]
+            columns = columns + torch.arange(live, device=x.device)
+            near = centres.gather(1, columns.flatten(1)).view_as(columns)
+            return columns, function.formula((x[..., None] - near) * points[:, :1, None])
+    return None, function.evaluate(x.T, points).transpose(0, 1)
+
+
+class Curves(NamedTuple):
+    """`weight` is `[in, coefficients, out]`, with the scaler and the mask multiplied in.
+
+    A learned grid reads `x * zoom + offset`, both `[in, 1]`. A wavelet has one coefficient, and its
+    `rate` (one over the scale) and `translation` are shaped like `weight`.
+    """
+
+    function: Function
+    normalized: bool
+    weight: Tensor
+    points: Tensor | None = None
+    zoom: Tensor | None = None
+    offset: Tensor | None = None
+    rate: Tensor | None = None
+    translation: Tensor | None = None
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in self._asdict().items() if isinstance(value, Tensor)}
+
+    def _with(self, tensors: dict[str, Any]) -> Self:
+        return self._replace(**tensors)
+
+    def to(self, *target: Any) -> Self:
+        return self._with({name: value.to(*target) for name, value in self._tensors().items()})
+
+    def split(self, inputs: int) -> list[Self]:
+        """The curves of each run of `inputs` inputs."""
+        tensors = self._tensors()
+        runs = zip(*(value.split(inputs) for value in tensors.values()), strict=True)
+        return [self._with(dict(zip(tensors, run, strict=True))) for run in runs]
+
+    def pick(self, sources: Tensor, targets: Tensor) -> Self:
+        """The edges `sources[e]` to `targets[e]`, each as an input of its own with one output."""
+        return self._with(
+            {
+                name: value[sources, :, targets, None] if value.dim() == 3 else value[sources]
+                for name, value in self._tensors().items()
+            }
+        )
+
+    @property
+    def working_width(self) -> int:
+        """About how many values evaluating one input of one row holds at a time."""
+        _, coefficients, outputs = self.weight.shape
+        local = isinstance(self.function, LocalBasis) and self.function.built_in
+        return max(outputs, min(coefficients, DENSE_COEFFICIENTS) if local else coefficients)
+
+    def basis(self, x: Tensor) -> tuple[Tensor | None, Tensor]:
+        """`live_basis` at `x`, which is not yet in a learned grid's coordinates."""
+        if self.zoom is not None and self.offset is not None:
+            x = torch.addcmul(self.offset, x, self.zoom)
+        return live_basis(self.function, self.points, x)
+
+    def __call__(self, x: Tensor, total: Tensor | None = None) -> Tensor:
+        """`[in, rows]` to `[in, rows, out]`, added to `total` if there is one."""
+        inputs, coefficients, outputs = self.weight.shape
+        if isinstance(self.function, Wavelet):
+            assert self.rate is not None and self.translation is not None
+            u, reach = (x[..., None] - self.translation) * self.rate, self.function.reach
+            values = self.function.formula(u if reach is None else u.clamp(-reach, reach)) * self.weight
+            return values if total is None else total + values
+        columns, basis = self.basis(x)
+        if columns is not None and coefficients > DENSE_COEFFICIENTS:
+            starts = torch.arange(inputs, device=x.device)[:, None, None] * coefficients
+            values = nn.functional.embedding_bag(
+                (columns + starts).flatten(0, 1),
+                self.weight.flatten(0, 1),
+                per_sample_weights=basis.flatten(0, 1).contiguous(),
+                mode="sum",
+            ).view(inputs, -1, outputs)
+            return values if total is None else total + values
+        if columns is not None:
+            basis = basis.new_zeros(*x.shape, coefficients).scatter_add(2, columns, basis)
+        basis = basis.to(self.weight.dtype)
+        return basis @ self.weight if total is None else torch.baddbmm(total, basis, self.weight)
+
+
+def term_curves(term: Term, mask: Tensor | None = None) -> list[Curves]:
+    """A term's own curves, then its base term's if it has one, in the dtypes that they are stored in."""
+    weight, base_weight = term.weights(mask)
+    own = Curves(term.function, term.spec.normalized, weight if weight.dim() == 3 else weight[:, None])
+    if term.grid is not None:
+        own = own._replace(points=term.grid.points)
+        if term.grid.function.learn_grid:
+            unit = torch.arange(2, dtype=torch.float64, device=weight.device)[:, None]
+            at_zero, at_one = term.grid(unit)[..., None]
+            own = own._replace(zoom=at_one - at_zero, offset=at_zero)
+    if isinstance(term.function, Wavelet):
+        scale = term.scale.to(torch.promote_types(weight.dtype, torch.float32))
+        rate = torch.where(scale < 0, -1, 1) / scale.abs().clamp(min=MIN_SCALE)
+        own = own._replace(rate=rate[:, None], translation=term.translation[:, None])
+    return [own] if base_weight is None else [own, Curves(SiLU(), own.normalized, base_weight[:, None])]
