@@ -11,7 +11,7 @@ from .grid import Grid
 from .init import INITIALIZERS
 from .spec import BlockSpec, TermSpec, one_of
 
-_SILU = SiLU()
+_SILU = ops.prepare(SiLU())
 
 
 class Term(nn.Module):
@@ -31,7 +31,7 @@ class Term(nn.Module):
     def __init__(self, spec: TermSpec, block: BlockSpec, owner: "Term | None" = None, **factory: Any) -> None:
         super().__init__()
         one_of("init", spec.init, INITIALIZERS)
-        self.spec, self.function = spec, spec.function
+        self.spec, self.function = spec, ops.prepare(spec.function)
         self.in_features, self.out_features = edges = (block.in_features, block.nodes)
         shape = block.weight_shape(spec)
         if owner is not None and (owner.weight is None or owner.weight.shape != shape):

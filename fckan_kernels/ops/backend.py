@@ -19,17 +19,21 @@ def _checked(name: str, source: str) -> str:
 
 
 class _Choice(threading.local):
-    forced = os.environ.get("FCKAN_BACKEND") or None
+    def __init__(self) -> None:
+        self.forced = os.environ.get("FCKAN_BACKEND") or None
 
 
-_choice = _Choice()
+choice = _Choice()
 
 
 @functools.cache
 def load(name: str) -> Any:
     """The backend's package. Raises `RuntimeError` with the reason if it is not installed."""
     try:
-        return importlib.import_module(f"fckan_kernels.backends.{name}")
+        package = importlib.import_module(f"fckan_kernels.backends.{name}")
+        if not hasattr(package, "combine"):  # TEMPORARY
+            raise ImportError("not written yet")
+        return package
     except ImportError as error:
         raise RuntimeError(f"the {name} backend is not available: {error}") from error
 
@@ -52,9 +56,23 @@ def _choose(forced: str | None, device_type: str) -> str:
     return name
 
 
+@functools.cache
+def resolve(forced: str | None, device_type: str) -> Any:
+    """The package that serves a device, when `forced` is the backend asked for."""
+    return load(_choose(forced, device_type))
+
+
+def uses_reference(forced: str | None, device_type: str) -> bool:
+    return _choose(forced, device_type) == "reference"
+
+
+# What `torch.compiler.assume_constant_result` does, without its second of importing the compiler.
+uses_reference._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def backend_name(device_type: str) -> str:
     """The backend that this thread's calls use on a `"cpu"`, `"cuda"` or other device."""
-    return _choose(_choice.forced, device_type)
+    return _choose(choice.forced, device_type)
 
 
 @contextmanager
@@ -64,8 +82,8 @@ def use_backend(name: str) -> Iterator[None]:
     A backward pass uses the backend of its forward pass, wherever it is called.
     """
     load(_checked(name, "the backend"))
-    previous, _choice.forced = _choice.forced, name
+    previous, choice.forced = choice.forced, name
     try:
         yield
     finally:
-        _choice.forced = previous
+        choice.forced = previous

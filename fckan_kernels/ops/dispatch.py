@@ -1,0 +1,220 @@
+"""How a call reaches a kernel: directly, through autograd, through the dispatcher, or not at all.
+
+`torch.library.custom_op` and `register_autograd` give a silently wrong `jvp` and raise under `jacrev`, so
+the operators are registered by hand. `tests/compat` covers each private name of PyTorch that this takes.
+"""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch._C import (
+    _are_functorch_transforms_active,
+    _has_torch_function_unary,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch._C._functorch import is_legacy_batchedtensor
+from torch._decomp import register_decomposition
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from ..backends import reference
+from ..functions import Function
+from ..functions.lookup import from_token
+from .backend import resolve, uses_reference
+
+Tensors = Sequence[Any]
+"""An operator's tensors, some of them `None`. The first is always there, and has one row for each sample."""
+Settings = tuple[Any, ...]
+"""An operator's other arguments. The first is its function, or the name of its combiner."""
+Gradients = Sequence[Tensor | None]
+
+_LIBRARY = torch.library.Library("fckan", "DEF")
+_PLAIN = (Tensor, nn.Parameter)
+
+
+def prepare(function: Function) -> Function:
+    """Have `function` carry its token, since `torch.compile` cannot trace the making of one."""
+    if function.built_in:
+        vars(function)["_token"] = function.token()
+    return function
+
+
+def _transformed() -> bool:
+    """Whether `torch.func`, forward-mode AD or `torch.jit.trace` has to see the formula."""
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0 or _is_tracing()
+
+
+class Operator:
+    """One pass of one operator, registered as `torch.ops.fckan.<name>`."""
+
+    name: ClassVar[str]
+    settings_schema: ClassVar[str]
+    returns: ClassVar[str] = "Tensor"
+
+    def run(self, backend: Any, tensors: Tensors, settings: Settings) -> Any:
+        """Call `backend`."""
+        raise NotImplementedError
+
+    def fake(self, tensors: Tensors, settings: Settings) -> Any:
+        """The result, uninitialised."""
+        raise NotImplementedError
+
+    def has_gradients(self, tensors: Tensors, settings: Settings) -> bool:
+        """Whether `gradients` can serve. If not, autograd follows the reference."""
+        return True
+
+    def gradients(
+        self, grads: Tensors, tensors: Tensors, settings: Settings, needed: Sequence[bool], forced: str | None
+    ) -> Gradients:
+        """One for each of `tensors`, made of operators so that it can be differentiated in turn."""
+        raise NotImplementedError
+
+    def __init__(self) -> None:
+        arguments = f"Tensor?[] tensors, {self.settings_schema}, str? backend"
+        _LIBRARY.define(f"{self.name}({arguments}) -> {self.returns}", tags=(torch.Tag.pt2_compliant_tag,))
+        self.registered = getattr(torch.ops.fckan, self.name).default
+        _LIBRARY.impl(self.name, self._on_device, "CompositeExplicitAutograd")
+        _LIBRARY.impl(self.name, self._on_autograd, "Autograd")
+        _LIBRARY.impl(self.name, self._on_reference, "FuncTorchDynamicLayerFrontMode")
+        torch.library.register_fake(self.registered, self._on_fake, lib=_LIBRARY)
+        # What turns an exported program into ONNX's standard operators.
+        register_decomposition(self.registered, unsafe=True)(self._on_reference)
+
+    def __call__(self, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
+        """The result on the `forced` backend, or on the device's own."""
+        first = tensors[0]
+        if is_dynamo_compiling():
+            if uses_reference(forced, first.device.type):
+                return self.run(reference, tensors, settings)
+            return self._dispatch(tensors, settings, forced)
+        backend = resolve(forced, "cpu" if first.is_cpu else first.device.type)
+        if backend is reference or _transformed() or first.is_neg():
+            return self.run(reference, tensors, settings)
+        # The dispatcher costs more than a small layer's kernel, so only what needs it goes through it.
+        plain = not (_len_torch_dispatch_stack() or _has_torch_function_unary(first))
+        tracked = False
+        for tensor in tensors:
+            if tensor is not None:
+                plain = plain and type(tensor) in _PLAIN
+                tracked = tracked or tensor.requires_grad
+        if not plain:
+            return self._dispatch(tensors, settings, forced)
+        if not (tracked and torch.is_grad_enabled()):
+            return self.run(backend, tensors, settings)
+        if not self.has_gradients(tensors, settings):
+            return self.run(reference, tensors, settings)
+        return FusedKAN.apply((self, backend, settings, forced), *tensors)
+
+    def _dispatch(self, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
+        first = settings[0]
+        token = first if isinstance(first, str) else getattr(first, "_token", None) or first.token()
+        return self._unpack(self.registered(list(tensors), token, *settings[1:], forced), tensors, settings)
+
+    def _parse(self, arguments: Sequence[Any]) -> Settings:
+        """The settings among a registered call's `arguments`, which end with the backend."""
+        first = from_token(arguments[0]) if self.settings_schema.startswith("str function") else arguments[0]
+        return (first, *arguments[1:-1])
+
+    def _pack(self, result: Any) -> Any:
+        """`result` as a registered operator may return it."""
+        return result
+
+    def _unpack(self, result: Any, tensors: Tensors, settings: Settings) -> Any:
+        return result
+
+    def _on_device(self, tensors: Tensors, *arguments: Any) -> Any:
+        backend = resolve(arguments[-1], tensors[0].device.type)
+        return self._pack(self.run(backend, tensors, self._parse(arguments)))
+
+    def _on_reference(self, tensors: Tensors, *arguments: Any) -> Any:
+        return self._pack(self.run(reference, tensors, self._parse(arguments)))
+
+    def _on_fake(self, tensors: Tensors, *arguments: Any) -> Any:
+        return self._pack(self.fake(tensors, self._parse(arguments)))
+
+    def _on_autograd(self, tensors: Tensors, *arguments: Any) -> Any:
+        settings = self._parse(arguments)
+        tracked = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+        if forward_ad._current_level >= 0 or (tracked and not self.has_gradients(tensors, settings)):
+            return self._on_reference(tensors, *arguments)
+        if tracked:
+            return self._pack(FusedKAN.apply((self, None, settings, arguments[-1]), *tensors))
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.registered(tensors, *arguments)
+
+
+class BackwardOperator(Operator):
+    """A backward pass. Its first tensor is the incoming gradient, and its result a tuple of gradients."""
+
+    returns = "Tensor[]"
+
+    def sources(self, tensors: Tensors, settings: Settings) -> Tensors:
+        """What each result is the gradient of, or `None` where it is left out."""
+        raise NotImplementedError
+
+    def fake(self, tensors: Tensors, settings: Settings) -> Any:
+        return [None if t is None else t.new_empty(t.shape) for t in self.sources(tensors, settings)]
+
+    def has_gradients(self, tensors: Tensors, settings: Settings) -> bool:
+        return False
+
+    def _pack(self, result: Any) -> Any:
+        return [gradient.contiguous() for gradient in result if gradient is not None]
+
+    def _unpack(self, result: Any, tensors: Tensors, settings: Settings) -> Any:
+        found = iter(result)
+        return tuple(None if source is None else next(found) for source in self.sources(tensors, settings))
+
+
+def _lazy(grad: Tensor) -> bool:
+    """Whether `grad`'s values are not in its memory, as under `is_grads_batched` or after `sgn`."""
+    return is_legacy_batchedtensor(grad) or grad._is_zerotensor() or grad.is_neg()
+
+
+def _wanted(node: Any) -> bool:
+    """Whether the running backward pass uses what flows into `node`."""
+    try:
+        return node is not None and torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # raised for just the leaves that `autograd.grad` was asked about
+        return True
+
+
+class FusedKAN(torch.autograd.Function):
+    """Any operator under autograd. It saves only its inputs."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Operator, Any, Settings, str | None], *tensors: Any) -> Any:
+        operator, backend, settings, forced = call
+        ctx.call = operator, settings, forced
+        ctx.save_for_backward(*tensors)
+        ctx.set_materialize_grads(False)
+        if backend is None:
+            return operator._dispatch(tensors, settings, forced)
+        return operator.run(backend, tensors, settings)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        operator, settings, forced = ctx.call
+        tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        given = [grad for grad in grads if grad is not None]
+        if not given:
+            return (None,) * (1 + len(tensors))
+        if not is_dynamo_compiling() and any(map(_lazy, given)):
+            forced = "reference"
+        if torch.is_grad_enabled():
+            # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
+            nodes = iter(ctx.next_functions)
+            needed = [tensor is not None and _wanted(next(nodes)[0]) for tensor in tensors]
+        return None, *operator.gradients(grads, tensors, settings, needed, forced)
+
+
+def bias_gradient(grad: Tensor, bias: Tensor | None, needed: bool) -> Tensor | None:
+    """Summed in the wider of the two dtypes, which under autocast is the bias's."""
+    return (
+        grad.sum(0, dtype=torch.promote_types(grad.dtype, bias.dtype))
+        if needed and bias is not None
+        else None
+    )
