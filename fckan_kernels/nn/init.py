@@ -1,74 +1,169 @@
-"""How a term's weights start. A spec names one of `INITIALIZERS`."""
+"""How weights start. A term's spec names one of `INITIALIZERS`.
+
+By default each edge starts as a random multiple of `tanh`, as its function can draw it, plus a wobble. A
+layer then passes small signals on with a slope of about 1 and squeezes large ones, so a deep network
+settles inside its grids and still tells its inputs apart. Independent coefficients cannot do both.
+"""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from ..functions import Basis, Function, GridBasis, Wavelet
+from ..functions import Basis, BSpline, GridBasis, Linear, LocalBasis, SiLU, Wavelet
+from ..functions.grid import DEFAULT_RANGE
 
 if TYPE_CHECKING:
+    from .block import Block
+    from .stage import Stage
     from .term import Term
 
-# Inputs of this spread give outputs of about the next, so a deep network settles well inside its grids.
-INPUT_STD = 0.5
-OUTPUT_STD = 0.4
-# Below √2, where a chain of SiLU terms would start to grow.
-BASE_GAIN = 1.2
-# A finer grid starts from as smooth a curve as this many coefficients draw, or its slopes would explode.
-SMOOTH_COEFFICIENTS = 8
+# The spread at which a deep network's activations settle, on a grid that reaches `REACH` either way.
+SPREAD = 0.5
+REACH = DEFAULT_RANGE[1]
+WOBBLE = 0.1
+# Mean squares of the slopes of SiLU and tanh, on inputs of that spread.
+SILU_SLOPE, TANH_SLOPE = 0.30, 0.72
+BASE_GAIN = 1.0
+# SiLU is unbounded, so where outputs are multiplied, layer after layer, it must start small.
+MULTIPLIED_BASE_GAIN = 0.1
+# A chain of SiLU terms alone grows without bound from √2 on.
+LONE_BASE_GAIN = 1.4
+# These have no slope at 0, so only a bias that holds the next layer away from 0 keeps the signal.
+FLAT_AT_ZERO = ("product", "cubic")
+
+
+def term_settings(combine: str | None, branches: int, products: int) -> dict[str, Any]:
+    """A term's `init` and `gain`, given the combiner that its block feeds and the block's product nodes."""
+    root = math.sqrt(branches)
+    gains = {
+        "sum": 1 / root,
+        "mean": root,
+        "concat_linear": math.sqrt(3),  # undoes `nn.Linear`'s start
+        "product": SPREAD ** (1 / branches - 1),
+        "sum_product": 1 / root,
+        "quadratic": 0.85 / root,
+        "learned": 0.85 / root,
+        "cubic": 0.7 / root,
+    }
+    multiplied = products or combine in (*FLAT_AT_ZERO, "sum_product", "quadratic", "learned")
+    return {"init": "bounded" if multiplied else "default", "gain": gains.get(combine or "", 1.0)}
 
 
 def _uniform(tensor: Tensor, std: float) -> Tensor:
     return tensor.uniform_(-math.sqrt(3) * std, math.sqrt(3) * std)
 
 
-@functools.lru_cache(maxsize=256)
-def _typical_size(function: Function) -> float:
-    """The root mean square of an edge's output when its weights have unit variance."""
-    x = INPUT_STD * torch.special.ndtri(torch.linspace(0.01, 0.99, 99, dtype=torch.float32, device="cpu"))
-    if isinstance(function, Wavelet):
-        return float(function.formula(x).square().mean().sqrt())
-    assert isinstance(function, Basis)
-    grid = None
-    if isinstance(function, GridBasis):
-        function = function.for_hidden_inputs()
-        grid = function.initial_grid(1).float()
-        low, high = function.bounds(grid)[0]
-        x = (low + high) / 2 + x * (high - low) / 3
+def _noise(like: Tensor, *shape: int) -> Tensor:
+    return _uniform(torch.empty(shape, device=like.device, dtype=torch.float32), 1)
+
+
+def _assign(parameter: Tensor, value: Tensor) -> None:
+    if hasattr(parameter, "placements"):  # FSDP has sharded it
+        from torch.distributed.tensor import distribute_tensor
+
+        value = distribute_tensor(value, parameter.device_mesh, parameter.placements)  # type: ignore[attr-defined]
+    parameter.copy_(value)
+
+
+def _normal_points(spread: float) -> Tensor:
+    return spread * torch.special.ndtri(torch.linspace(0.002, 0.998, 250, dtype=torch.float32, device="cpu"))
+
+
+def _shapes(x: Tensor) -> Tensor:
+    """The curves that an edge starts as a mixture of, along a new last dimension."""
+    wobbles = [torch.cos(x), torch.cos(2 * x), torch.sin(2.5 * x)]
+    return torch.stack([torch.tanh(x), *(WOBBLE * wobble for wobble in wobbles)], dim=-1)
+
+
+def _shapes_on_grid(function: GridBasis, in_features: int) -> Tensor:
+    """`_shapes` where each curve lies, `[in, coefficients, shapes]`: as smooth on any size of grid."""
+    sizes = function.sizes(in_features)[:, None].float()
+    gaps = sizes + function.spline_order - 1
+    step = 2 * REACH / (sizes if isinstance(function, LocalBasis) else gaps)
+    return _shapes((torch.arange(function.coefficients, device="cpu") - gaps / 2) * step)
+
+
+def _values(function: Basis, x: Tensor, grid: Tensor | None = None) -> Tensor:
     values = function.evaluate(x[:, None], grid)
     if values.shape != (len(x), 1, function.coefficients):
         raise ValueError(
             f"expected {function.name}'s formula to turn shape {[len(x), 1]} into "
             f"{[len(x), 1, function.coefficients]}, got {list(values.shape)}"
         )
-    return float(values.square().sum(-1).mean().sqrt())
+    return values[:, 0].double().nan_to_num(0, 0, 0)
 
 
-def default(term: "Term") -> None:
-    """Keep activations inside the grid through a deep network."""
-    unit = term.spec.gain / math.sqrt(term.in_features)
+def _shape_coefficients(function: Basis, in_features: int) -> Tensor:
+    """The coefficients that draw `_shapes`, `[in or 1, coefficients, shapes]`."""
+    x, stretch = _normal_points(SPREAD), 1.0
+    if isinstance(function, GridBasis):
+        plain = function.for_hidden_inputs()
+        grid = plain.initial_grid(1).float()
+        low, high = plain.bounds(grid)[0].tolist()
+        stretch = (high - low) / (2 * REACH)  # the next layer's grid is as wide as this one
+        drawn = _values(plain, (low + high) / 2 + x * stretch, grid) @ _shapes_on_grid(plain, 1)[0].double()
+        coefficients = _shapes_on_grid(function, in_features)
+    else:
+        wide = _normal_points(2 * SPREAD)
+        values = _values(function, wide)
+        gram = values.T @ values
+        ridge = 1e-3 * gram.diagonal() + 1e-30
+        fitted = torch.linalg.solve(gram + ridge.diag(), values.T @ _shapes(wide).double())
+        drawn, coefficients = _values(function, x) @ fitted, fitted[None].float()
+    return coefficients * stretch * float(_shapes(x).norm()) / (float(drawn.norm()) or 1)
+
+
+def _draw_basis(term: "Term", function: Basis, slope: float) -> Tensor:
+    assert term.weight is not None
+    coefficients = _shape_coefficients(function, term.in_features).to(term.weight.device)
+    mixture = _noise(term.weight, term.in_features, coefficients.shape[-1], term.out_features)
+    # A narrow layer has too few edges for their sizes to average out.
+    mixture[:, 0] /= mixture[:, 0].square().mean().sqrt()
+    return (coefficients * (slope / math.sqrt(TANH_SLOPE))) @ mixture
+
+
+def _draw_wavelet(term: "Term", function: Wavelet, slope: float) -> Tensor:
+    assert term.weight is not None
+    u = _normal_points(SPREAD)
+    values = function.formula(u).nan_to_num(0, 0, 0)
+    size = slope / (float((values.diff() / u.diff()).square().mean().sqrt()) or 1)
+    weight = _noise(term.weight, term.in_features, term.out_features)
+    weight *= size / weight.square().mean().sqrt()
+    # An even wavelet adds a constant to each node, which must not push it off the next layer's curves.
+    constant, allowed = size * abs(float(values.mean())), slope * SPREAD * 0.7
+    return weight - weight.mean(0) * (1 - allowed / constant) if constant > allowed else weight
+
+
+def _draw_base(term: "Term", parameter: Tensor, gain: float) -> None:
+    weight = _noise(parameter, term.in_features, term.out_features) * gain / math.sqrt(term.in_features)
+    if isinstance(term.function, GridBasis):  # an input with a wide range is large
+        ends = torch.tensor(term.function.grid_range, dtype=weight.dtype, device=weight.device).view(-1, 2)
+        weight *= (REACH / ends.abs().amax(1, keepdim=True)).clamp(max=1)
+    _assign(parameter, weight)
+
+
+def _start(term: "Term", multiplied: bool) -> None:
+    gain, function = term.spec.gain, term.function
+    base_gain = MULTIPLIED_BASE_GAIN * min(gain, 1) if multiplied else BASE_GAIN * gain
     if term.base_weight is not None:
-        _uniform(term.base_weight, BASE_GAIN * unit)
+        _draw_base(term, term.base_weight, base_gain)
     if term.scaler is not None:
         term.scaler.fill_(1)
-    weight, function = term.weight, term.function
-    if weight is None:
+    if term.weight is None:
         return
-    if function.built_in and function.name == "base":
-        _uniform(weight, BASE_GAIN * unit)
-        return
-    # Beside a base term, which carries the signal, the curves start as a small wobble.
-    std = unit * OUTPUT_STD * (0.5 if term.spec.base else 1) / (_typical_size(function) or 1)
-    if isinstance(function, GridBasis) and function.coefficients > SMOOTH_COEFFICIENTS:
-        coarse = torch.empty(term.in_features, term.out_features, SMOOTH_COEFFICIENTS, device=weight.device)
-        fine = nn.functional.interpolate(_uniform(coarse, std), function.coefficients, mode="linear")
-        weight.copy_(fine.transpose(1, 2))
-    else:
-        _uniform(weight, std)
+    if type(function) is SiLU:
+        return _draw_base(term, term.weight, LONE_BASE_GAIN * base_gain)
+    if type(function) is Linear:
+        return _draw_base(term, term.weight, base_gain)
+    # The curves supply the slope that the base term leaves.
+    slope = math.sqrt(gain**2 - SILU_SLOPE * base_gain**2 * term.spec.base)
+    draw: Any = _draw_wavelet if isinstance(function, Wavelet) else _draw_basis
+    with torch.autocast("cpu", enabled=False):
+        _assign(term.weight, draw(term, function, slope) / math.sqrt(term.in_features))
 
 
 def like_linear(term: "Term") -> None:
@@ -78,4 +173,80 @@ def like_linear(term: "Term") -> None:
             _uniform(weight, term.spec.gain / math.sqrt(3 * weight.numel() / term.out_features))
 
 
-INITIALIZERS: dict[str, Callable[["Term"], None]] = {"default": default, "linear": like_linear}
+def _weight(term: "Term") -> Tensor:
+    assert term.weight is not None
+    return term.weight
+
+
+def fast_kan(term: "Term") -> None:
+    nn.init.trunc_normal_(_weight(term), std=0.1 * term.spec.gain)
+
+
+def xavier(term: "Term") -> None:
+    fan_in = _weight(term).numel() / term.out_features
+    _uniform(_weight(term), term.spec.gain * math.sqrt(2 / (fan_in + term.out_features)))
+
+
+def cheby_kan(term: "Term") -> None:
+    _weight(term).normal_(std=term.spec.gain * term.out_features / _weight(term).numel())
+
+
+def hamming(term: "Term") -> None:
+    """`like_linear`, times the window that Wav-KAN lays over the inputs of its Shannon wavelet."""
+    window = torch.hamming_window(term.in_features, periodic=False, device=_weight(term).device)
+    weight = _noise(window, term.in_features, term.out_features) / math.sqrt(3 * term.in_features)
+    _assign(_weight(term), term.spec.gain * window[:, None] * weight)
+
+
+def _through_noise(term: "Term", amplitude: float) -> None:
+    """The least splines through uniform noise of `±amplitude / grid_size` at the grid points."""
+    function, weight = term.function, _weight(term)
+    assert isinstance(function, BSpline)
+    function = function.for_hidden_inputs()
+    size, order, grid = function.largest_size, function.spline_order, function.initial_grid(1)
+    values = function.on_grid(function.knots(grid)[0, order:-order, None], grid)[:, 0]
+    noise = _noise(weight, term.in_features, size + 1, term.out_features) / math.sqrt(3)
+    _assign(weight, torch.linalg.pinv(values).to(noise) @ noise * (term.spec.gain * amplitude / size))
+
+
+def efficient_kan(term: "Term") -> None:
+    like_linear(term)
+    _through_noise(term, 0.05)
+
+
+def pykan(term: "Term") -> None:
+    like_linear(term)
+    _through_noise(term, 0.15)
+    if term.scaler is not None:
+        term.scaler.fill_(1 / math.sqrt(term.in_features))
+
+
+def block_bias(block: "Block") -> None:
+    """As `nn.Linear`'s where the block's last term starts as one does, else 0."""
+    if block.bias is not None:
+        bound = 1 / math.sqrt(block.in_features)
+        if block.terms[-1].spec.init == "linear":
+            nn.init.uniform_(block.bias, -bound, bound)
+        else:
+            nn.init.zeros_(block.bias)
+
+
+def stage_bias(stage: "Stage") -> None:
+    if stage.bias is not None:
+        if stage.combine in FLAT_AT_ZERO:
+            nn.init.uniform_(stage.bias, -SPREAD, SPREAD)
+        else:
+            nn.init.zeros_(stage.bias)
+
+
+INITIALIZERS: dict[str, Callable[["Term"], None]] = {
+    "default": functools.partial(_start, multiplied=False),
+    "bounded": functools.partial(_start, multiplied=True),
+    "linear": like_linear,
+    "xavier": xavier,
+    "hamming": hamming,
+    "fast_kan": fast_kan,
+    "cheby_kan": cheby_kan,
+    "efficient_kan": efficient_kan,
+    "pykan": pykan,
+}

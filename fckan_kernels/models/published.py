@@ -1,0 +1,83 @@
+"""One layer of each published model, as a spec. The presets and the converters both build on these."""
+
+from collections.abc import Iterable, Sequence
+
+from ..functions import Function, Linear, SiLU
+from ..nn.spec import COMBINERS, BlockSpec, NetworkSpec, StageSpec, TermSpec, one_of
+
+# FC-KAN keeps two weights a layer, whichever functions it is given.
+FC_KAN_WEIGHTS = {"bs": "spline_weight", "rbf": "spline_weight", "dog": "base_weight", "base": "base_weight"}
+
+
+def chain(blocks: Iterable[BlockSpec]) -> NetworkSpec:
+    """A network of one branch."""
+    return NetworkSpec((StageSpec((tuple(blocks),)),), "KAN")
+
+
+def fc_kan_layer(inputs: int, outputs: int, functions: Sequence[Function]) -> list[BlockSpec]:
+    """One block for each branch."""
+    blocks, owners = [], dict[tuple[str, int], int]()
+    for branch, function in enumerate(functions):
+        owner = branch
+        if function.built_in and function.name in FC_KAN_WEIGHTS:
+            weight = FC_KAN_WEIGHTS[function.name], getattr(function, "coefficients", 1)
+            owner = owners.setdefault(weight, branch)
+        term = TermSpec(function, weight_from=None if owner == branch else (owner, 0), init="linear")
+        blocks.append(BlockSpec(inputs, outputs, (term,), norm="layer", norm_from=0 if branch else None))
+    return blocks
+
+
+def fc_kan(layers: Sequence[Sequence[BlockSpec]], combine: str) -> NetworkSpec:
+    one_of("combine", combine, COMBINERS)
+    branches = tuple(zip(*layers, strict=True))
+    if len(branches) == 1:
+        return NetworkSpec((StageSpec(branches),), "FCKAN")
+    return NetworkSpec((StageSpec(branches, combine, bias=combine == "learned"),), "FCKAN")
+
+
+def bsrbf_kan(inputs: int, outputs: int, spline: Function, radial: Function) -> BlockSpec:
+    terms = TermSpec(spline, base=True, init="linear"), TermSpec(radial, weight_from=(0, 0), init="linear")
+    return BlockSpec(inputs, outputs, terms, norm="layer")
+
+
+def fast_kan(inputs: int, outputs: int, radial: Function, base: bool, norm: str | None) -> BlockSpec:
+    terms = TermSpec(radial, init="fast_kan"), TermSpec(SiLU(), normalized=False, init="linear")
+    return BlockSpec(inputs, outputs, terms if base else terms[:1], norm=norm, bias=base)
+
+
+def faster_kan(inputs: int, outputs: int, radial: Function) -> BlockSpec:
+    return BlockSpec(inputs, outputs, (TermSpec(radial, init="xavier"),), norm="layer")
+
+
+def efficient_kan(inputs: int, outputs: int, spline: Function, scaler: bool) -> BlockSpec:
+    return BlockSpec(inputs, outputs, (TermSpec(spline, base=True, scaler=scaler, init="efficient_kan"),))
+
+
+def mlp(inputs: int, outputs: int, activation: str | None = "silu", bias: bool = False) -> BlockSpec:
+    terms = (TermSpec(Linear(), init="linear"),)
+    return BlockSpec(inputs, outputs, terms, norm="layer", bias=bias, activation=activation)
+
+
+def wav_kan(inputs: int, outputs: int, wavelet: Function) -> BlockSpec:
+    term = TermSpec(wavelet, init="hamming" if wavelet.name == "shannon" else "linear")
+    return BlockSpec(inputs, outputs, (term,), batch_norm=True)
+
+
+def pykan(inputs: int, sums: int, products: int, spline: Function, base_fun: str = "silu") -> BlockSpec:
+    one_of("base_fun", base_fun, ("silu", "identity", "zero"))
+    terms = [TermSpec(spline, base=base_fun == "silu", scaler=True, init="pykan")]
+    if base_fun == "identity":
+        terms.append(TermSpec(Linear(), init="linear"))
+    return BlockSpec(
+        inputs,
+        sums + 2 * products,
+        tuple(terms),
+        mask=True,
+        affine=True,
+        products=products,
+        output_affine=True,
+    )
+
+
+def cheby_kan(inputs: int, outputs: int, polynomial: Function) -> BlockSpec:
+    return BlockSpec(inputs, outputs, (TermSpec(polynomial, init="cheby_kan"),))
