@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .nodes import Affine, Products, SplineActivation
+from .lookup import parameter
+from .nodes import Affine, LayerNorm, Products, SplineActivation
 from .spec import BlockSpec
 from .term import Term
 
@@ -20,13 +21,14 @@ class Block(nn.Module):
 
     mask: Tensor | None
     bias: nn.Parameter | None
+    _modules: dict[str, Any]
 
     def __init__(self, spec: BlockSpec, peers: Sequence["Block"] = (), **factory: Any) -> None:
         super().__init__()
         self._spec = spec
         self.in_features, self.out_features = spec.in_features, spec.out_features
         self._norm_owner = () if spec.norm_from is None else (peers[spec.norm_from],)
-        self.norm = nn.LayerNorm(spec.in_features, **factory) if spec.norm and not self._norm_owner else None
+        self.norm = LayerNorm(spec.in_features, **factory) if spec.norm and not self._norm_owner else None
         self.terms: Any = nn.ModuleList()
         for term in spec.terms:
             owner = (
@@ -68,7 +70,7 @@ class Block(nn.Module):
 
     def normalize(self, x: Tensor) -> Tensor:
         """`x` after the norm, owned or borrowed, or `x` itself if there is none."""
-        norm = (self._norm_owner[0] if self._norm_owner else self).norm
+        norm = (self._norm_owner[0] if self._norm_owner else self)._modules.get("norm")
         return x if norm is None else norm(x)
 
     def _edge_factor(self, x: Tensor) -> Tensor | None:
@@ -83,11 +85,11 @@ class Block(nn.Module):
         if normalized is None:
             normalized = self.normalize(x)
         edge_factor = self._edge_factor(x)
-        first, *others = self.terms
-        y = first(normalized if first.spec.normalized else x, edge_factor, self.bias, dtype)
+        first, *others = self._modules["terms"]
+        y = first(normalized if first.spec.normalized else x, edge_factor, parameter(self, "bias"), dtype)
         for term in others:
             y = y + term(normalized if term.spec.normalized else x, edge_factor, None, dtype)
-        for step in self.steps.values():
+        for step in self._modules["steps"].values():
             y = step(y)
         return y
 

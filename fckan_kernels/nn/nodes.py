@@ -1,4 +1,4 @@
-"""Steps that act on each of a block's nodes."""
+"""Steps that act on a block's inputs or on its nodes."""
 
 from typing import Any
 
@@ -7,6 +7,16 @@ from torch import Tensor, nn
 
 from ..functions import BSpline
 from .grid import Grid
+
+
+class LayerNorm(nn.LayerNorm):
+    """In at least float32: half precision would round an input by a good part of a fine grid's interval."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        x, weight, bias = input, self.weight, self.bias
+        if x.dtype.itemsize < 4 or weight.dtype.itemsize < 4:
+            x, weight, bias = x.float(), weight.float(), bias.float()
+        return nn.functional.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
 
 
 class Affine(nn.Module):

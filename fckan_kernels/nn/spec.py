@@ -92,10 +92,15 @@ class StageSpec:
     """`None` just when there is one branch."""
     bias: bool = False
     """Added after the combiner."""
+    mixed: int | None = None
+    """The width that `concat_linear` maps to, where it is not the branches' own."""
 
     def __post_init__(self) -> None:
         whole_number("the number of functions (branches)", len(self.branches), 1, MAX_BRANCHES)
         one_of("combine", self.combine, COMBINERS if len(self.branches) > 1 else (None,))
+        if self.mixed is not None:
+            one_of("combine, with a mixed width,", self.combine, ("concat_linear",))
+            whole_number("the mixed width", self.mixed, 1)
         for branch in self.branches:
             _check_chain(branch)
         ends = {(branch[0].in_features, branch[-1].out_features) for branch in self.branches}
@@ -110,7 +115,8 @@ class StageSpec:
 
     @property
     def out_features(self) -> int:
-        return self.branches[0][-1].out_features * (len(self.branches) if self.combine == "concat" else 1)
+        width = self.branches[0][-1].out_features
+        return self.mixed or width * (len(self.branches) if self.combine == "concat" else 1)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from .block import Block
+from .lookup import parameter
 from .spec import StageSpec
 
 
@@ -22,6 +23,7 @@ class Stage(nn.Module):
     coefficients: nn.Parameter | None
     mixing: nn.Parameter | None
     bias: nn.Parameter | None
+    _modules: dict[str, Any]
 
     def __init__(self, spec: StageSpec, **factory: Any) -> None:
         super().__init__()
@@ -34,11 +36,11 @@ class Stage(nn.Module):
                 for depth, block in enumerate(branch)
             ]
             self.branches.append(nn.ModuleList(blocks))
-        self._one_first_norm = all(branch[0].norm_from == 0 for branch in spec.branches[1:])
-        out = spec.out_features
+        self._one_first_norm = {branch[0].norm_from for branch in spec.branches[1:]} == {0}
+        out, joined = spec.out_features, sum(branch[-1].out_features for branch in spec.branches)
         shapes = {
             "coefficients": (3, out) if spec.combine == "learned" else None,
-            "mixing": (out, len(spec.branches) * out) if spec.combine == "concat_linear" else None,
+            "mixing": (out, joined) if spec.combine == "concat_linear" else None,
             "bias": (out,) if spec.bias else None,
         }
         for name, shape in shapes.items():
@@ -60,22 +62,32 @@ class Stage(nn.Module):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
+    def _widens(self, x: Tensor) -> bool:
+        """Whether half-precision branches hand on float32, since a product multiplies their rounding errors.
+
+        That is free on a CPU. A GPU gives up half-precision matrix products for it, which only `cubic` needs.
+        """
+        multiplies = self.combine in ("learned", "quadratic", "sum_product", "product")
+        return self.combine == "cubic" or (multiplies and x.is_cpu)
+
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         """`[rows, in]` to `[rows, out]` in `dtype`."""
-        outputs, normalized = [], None
-        for first, *later in self.branches:
-            if normalized is None or not self._one_first_norm:
-                normalized = first.normalize(x)
-            y = first(x, dtype, normalized)
-            for block in later:
-                y = block(y, dtype)
-            outputs.append(y)
+        branches = self._modules["branches"]
+        shared = branches[0][0].normalize(x) if self._one_first_norm else None
+        outputs, last_dtype = [], torch.float32 if dtype.itemsize < 4 and self._widens(x) else dtype
+        for *hidden, last in branches:
+            y, normalized = x, shared
+            for block in hidden:
+                y, normalized = block(y, dtype, normalized), None
+            outputs.append(last(y, last_dtype, normalized))
+        bias = parameter(self, "bias") if self._spec.bias else None
         if self.combine not in (None, "concat", "concat_linear"):
-            return ops.combine(outputs, self.coefficients, self.bias, self.combine)
+            y = ops.combine(outputs, parameter(self, "coefficients"), bias, self.combine)
+            return y if last_dtype == dtype else y.to(dtype)
         y = outputs[0] if self.combine is None else torch.cat(outputs, dim=1)
-        if self.mixing is not None:
-            return nn.functional.linear(y, self.mixing, self.bias)
-        return y if self.bias is None else y + self.bias.to(dtype)
+        if self.combine == "concat_linear":
+            return nn.functional.linear(y, parameter(self, "mixing"), bias)
+        return y if bias is None else y + bias.to(dtype)
 
     def extra_repr(self) -> str:
         return f"combine={self.combine!r}" if self.combine else ""

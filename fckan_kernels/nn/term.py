@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from .. import ops
 from ..functions import Basis, GridBasis, Linear, SiLU, Wavelet
+from ..ops.contraction import SILU
 from .grid import Grid
 from .init import INITIALIZERS
+from .lookup import parameter
 from .spec import BlockSpec, TermSpec, one_of
-
-_SILU = ops.prepare(SiLU())
 
 
 class Term(nn.Module):
@@ -27,11 +27,12 @@ class Term(nn.Module):
     scale: nn.Parameter
     translation: nn.Parameter
     grid: Grid | None
+    _modules: dict[str, Any]
 
     def __init__(self, spec: TermSpec, block: BlockSpec, owner: "Term | None" = None, **factory: Any) -> None:
         super().__init__()
         one_of("init", spec.init, INITIALIZERS)
-        self.spec, self.function = spec, ops.prepare(spec.function)
+        self.spec, self.function = spec, spec.function
         self.in_features, self.out_features = edges = (block.in_features, block.nodes)
         shape = block.weight_shape(spec)
         if owner is not None and (owner.weight is None or owner.weight.shape != shape):
@@ -54,6 +55,9 @@ class Term(nn.Module):
         )
         self._draw()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, ops.prepare(value) if name == "function" else value)
+
     def reset_parameters(self) -> None:
         if self.grid is not None:
             self.grid.reset_parameters()
@@ -75,14 +79,13 @@ class Term(nn.Module):
 
     def weights(self, edge_factor: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """`weight` and `base_weight` as the operator sees them, each edge times `edge_factor` (`[in, out]`)."""
-        weight: Tensor | None = self.owner.weight
-        base_weight: Tensor | None = self.base_weight
-        assert weight is not None
-        for factor in (self.scaler, edge_factor):
+        weight, base_weight = parameter(self.owner, "weight"), parameter(self, "base_weight")
+        for factor in (parameter(self, "scaler"), edge_factor):
             if factor is not None:
                 weight = weight * (factor if weight.dim() == 2 else factor[:, None])
-        if self.grid is not None and self.grid.live is not None:
-            weight = weight * self.grid.live
+        grid = self._modules.get("grid")
+        if grid is not None and grid._buffers["live"] is not None:
+            weight = weight * grid.live
         if base_weight is not None and edge_factor is not None:
             base_weight = base_weight * edge_factor
         return weight, base_weight
@@ -91,13 +94,14 @@ class Term(nn.Module):
         self, x: Tensor, edge_factor: Tensor | None, bias: Tensor | None, dtype: torch.dtype
     ) -> Tensor:
         """`[rows, in]` to `[rows, out]` in `dtype`."""
-        function, grid = self.function, self.grid
+        function, grid = self.function, self._modules.get("grid")
         weight, base_weight = self.weights(edge_factor)
-        points = None if grid is None else grid.points
+        points = None if grid is None else grid._buffers["points"]
         if isinstance(function, Wavelet):
-            y = ops.edge_sum(x, weight, self.scale, self.translation, bias, function, dtype)
+            scale, translation = parameter(self, "scale"), parameter(self, "translation")
+            y = ops.edge_sum(x, weight, scale, translation, bias, function, dtype)
         elif type(function) is Linear:
-            y = nn.functional.linear(x, weight.T, bias)
+            y = nn.functional.linear(x.to(weight.dtype), weight.T, bias).to(dtype)
         elif type(function) is SiLU:
             y = ops.contract(x, None, weight, bias, None, function, dtype)
         elif grid is not None and grid.function.learn_grid:
@@ -105,7 +109,7 @@ class Term(nn.Module):
         else:
             assert isinstance(function, Basis)
             return ops.contract(x, weight, base_weight, bias, points, function, dtype)
-        return y if base_weight is None else y + ops.contract(x, None, base_weight, None, None, _SILU, dtype)
+        return y if base_weight is None else y + ops.contract(x, None, base_weight, None, None, SILU, dtype)
 
     def extra_repr(self) -> str:
         return f"{self.function!r}, base={self.spec.base}"
