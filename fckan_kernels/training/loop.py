@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -95,6 +96,8 @@ class Trainer:
         self._columns = [inputs, targets, *([] if weights is None else [_mean_one(weights)])]
         self._sizes = _batch_sizes(rows, whole_number("batch_size", batch_size, 1))
         self._totals = torch.zeros(2, dtype=torch.float32, device=self.device)
+        self.step_seconds = 0.0
+        """The time spent so far in the steps themselves, as against preparing data. For the CPU only."""
         self.generator = torch.Generator(self.device).manual_seed(seed)
         self.graphs = Graphs(self.device) if cuda_graph and inputs.is_cuda else None
         self._parameters = [each for each in model.parameters() if each.requires_grad]
@@ -136,7 +139,9 @@ class Trainer:
             if self._augment is not None:
                 chunk[0] = self._augment(chunk[0], self.generator)
             work, tensors = functools.partial(self._steps, sizes), [rates[step : step + len(sizes)], *chunk]
+            began = time.perf_counter()
             self._totals += work(*tensors) if self.graphs is None else self.graphs.run(sizes, work, tensors)
+            self.step_seconds += time.perf_counter() - began
             yield len(sizes)
         self.epochs_done += 1
 

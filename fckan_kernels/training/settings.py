@@ -1,0 +1,75 @@
+"""Everything that decides a run's result."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..models import PRESETS, preset
+from ..nn import FCKAN, Network
+from ..nn.spec import one_of
+from .data import CLASSES, TITLES
+from .recipes import BEST, EPOCHS, PAPER, Recipe
+
+HIDDEN = 64
+
+
+@dataclass(frozen=True)
+class Model:
+    """A preset's name, or `FCKAN` for our own network, at widths (pixels, 64, 10)."""
+
+    name: str
+    functions: tuple[str, ...] | None = None
+    combine: str | None = None
+    combine_at: str | None = None
+    learn_grid: bool | None = None
+
+    def build(self, pixels: int) -> Network:
+        options: dict[str, Any] = {key: value for key, value in vars(self).items() if value is not None}
+        name, widths = options.pop("name"), [pixels, HIDDEN, CLASSES]
+        if name == "wav_kan" and self.functions:
+            (options["wavelet"],) = options.pop("functions")
+        # Without `base`, it has the parameters of the paper's network, and 0.3 % more for norms and biases.
+        return (
+            FCKAN(widths, norm="layer", base=False, **options)
+            if name == "FCKAN"
+            else preset(name, widths, **options)
+        )
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: str
+    model: Model
+    recipe: Recipe
+    epochs: int
+    seed: int = 0
+    fraction: float = 1.0
+    """Train on only this first part of the training set."""
+    validation: bool = False
+    """Hold out part of the training set and score on that, never on the test set."""
+    timed_on: str | None = None
+    """The hardware that a run made only for its timing must have to itself."""
+
+
+def choose(
+    data: str,
+    model: str,
+    recipe: str,
+    *,
+    functions: tuple[str, ...] | None = None,
+    combine: str | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+) -> Settings:
+    """The settings that `fckan train` means by its arguments."""
+    one_of("the data set", data, TITLES)
+    one_of("the model", model, PRESETS)
+    one_of("the recipe", recipe, ("best", "paper"))
+    if combine is not None and model != "fc_kan":
+        raise ValueError(f"expected --combine only with --model fc_kan, got it with {model}")
+    if functions is not None and model != "fc_kan" and (model, len(functions)) != ("wav_kan", 1):
+        raise ValueError(
+            f"expected --functions only with fc_kan, or one wavelet with wav_kan, not with {model}"
+        )
+    name = "FCKAN" if (model, recipe) == ("fc_kan", "best") else model
+    chosen = PAPER if recipe == "paper" else BEST[data]
+    return Settings(data, Model(name, functions, combine), chosen, epochs or EPOCHS[data], seed)
