@@ -80,10 +80,10 @@ def _wav_kan(widths: Widths, *, wavelet: str | Function = "mexican_hat") -> Netw
     return published.chain(published.wav_kan(*layer) for layer in _layers(widths, wavelet, {}))
 
 
-def _pykan(widths: Widths, *, base_fun: str = "silu", **grid: Any) -> NetworkSpec:
+def _pykan(widths: Widths, **grid: Any) -> NetworkSpec:
     (spline,) = parse_functions("bs", **grid)
     return published.chain(
-        published.pykan(sum(before), sums, products, at_depth(spline, depth), base_fun)
+        published.pykan(sum(before), sums, products, at_depth(spline, depth))
         for depth, (before, (sums, products)) in enumerate(pairwise(parse_widths(widths)))
     )
 

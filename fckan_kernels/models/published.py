@@ -63,15 +63,11 @@ def wav_kan(inputs: int, outputs: int, wavelet: Function) -> BlockSpec:
     return BlockSpec(inputs, outputs, (term,), batch_norm=True)
 
 
-def pykan(inputs: int, sums: int, products: int, spline: Function, base_fun: str = "silu") -> BlockSpec:
-    one_of("base_fun", base_fun, ("silu", "identity", "zero"))
-    terms = [TermSpec(spline, base=base_fun == "silu", scaler=True, init="pykan")]
-    if base_fun == "identity":
-        terms.append(TermSpec(Linear(), init="linear"))
+def pykan(inputs: int, sums: int, products: int, spline: Function) -> BlockSpec:
     return BlockSpec(
         inputs,
         sums + 2 * products,
-        tuple(terms),
+        (TermSpec(spline, base=True, scaler=True, init="pykan"),),
         mask=True,
         affine=True,
         products=products,

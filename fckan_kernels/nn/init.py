@@ -22,12 +22,15 @@ if TYPE_CHECKING:
     from .term import Term
 
 # The spread at which a deep network's activations settle, on a grid that reaches `REACH` either way.
-SPREAD = 0.5
+SPREAD = 0.4
 REACH = DEFAULT_RANGE[1]
-WOBBLE = 0.1
-# Mean squares of the slopes of SiLU and tanh, on inputs of that spread.
-SILU_SLOPE, TANH_SLOPE = 0.30, 0.72
-BASE_GAIN = 1.0
+WOBBLE = 0.08
+STEEPNESS = 1.5
+# Mean squares of the slopes of SiLU and of that tanh, on inputs of that spread.
+SILU_SLOPE, TANH_SLOPE = 0.29, 0.65
+BASE_GAIN = 0.7
+# Curves fade out over this distance at a grid's ends, where a fine grid would otherwise have a cliff.
+FADE = 0.6
 # SiLU is unbounded, so where outputs are multiplied, layer after layer, it must start small.
 MULTIPLIED_BASE_GAIN = 0.1
 # A chain of SiLU terms alone grows without bound from √2 on.
@@ -43,14 +46,15 @@ def term_settings(combine: str | None, branches: int, products: int) -> dict[str
         "sum": 1 / root,
         "mean": root,
         "concat_linear": math.sqrt(3),  # undoes `nn.Linear`'s start
-        "product": SPREAD ** (1 / branches - 1),
+        "product": 0.5 ** (1 / branches - 1),
         "sum_product": 1 / root,
-        "quadratic": 0.85 / root,
-        "learned": 0.85 / root,
-        "cubic": 0.7 / root,
+        "quadratic": 0.93 / root,
+        "learned": 0.93 / root,
+        "cubic": 1.1 / root,
     }
     multiplied = products or combine in (*FLAT_AT_ZERO, "sum_product", "quadratic", "learned")
-    return {"init": "bounded" if multiplied else "default", "gain": gains.get(combine or "", 1.0)}
+    gain = gains.get(combine or "", 1.0) * (1.2 if products else 1)
+    return {"init": "bounded" if multiplied else "default", "gain": gain}
 
 
 def _uniform(tensor: Tensor, std: float) -> Tensor:
@@ -76,7 +80,9 @@ def _normal_points(spread: float) -> Tensor:
 def _shapes(x: Tensor) -> Tensor:
     """The curves that an edge starts as a mixture of, along a new last dimension."""
     wobbles = [torch.cos(x), torch.cos(2 * x), torch.sin(2.5 * x)]
-    return torch.stack([torch.tanh(x), *(WOBBLE * wobble for wobble in wobbles)], dim=-1)
+    return torch.stack(
+        [torch.tanh(STEEPNESS * x) / STEEPNESS, *(WOBBLE * wobble for wobble in wobbles)], dim=-1
+    )
 
 
 def _shapes_on_grid(function: GridBasis, in_features: int) -> Tensor:
@@ -84,7 +90,9 @@ def _shapes_on_grid(function: GridBasis, in_features: int) -> Tensor:
     sizes = function.sizes(in_features)[:, None].float()
     gaps = sizes + function.spline_order - 1
     step = 2 * REACH / (sizes if isinstance(function, LocalBasis) else gaps)
-    return _shapes((torch.arange(function.coefficients, device="cpu") - gaps / 2) * step)
+    offsets = torch.arange(function.coefficients, device="cpu") - gaps / 2
+    fade = ((gaps / 2 + 1 - offsets.abs()) * step / FADE).clamp(0, 1)
+    return _shapes(offsets * step) * fade[..., None]
 
 
 def _values(function: Basis, x: Tensor, grid: Tensor | None = None) -> Tensor:
@@ -108,7 +116,7 @@ def _shape_coefficients(function: Basis, in_features: int) -> Tensor:
         drawn = _values(plain, (low + high) / 2 + x * stretch, grid) @ _shapes_on_grid(plain, 1)[0].double()
         coefficients = _shapes_on_grid(function, in_features)
     else:
-        wide = _normal_points(2 * SPREAD)
+        wide = _normal_points(1)
         values = _values(function, wide)
         gram = values.T @ values
         ridge = 1e-3 * gram.diagonal() + 1e-30
@@ -126,15 +134,24 @@ def _draw_basis(term: "Term", function: Basis, slope: float) -> Tensor:
     return (coefficients * (slope / math.sqrt(TANH_SLOPE))) @ mixture
 
 
+def _steepness(function: Wavelet, spread: float) -> float:
+    u = _normal_points(spread)
+    return float((function.formula(u).nan_to_num(0, 0, 0).diff() / u.diff()).square().mean().sqrt()) or 1
+
+
 def _draw_wavelet(term: "Term", function: Wavelet, slope: float) -> Tensor:
+    """A wavelet has its own shape, so only the size of its weights is chosen."""
     assert term.weight is not None
-    u = _normal_points(SPREAD)
-    values = function.formula(u).nan_to_num(0, 0, 0)
-    size = slope / (float((values.diff() / u.diff()).square().mean().sqrt()) or 1)
+    # One that is flat near 0, as `shannon` is, can only carry a signal further out.
+    flat = _steepness(function, 1) > 1.5 * _steepness(function, SPREAD)
+    spread = 1 if flat else SPREAD
+    values = function.formula(_normal_points(spread)).nan_to_num(0, 0, 0)
+    # A slope of 1 alone would leave one that oscillates, as `meyer` does, too small to hold itself up.
+    size = slope * max(1 / _steepness(function, spread), 0.25 / (float(values.square().mean().sqrt()) or 1))
     weight = _noise(term.weight, term.in_features, term.out_features)
     weight *= size / weight.square().mean().sqrt()
     # An even wavelet adds a constant to each node, which must not push it off the next layer's curves.
-    constant, allowed = size * abs(float(values.mean())), slope * SPREAD * 0.7
+    constant, allowed = size * abs(float(values.mean())), 0.6 * slope
     return weight - weight.mean(0) * (1 - allowed / constant) if constant > allowed else weight
 
 
@@ -156,11 +173,11 @@ def _start(term: "Term", multiplied: bool) -> None:
     if term.weight is None:
         return
     if type(function) is SiLU:
-        return _draw_base(term, term.weight, LONE_BASE_GAIN * base_gain)
-    if type(function) is Linear:
-        return _draw_base(term, term.weight, base_gain)
+        return _draw_base(term, term.weight, base_gain * LONE_BASE_GAIN / BASE_GAIN)
     # The curves supply the slope that the base term leaves.
     slope = math.sqrt(gain**2 - SILU_SLOPE * base_gain**2 * term.spec.base)
+    if type(function) is Linear:
+        return _draw_base(term, term.weight, base_gain if multiplied else slope)
     draw: Any = _draw_wavelet if isinstance(function, Wavelet) else _draw_basis
     with torch.autocast("cpu", enabled=False):
         _assign(term.weight, draw(term, function, slope) / math.sqrt(term.in_features))
@@ -234,7 +251,7 @@ def block_bias(block: "Block") -> None:
 def stage_bias(stage: "Stage") -> None:
     if stage.bias is not None:
         if stage.combine in FLAT_AT_ZERO:
-            nn.init.uniform_(stage.bias, -SPREAD, SPREAD)
+            nn.init.uniform_(stage.bias, -1.5 * SPREAD, 1.5 * SPREAD)
         else:
             nn.init.zeros_(stage.bias)
 
