@@ -1,9 +1,11 @@
 """Kolmogorov-Arnold network layers for PyTorch, on fused CPU and GPU kernels."""
 
 from . import functions
-from .models import load, load_extras, preset, save
+from .analysis import Formulas, FormulaWarning, fit_grid, formula, prune, refine, regularization
+from .models import from_state_dict, load, load_extras, preset, save
 from .nn import FCKAN, KAN, FCKANConv1d, FCKANConv2d, FCKANLayer, KANLayer, Network
 from .ops import use_backend
+from .training import discover, fit
 
 __all__ = [
     "FCKAN",
@@ -11,12 +13,22 @@ __all__ = [
     "FCKANConv1d",
     "FCKANConv2d",
     "FCKANLayer",
+    "FormulaWarning",
+    "Formulas",
     "KANLayer",
     "Network",
+    "discover",
+    "fit",
+    "fit_grid",
+    "formula",
+    "from_state_dict",
     "functions",
     "load",
     "load_extras",
     "preset",
+    "prune",
+    "refine",
+    "regularization",
     "save",
     "use_backend",
 ]

@@ -1,0 +1,108 @@
+"""Trying other grids on one term of a model, in place, with a way back."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..nn.block import Block
+from ..nn.grid import Grid
+from ..nn.network import Network
+from ..nn.nodes import SplineActivation
+from ..nn.term import Term
+from .curves import term_curves
+from .placement import Placement, Spread, current
+from .probe import named_blocks
+from .retire import retire
+from .transfer import transfer
+
+
+class Version(NamedTuple):
+    """What differs between a term on one grid and on another."""
+
+    grid: Grid
+    weight: nn.Parameter
+    exact: bool = True
+    note: str | None = None
+
+
+def check_regriddable(model: nn.Module, call: str) -> None:
+    """Refuse, by name, the grids whose weights cannot be fitted again."""
+    blocks = named_blocks(model)
+    uses = collections.Counter(term.owner.weight for block in blocks for term in block.terms)
+    for block, name in blocks.items():
+        if any(isinstance(step, SplineActivation) for step in block.steps.values()):
+            raise ValueError(f"{call} cannot change the spline activation of {name}, whose grid is fixed")
+        for term in (term for term in block.terms if term.grid is not None):
+            where = f"{call} cannot refit the {term.function.name} weights of {name}"
+            if type(term.owner.weight) is not nn.Parameter:
+                raise ValueError(f"{where}: they are parametrized or sharded, and not a plain parameter")
+            if uses[term.owner.weight] > 1:
+                raise ValueError(f"{where}: another basis shares them; in FCKAN each function has its own")
+
+
+class Regrid:
+    """One term, the data that it reads, and the `versions` of it that have been fitted so far."""
+
+    def __init__(self, term: Term, name: str, x: Tensor, hidden: bool) -> None:
+        assert term.grid is not None and term.weight is not None
+        self.term, self.name, self.hidden = term, name, hidden
+        self.original = self.installed = Version(term.grid, term.weight)
+        self.versions: list[Version] = []
+        self.placements: Iterator[Placement] = iter(())
+        wide = torch.promote_types(term.weight.dtype, torch.float32)
+        curves = term_curves(term)[0]._replace(weight=torch.empty(0)).to("cpu", torch.float64)
+        self.curves = curves._replace(weight=term.weight.detach().to("cpu", wide))
+        self.old = current(self.curves)
+        ordered = np.array(x.to("cpu", wide).numpy().T, order="C")
+        ordered.sort()  # numpy's is vectorised, and several times as fast as torch's
+        self.spread = Spread(torch.from_numpy(ordered), self.old, hidden)
+
+    def advance(self) -> bool:
+        """Fit and install the next of `placements`, if there is one."""
+        new = next(self.placements, None)
+        if new is None:
+            return False
+        old_grid, old_weight = self.original.grid, self.original.weight
+        grid = Grid(new.function, len(new.points), device=old_weight.device, dtype=old_weight.dtype)
+        grid.place(new.points)
+        grid.training = old_grid.training
+        for parameter, before in zip(grid.parameters(), old_grid.parameters(), strict=True):
+            parameter.requires_grad_(before.requires_grad)
+        rounded = new._replace(points=grid.points.to("cpu", torch.float64))
+        weight = transfer(self.curves, rounded, self.spread.ordered).to(old_weight)
+        parameter = nn.Parameter(weight, old_weight.requires_grad)
+        self.versions.append(Version(grid, parameter, new.exact_on is not None, new.note))
+        self.install(self.versions[-1])
+        return True
+
+    def install(self, version: Version) -> None:
+        term, function = self.term, version.grid.function
+        term.spec = dataclasses.replace(term.spec, function=function)
+        term.function, term.grid, term.weight = function, version.grid, version.weight
+        self.installed = version
+
+    def retire_original(self) -> None:
+        for parameter in (self.original.weight, *self.original.grid.parameters()):
+            retire(parameter)
+
+
+def regrids(
+    model: nn.Module, inputs: dict[Block, Tensor], plan: Callable[[Regrid], Iterator[Placement] | None]
+) -> list[Regrid]:
+    """The terms with a grid among the blocks of `inputs`, for which `plan` has grids to try."""
+    networks = (module for module in model.modules() if isinstance(module, Network))
+    first = {branch[0] for network in networks for branch in network.stages[0].branches}
+    names, found = named_blocks(model), []
+    for block, x in inputs.items():
+        for term in (term for term in block.terms if term.grid is not None):
+            seen = block.normalize(x) if term.spec.normalized else x
+            regrid = Regrid(term, names[block], seen, hidden=block not in first)
+            if (placements := plan(regrid)) is not None:
+                regrid.placements = placements
+                found.append(regrid)
+    return found
