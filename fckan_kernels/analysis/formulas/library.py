@@ -1,0 +1,123 @@
+"""The elementary functions that an edge may be."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import S, asin, atan, cos, cosh, exp, log, sin, sqrt, tan, tanh
+
+u, p = sympy.symbols("u p")
+EVERYWHERE, POSITIVE, UNIT = (-math.inf, math.inf), (0.0, math.inf), (-1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """`c · form(u)` plus a polynomial of `degree`, where `u = a·t + b` and `t` spans [-1, 1] over the data.
+
+    `starts` holds rows of `(a, b, p)` to search from; a column that never varies is not fitted either.
+    """
+
+    name: str
+    complexity: float
+    form: sympy.Expr
+    values: Callable[[Any, Any], Any]
+    starts: np.ndarray
+    domain: tuple[float, float]
+    degree: int = 0
+
+
+def _grid(a: Any, b: Any, exponent: Any = 1.0) -> np.ndarray:
+    return np.stack(np.meshgrid(a, b, exponent), axis=-1).reshape(-1, 3).astype(float)
+
+
+def _signed(values: Any) -> np.ndarray:
+    return np.concatenate([values, -values])
+
+
+def _centred(rates: Any, centres: int = 19) -> np.ndarray:
+    """A feature at each of many places, in and near the data."""
+    starts = _grid(rates, np.linspace(-1.5, 1.5, centres))
+    starts[:, 1] *= starts[:, 0]
+    return starts
+
+
+def _within(low: float, high: float) -> np.ndarray:
+    """The data laid over each of many stretches of an interval, more of them near its ends."""
+    ends = low + (high - low) * (1 + np.tanh(np.linspace(-3, 3, 17))) / 2
+    first, last = (ends[k] for k in np.triu_indices(len(ends), 1))
+    return np.stack([(last - first) / 2, (last + first) / 2, np.ones_like(first)], axis=1)
+
+
+_RATES = np.geomspace(0.4, 16, 9)
+_NEAR_ZERO = _signed(np.tanh(np.linspace(0.1, 4.5, 12)))  # u = 1 + a·t, whose zero is just outside the data
+_SHIFTS = _grid(1, np.sinh(np.linspace(-3.5, 3.5, 29)))
+_POLES, _FEATURES = _grid(_NEAR_ZERO, 1), _centred(_RATES)
+_WAVES = _grid(np.arange(0.6, 32, 0.8), np.arange(6) * math.pi / 6)
+_QUARTER = math.pi / 2
+
+
+def _shape(complexity: float, form: sympy.Expr, starts: np.ndarray, domain: Any = EVERYWHERE) -> Shape:
+    return Shape(str(form), complexity, form, sympy.lambdify((u, p), form, "numpy"), starts, domain)
+
+
+_CURVED = [
+    _shape(3, exp(u), _grid(_signed(np.geomspace(0.1, 12, 12)), 0)),
+    _shape(3, log(u), _POLES, POSITIVE),
+    _shape(3, sqrt(u), _POLES, POSITIVE),
+    _shape(3, 1 / u, _POLES, POSITIVE),
+    _shape(3, u**3, _SHIFTS),
+    _shape(3, sympy.Abs(u), _SHIFTS),
+    _shape(3.5, u**-2, _POLES, POSITIVE),
+    _shape(3.5, 1 / sqrt(u), _POLES, POSITIVE),
+    _shape(3.5, u**4, _SHIFTS),
+    _shape(4, sin(u), _WAVES),
+    _shape(4.5, tanh(u), _FEATURES),
+    _shape(4.5, exp(-(u**2)), _FEATURES),
+    _shape(5, u**p, _grid(_NEAR_ZERO, 1, [-4, -3, -1.5, -0.7, 0.3, 0.7, 1.5, 2.5, 5]), POSITIVE),
+    _shape(5, 1 / (1 + u**2), _FEATURES),
+    _shape(5, atan(u), _FEATURES),
+    _shape(5, tan(u), _within(-_QUARTER, _QUARTER), (-_QUARTER, _QUARTER)),
+    _shape(5, asin(u), _within(*UNIT), UNIT),
+    _shape(5, cosh(u), _centred(_RATES[:7])),
+]
+_COMPOSED = [
+    _shape(5.5, sqrt(1 + u**2), _FEATURES),
+    _shape(5.5, sqrt(1 - u**2), _within(*UNIT), UNIT),
+    _shape(5.5, 1 / sqrt(1 - u**2), _within(*UNIT), UNIT),
+    _shape(5.5, u / (1 + exp(-u)), _centred(_signed(_RATES[:7]), 13)),
+    _shape(5.5, u * exp(-(u**2)), _FEATURES),
+    _shape(5.5, u * log(u), _POLES, POSITIVE),
+    # Under an exponential, as a product of several inputs has them, these become its factors.
+    _shape(6, log(1 + u**2), _FEATURES),
+    _shape(6, log(1 - u**2), _within(*UNIT), UNIT),
+    _shape(6, log(sin(u)), _within(0, math.pi), (0, math.pi)),
+    _shape(6, log(1 + exp(u)), _centred(_signed(_RATES[:7]), 13)),
+    # The wavelets, whose edges are already elementary.
+    _shape(6, sin(u) / u, _centred(_RATES, 18)),
+    _shape(6.5, (u**2 - 1) * exp(-(u**2) / 2), _FEATURES),
+    _shape(7, cos(5 * u) * exp(-(u**2) / 2), _centred(np.geomspace(0.3, 6, 14), 41)),
+]
+
+
+def _plus(shape: Shape, degree: int) -> Shape:
+    name = f"{shape.name} plus a {'line' if degree == 1 else 'parabola'}"
+    return dataclasses.replace(shape, name=name, complexity=shape.complexity + 2 * degree, degree=degree)
+
+
+_NOTHING = _shape(0, S.Zero, _grid(1, 0))
+LIBRARY = sorted(
+    [
+        dataclasses.replace(_NOTHING, name="a constant"),
+        dataclasses.replace(_NOTHING, name="a line", complexity=1, degree=1),
+        _shape(2, u**2, _SHIFTS),
+        *_CURVED,
+        *_COMPOSED,
+        *(_plus(shape, 1) for shape in _CURVED if shape.complexity <= 4.5),
+        _plus(_shape(3, u**4, _SHIFTS), 2),  # any quartic, as u**3 plus a line is any cubic
+    ],
+    key=lambda shape: shape.complexity,
+)

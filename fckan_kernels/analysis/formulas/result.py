@@ -1,0 +1,68 @@
+"""What `formula` returns."""
+
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..least_squares import as_rows
+
+if TYPE_CHECKING:
+    import sympy
+
+
+def spreads(values: np.ndarray) -> np.ndarray:
+    """What the errors of `[outputs, rows]` are a share of: the standard deviation, unless it is constant."""
+    deviations, sizes = values.std(1), abs(values).max(1)
+    return np.where(deviations > 1e-12 * sizes, deviations, np.where(sizes > 0, sizes, 1))
+
+
+class FormulaWarning(UserWarning):
+    """Some edge fits no function of the library, and the formula is the worse for it."""
+
+
+class Misfit(NamedTuple):
+    """An edge that fits nothing. `error` is what its `nearest` costs, as a share of the output's spread."""
+
+    edge: str
+    nearest: str
+    error: float
+
+    def __str__(self) -> str:
+        return f"{self.edge} fits nothing; the nearest, {self.nearest}, is off by {self.error:.1%}"
+
+
+class Formulas(list["sympy.Expr"]):
+    """One sympy expression for each output. Printing it shows the errors too.
+
+    Attributes:
+        symbols: The symbol of each input.
+        rmse: Each expression's root mean square error on all the rows, against `y` or else the model.
+        relative_error: `rmse` as a share of that output's standard deviation.
+        unfitted: The edges that fit no function of the library.
+    """
+
+    symbols: list["sympy.Symbol"]
+    rmse: list[float]
+    relative_error: list[float]
+    unfitted: list[Misfit]
+
+    def evaluate(self, x: Any) -> np.ndarray:
+        """`[rows, in]` to `[rows, out]`, in float64 and in the formulas' own units."""
+        from .program import Program
+
+        columns = as_rows(x, "x", len(self.symbols)).cpu().numpy().T
+        return Program(self)(dict(zip(self.symbols, columns, strict=True))).T
+
+    def warn_of_misfits(self, tolerance: float) -> None:
+        """Name the worst of the `unfitted` edges, unless polishing brought the error within `tolerance`."""
+        if self.unfitted and not all(share <= tolerance for share in self.relative_error):
+            more = f" (and {len(self.unfitted) - 3} more: see .unfitted)" if len(self.unfitted) > 3 else ""
+            warnings.warn("; ".join(map(str, self.unfitted[:3])) + more, FormulaWarning, stacklevel=3)
+
+    def __str__(self) -> str:
+        lines = [
+            f"{expression}    (RMSE {rmse:.2g}, {100 * share:.2g} % of the spread)"
+            for expression, rmse, share in zip(self, self.rmse, self.relative_error, strict=True)
+        ]
+        return "\n".join([*lines, *map(str, self.unfitted)])
