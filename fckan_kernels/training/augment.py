@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 # A warp is a sum of products of two cosines, each of up to this many half waves across the image.
 WARP_HALF_WAVES = 3
+BLACK = -1.0
 
 
 @functools.cache
@@ -32,7 +33,11 @@ class Augment:
     warp: float = 0.0
     """Pixels of smooth elastic displacement."""
     share: float = 1.0
-    """The share of the images that are distorted."""
+    """The share of the images that get those three."""
+    flip: float = 0.0
+    """The share of the images that are mirrored."""
+    erase: int = 0
+    """The side of a square that is blacked out, somewhere in every image."""
 
     def __call__(self, x: Tensor, generator: torch.Generator) -> Tensor:
         rows, side = len(x), math.isqrt(x.shape[1])
@@ -45,6 +50,13 @@ class Augment:
         if self.share < 1:
             amounts.mul_(x.new_empty(rows, 1, 1).bernoulli_(self.share, generator=generator))
         amounts.diagonal(1, 1, 2).add_(1)
+        if self.flip:
+            amounts[:, 0].mul_(1 - 2 * x.new_empty(rows, 1).bernoulli_(self.flip, generator=generator))
         grid = (amounts @ fields).view(rows, 2, side, side).permute(0, 2, 3, 1)
         images = x.view(rows, 1, side, side)
-        return nn.functional.grid_sample(images, grid, padding_mode="border", align_corners=False).flatten(1)
+        images = nn.functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+        if self.erase:
+            centres = x.new_empty(rows, 2, 1).uniform_(0, side - 1, generator=generator)
+            inside = ((torch.arange(side, device=x.device) - centres).abs() < self.erase / 2).to(x.dtype)
+            images[:, 0].lerp_(x.new_full((), BLACK), inside[:, 0, :, None] * inside[:, 1, None, :])
+        return images.flatten(1)

@@ -33,3 +33,10 @@ def test_only_a_share_of_the_images_is_distorted():
 def test_a_warp_moves_pixels_by_about_its_size_in_no_set_direction():
     moved = moves(Augment(warp=1))
     assert moved.mean(0).abs().max() < 0.05 and 0.3 < moved.std() < 0.8
+
+
+def test_flip_mirrors_left_to_right_and_erase_blacks_out_a_square():
+    x = torch.rand(200, 28, 28)
+    torch.testing.assert_close(Augment(flip=1)(x.flatten(1), torch.Generator()), x.flip(2).flatten(1))
+    erased = (Augment(erase=6)(x.flatten(1), torch.Generator().manual_seed(0)) == -1).sum(1)
+    assert erased.median() == erased.max() == 36 and erased.min() >= 9
