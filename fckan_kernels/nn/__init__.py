@@ -1,6 +1,7 @@
 """The modules: a spec, and the terms, blocks, stages and networks that are built from it."""
 
+from .conv import FCKANConv1d, FCKANConv2d
 from .layers import FCKAN, KAN, FCKANLayer, KANLayer
 from .network import Network
 
-__all__ = ["FCKAN", "KAN", "FCKANLayer", "KANLayer", "Network"]
+__all__ = ["FCKAN", "KAN", "FCKANConv1d", "FCKANConv2d", "FCKANLayer", "KANLayer", "Network"]

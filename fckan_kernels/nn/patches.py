@@ -1,0 +1,153 @@
+"""A layer applied to each patch of an image, without holding all the patches."""
+
+import copy
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from .. import ops
+from .network import Network
+from .tiles import Tiled, Tiling, split_box
+
+# Elements in one tile's patches and outputs. A CPU's stay in its last cache; a GPU needs more to be filled.
+CPU_TILE = 2**21
+ACCELERATOR_TILE = 2**25
+# Each tile makes a gradient of every weight, which takes this many patches to pay for.
+MIN_PATCHES = 512
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where the patches of a padded `[batch, channels, height, width]` image lie."""
+
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    def span(self, axis: int) -> int:
+        return self.dilation[axis] * (self.size[axis] - 1) + 1
+
+    def positions(self, x: Tensor) -> tuple[int, int, int]:
+        """The output's batch, height and width."""
+        height, width = ((x.shape[2 + axis] - self.span(axis)) // self.stride[axis] + 1 for axis in (0, 1))
+        return x.shape[0], height, width
+
+    def pixels(self, axis: int, start: int, stop: int) -> slice:
+        """The input that the outputs from `start` to `stop` read."""
+        return slice(start * self.stride[axis], (stop - 1) * self.stride[axis] + self.span(axis))
+
+    def gather(self, x: Tensor) -> Tensor:
+        """`[batch, height, width, features]`, each patch in the order of `unfold`."""
+        columns = nn.functional.unfold(x, self.size, self.dilation, 0, self.stride)
+        return columns.transpose(1, 2).contiguous().view(*self.positions(x), columns.shape[1])
+
+    def tilings(self, x: Tensor, out_channels: int, limit: int) -> tuple[Tiling, Tiling]:
+        """Of the input and of the output, with at most `limit` patches in a tile."""
+        batch, height, width = self.positions(x)
+        read, written = [], []
+        for images, rows, columns in split_box((batch, height, width), limit):
+            pixels = self.pixels(0, rows.start, rows.stop), self.pixels(1, columns.start, columns.stop)
+            read.append((images, slice(0, x.shape[1]), *pixels))
+            written.append((images, slice(0, out_channels), rows, columns))
+        return Tiling(x.shape, read), Tiling((batch, out_channels, height, width), written)
+
+
+def each_tile(layer: Network, window: Window, x: Tensor) -> Iterator[Tensor]:
+    """The patches of `x` as `[rows, features]`, a tile at a time."""
+    if len(x):
+        for part in window.tilings(x, layer.out_features, _patches_per_tile(layer, x))[0].parts:
+            yield window.gather(x[part]).flatten(0, 2)
+
+
+def convolve(layer: Network, window: Window, x: Tensor, groups: int) -> Tensor:
+    """`layer` on each patch of `x`, which is one of `groups` equal shares of a call's work."""
+    if x.is_meta or torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return _at_once(layer, window, x)
+    batch, height, width = window.positions(x)
+    elements = batch * height * width * groups * (layer.in_features + layer.out_features)
+    if torch.compiler.is_compiling() or _transformed():
+        return _in_bands(layer, window, x) if elements > _tile(x) else _at_once(layer, window, x)
+    limit = _patches_per_tile(layer, x)
+    if batch * height * width * groups <= limit:
+        return _at_once(layer, window, x)
+    return _in_tiles(layer, window, x, limit)
+
+
+def _transformed() -> bool:
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+
+
+def _tile(x: Tensor) -> int:
+    return CPU_TILE if x.device.type == "cpu" else ACCELERATOR_TILE
+
+
+def _patches_per_tile(layer: Network, x: Tensor) -> int:
+    tile = _tile(x)
+    fused = all(term.function.built_in for block in layer.blocks() for term in block.terms)
+    if fused and ops.backend_name(x.device.type) != "reference":
+        return max(tile // (layer.in_features + layer.out_features), MIN_PATCHES)
+    return max(tile // (layer.in_features * layer.out_features), 1)  # plain PyTorch holds every edge's value
+
+
+def _at_once(layer: Network, window: Window, x: Tensor) -> Tensor:
+    return layer(window.gather(x)).permute(0, 3, 1, 2)
+
+
+def _in_bands(layer: Network, window: Window, x: Tensor) -> Tensor:
+    """For traced code, whose loops must be short and cannot depend on the batch: one band for each pixel
+    of the kernel, so that a band's patches are no larger than the image."""
+    positions = window.positions(x)[1:]
+    axis = int(positions[1] > positions[0])
+    count = min(math.prod(window.size), 16)
+    if positions[axis] < 2 * count or any(block.training and block.spec.dropout for block in layer.blocks()):
+        count = 1
+    bands = []
+    for k in range(count):
+        pixels = window.pixels(axis, positions[axis] * k // count, positions[axis] * (k + 1) // count)
+        band = x[..., pixels] if axis else x[..., pixels, :]
+        if torch.compiler.is_compiling() and not _transformed():
+            # This has the compiler gather the patches again for the backward pass, not keep them.
+            patches = checkpoint(window.gather, band, use_reentrant=False)
+        else:
+            patches = window.gather(band)
+        bands.append(layer(patches).permute(0, 3, 1, 2))
+    return torch.cat(bands, dim=2 + axis)
+
+
+def _in_tiles(layer: Network, window: Window, x: Tensor, limit: int) -> Tensor:
+    tensors = dict(itertools.chain(layer.named_parameters(), layer.named_buffers()))
+    # This call's own modules: other threads use `layer`, and it may have changed by the backward pass.
+    private = copy.deepcopy(layer, {id(tensor): tensor for tensor in tensors.values()}).eval()
+    tensors |= _dropped_weights(layer)
+    device = x.device.type
+    backend = ops.backend_name(device)
+    autocast = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
+
+    def run(pixels: Tensor, *values: Tensor) -> tuple[Tensor]:
+        state = dict(zip(tensors, values, strict=True))
+        with ops.use_backend(backend), torch.autocast(device, *autocast, cache_enabled=False):
+            return (torch.func.functional_call(private, state, window.gather(pixels)).permute(0, 3, 1, 2),)
+
+    image, output = window.tilings(x, layer.out_features, limit)
+    whole = [Tiling(tensor.shape, [()] * len(image.parts)) for tensor in tensors.values()]
+    return Tiled.apply(run, [image, *whole], [output], x, *tensors.values())[0]
+
+
+def _dropped_weights(layer: Network) -> dict[str, Tensor]:
+    """The weights, by name, times the one dropout mask that all the tiles share."""
+    names = {module: name for name, module in layer.named_modules()}
+    dropped = {}
+    for block in layer.blocks():
+        if block.training and block.spec.dropout:
+            (term,) = block.terms
+            edges = term.weight.new_ones(term.in_features, term.out_features)
+            weights = term.weights(nn.functional.dropout(edges, block.spec.dropout))
+            for name, weight in zip(("weight", "base_weight"), weights, strict=True):
+                if weight is not None:
+                    dropped[f"{names[term]}.{name}"] = weight
+    return dropped
