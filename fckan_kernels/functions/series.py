@@ -76,4 +76,4 @@ class Fourier(Basis, built_in="fourier"):
 
     def formula(self, x: Tensor) -> Tensor:
         angles = x[..., None] * torch.arange(1, self.frequencies + 1, device=x.device)
-        return torch.stack([angles.cos(), angles.sin()], dim=-1).flatten(-2)
+        return torch.stack([angles.cos(), angles.sin()], dim=-1).reshape(*x.shape, self.coefficients)

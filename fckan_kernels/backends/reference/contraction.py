@@ -45,7 +45,8 @@ def forward(
                 values = _expand(basis, x.contiguous(), widened(grid, dtype), derivative)
                 if factor is not None:
                     values = values * widened(factor, dtype)[..., None]
-                products.append(values.flatten(1) @ widened(weights, dtype).flatten(0, -2))
+                matrix = widened(weights, dtype).reshape(-1, weights.shape[-1])
+                products.append(values.reshape(x.shape[0], matrix.shape[0]) @ matrix)
     y = sum(products[1:], products[0])
     return (y if bias is None else y + bias).to(dtype)
 

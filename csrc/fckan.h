@@ -1,0 +1,83 @@
+// The interface of the CPU kernels. Every array is row-major and contiguous, and no output overlaps an
+// input. backends/reference/ defines what each operator computes.
+#pragma once
+
+#include <cstdint>
+
+namespace fckan {
+
+using Index = std::int64_t;
+
+constexpr int kMaxOrder = 8;
+constexpr int kMaxBranches = 16;
+constexpr int kMaxDerivative = 4;
+
+enum class Basis { base, bs, relu, rbf, rswaf, chebyshev, legendre, fourier };
+enum class Wavelet { dog, mexican_hat, morlet, shannon, meyer };
+enum class Combiner { sum, mean, product, sum_product, quadratic, cubic, min, max, learned };
+
+// Each size is at least 1.
+struct Shape {
+  Index rows, inputs, outputs;
+  int threads;
+};
+
+// In each operator, a forward pass writes `y` and a backward pass writes the gradients that are not null.
+// The gradients of an operator's weights are all asked for or none is.
+template <class T>
+struct Contraction : Shape {
+  Basis basis;
+  int coefficients, order, derivative;
+  bool uneven;
+  const T* x;            // [rows, inputs]
+  const T* factor;       // [rows, inputs], or null
+  const T* weight;       // [inputs, coefficients, outputs], or null if the basis is `base`
+  const T* base_weight;  // [inputs, outputs], or null
+  const T* bias;         // [outputs], or null
+  const T* grid;         // a row for each input, or null
+  const T* grad_y;       // [rows, outputs]
+  T *y, *grad_x, *grad_weight, *grad_base_weight;
+};
+
+template <class T>
+struct EdgeSum : Shape {
+  Wavelet wavelet;
+  T min_scale;
+  const T* x;                             // [rows, inputs]
+  const T *weight, *scale, *translation;  // [inputs, outputs]
+  const T* bias;                          // [outputs], or null
+  const T* grad_y;                        // [rows, outputs]
+  T *y, *grad_x, *grad_weight, *grad_scale, *grad_translation;
+};
+
+// `inputs` counts the branches.
+template <class T>
+struct Combine : Shape {
+  Combiner combiner;
+  const T* branches[kMaxBranches];  // each [rows, outputs]
+  const T* coefficients;            // [3, outputs], for `learned`
+  const T* bias;                    // [outputs], or null
+  const T* grad_y;                  // [rows, outputs]
+  T *y, *grad_coefficients, *grad_branches[kMaxBranches];
+};
+
+template <class T>
+struct Kernels {
+  void (*contraction_forward)(const Contraction<T>&);
+  void (*contraction_backward)(const Contraction<T>&);
+  void (*edge_sum_forward)(const EdgeSum<T>&);
+  void (*edge_sum_backward)(const EdgeSum<T>&);
+  void (*combine_forward)(const Combine<T>&);
+  void (*combine_backward)(const Combine<T>&);
+};
+
+struct InstructionSet {
+  const char* name;
+  const Kernels<float>* float32;
+  const Kernels<double>* float64;
+};
+
+// Those that this processor runs, fastest first, up to one whose name is null.
+const InstructionSet* instruction_sets();
+
+}  // namespace fckan

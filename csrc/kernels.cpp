@@ -1,0 +1,17 @@
+// Compiled once for each instruction set and precision: FCKAN_ISA is the namespace and FCKAN_REAL the type.
+#include "kernels/combine.h"
+#include "kernels/contraction.h"
+#include "kernels/edge_sum.h"
+
+#define FCKAN_PASTE(a, b) a##b
+#define FCKAN_TABLE(isa) FCKAN_PASTE(isa, _kernels)
+
+namespace fckan {
+
+extern const Kernels<FCKAN_REAL> FCKAN_TABLE(FCKAN_ISA);
+const Kernels<FCKAN_REAL> FCKAN_TABLE(FCKAN_ISA) = {
+    FCKAN_ISA::contraction_forward, FCKAN_ISA::contraction_backward, FCKAN_ISA::edge_sum_forward,
+    FCKAN_ISA::edge_sum_backward,   FCKAN_ISA::combine_forward,      FCKAN_ISA::combine_backward,
+};
+
+}  // namespace fckan

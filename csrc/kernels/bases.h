@@ -1,0 +1,93 @@
+// The bases in which every curve is live. Each calls `emit(g, value, slope)` for each coefficient of one
+// input, at a vector of points; the compiler drops the slopes where nothing reads them.
+#pragma once
+
+#include "math.h"
+
+namespace fckan::FCKAN_ISA {
+
+struct BasisSettings {
+  int coefficients, derivative;
+  const Real* grid;  // this input's row
+};
+
+struct SiLU {
+  template <class Emit>
+  FCKAN_INLINE static void at(Vec x, BasisSettings settings, const Emit& emit) {
+    const Vec small = decay(1, abs(x)), inverse = 1 / (1 + small);
+    const Vec sigmoid = x < 0 ? small * inverse : inverse, spread = small * inverse * inverse;
+    if (settings.derivative == 0) return emit(0, x * sigmoid, x * spread + sigmoid);
+    // The n-th derivative of x·σ is x·σ⁽ⁿ⁾ + n·σ⁽ⁿ⁻¹⁾.
+    const Vec tilted = spread * (1 - 2 * sigmoid);
+    const Vec of_sigmoid[kMaxDerivative + 2] = {sigmoid,
+                                                spread,
+                                                tilted,
+                                                spread * (1 - 6 * spread),
+                                                tilted * (1 - 12 * spread),
+                                                spread * (1 - spread * (30 - 120 * spread))};
+    const auto derivative = [&](int n) { return x * of_sigmoid[n] + Real(n) * of_sigmoid[n - 1]; };
+    emit(0, derivative(settings.derivative), derivative(settings.derivative + 1));
+  }
+};
+
+FCKAN_INLINE Point gaussian_bump(Vec u) {
+  constexpr Real kReach = 9.38243;  // where exp2 gives 0 in single precision
+  u = clamp(u, -kReach, kReach);
+  const Vec value = exp2(-kLog2E, u * u);
+  return {value, -2 * u * value};
+}
+
+FCKAN_INLINE Point switch_bump(Vec u) {
+  const Tanh tanh(u);
+  return {tanh.slope, -2 * tanh.value * tanh.slope};
+}
+
+template <Point Bump(Vec)>
+struct Radial {
+  template <class Emit>
+  FCKAN_INLINE static void at(Vec x, BasisSettings settings, const Emit& emit) {
+    const Real sharpness = settings.grid[0];
+    for (int g = 0; g < settings.coefficients; ++g) {
+      const Point bump = Bump((x - settings.grid[g + 1]) * sharpness);
+      emit(g, bump.value, bump.slope * sharpness);
+    }
+  }
+};
+
+// P[n + 1] = (1 + w) · t · P[n] - w · P[n - 1], with w = Weight(n).
+constexpr Real chebyshev_weight(int) { return 1; }
+constexpr Real legendre_weight(int n) { return Real(n) / (n + 1); }
+
+template <Real Weight(int)>
+struct Orthogonal {
+  template <class Emit>
+  FCKAN_INLINE static void at(Vec x, BasisSettings settings, const Emit& emit) {
+    const Tanh t(x);
+    Point previous = {splat(1), Vec{}}, current = {t.value, t.slope};
+    emit(0, previous.value, previous.slope);
+    for (int n = 1; n < settings.coefficients; ++n) {
+      emit(n, current.value, current.slope);
+      const Real w = Weight(n);
+      const Point product = {t.value * current.value, t.slope * current.value + t.value * current.slope};
+      const Point next = {product.value + w * (product.value - previous.value),
+                          product.slope + w * (product.slope - previous.slope)};
+      previous = current;
+      current = next;
+    }
+  }
+};
+
+struct Fourier {
+  template <class Emit>
+  FCKAN_INLINE static void at(Vec x, BasisSettings settings, const Emit& emit) {
+    const Angle step = Angle::of(x);
+    Angle angle = step;
+    for (int n = 1; 2 * n <= settings.coefficients; ++n) {
+      emit(2 * n - 2, angle.cos, Real(-n) * angle.sin);
+      emit(2 * n - 1, angle.sin, Real(n) * angle.cos);
+      angle = {angle.sin * step.cos + angle.cos * step.sin, angle.cos * step.cos - angle.sin * step.sin};
+    }
+  }
+};
+
+}  // namespace fckan::FCKAN_ISA

@@ -1,0 +1,122 @@
+// Products of blocks that fit in the cache.
+#pragma once
+
+#include "split.h"
+
+namespace fckan::FCKAN_ISA {
+
+// The left operand, whose elements are broadcast, so that any strides serve.
+struct Scalars {
+  const Real* data;
+  Index row_stride, depth_stride;
+};
+
+constexpr int kTileVectors = kRegisters / 8;
+constexpr int tile_rows(int vectors) { return vectors == kTileVectors ? 6 : 8; }
+
+// `c[Rows, columns] = a[Rows, depth] · b[depth, columns]`, in registers. With `Ragged`, `b` ends at
+// `columns`.
+template <int Rows, int Vectors, bool Ragged>
+__attribute__((noinline)) void multiply_tile(Scalars a, Source b, Target c, Index columns, Index depth,
+                                             Write how) {
+  const Index last = columns - (Vectors - 1) * kLanes;
+  Vec sums[Rows][Vectors] = {};
+  FCKAN_UNROLL
+  for (int row = 0; row < Rows; ++row) {
+    FCKAN_UNROLL
+    for (int v = 0; v < Vectors; ++v) __builtin_prefetch(c[row] + v * kLanes, 1);
+  }
+  Index k = 0;
+  do {
+    Vec right[Vectors];
+    FCKAN_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      right[v] = Ragged && v == Vectors - 1 ? load(b[k] + v * kLanes, last) : load(b[k] + v * kLanes);
+    FCKAN_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      const Vec left = splat(a.data[row * a.row_stride + k * a.depth_stride]);
+      FCKAN_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums[row][v] += left * right[v];
+    }
+  } while (++k < depth);
+  FCKAN_UNROLL
+  for (int row = 0; row < Rows; ++row) {
+    FCKAN_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      write(c[row] + v * kLanes, sums[row][v], v == Vectors - 1 ? last : kLanes, how);
+  }
+}
+
+// A strip of `c` one tile wide, in the tallest tiles that fit.
+template <int Rows, int Vectors, bool Ragged>
+void multiply_strip(Scalars a, Source b, Target c, Index rows, Index columns, Index depth, Write how) {
+  for (; rows >= Rows; rows -= Rows) {
+    multiply_tile<Rows, Vectors, Ragged>(a, b, c, columns, depth, how);
+    if (rows == Rows) return;
+    a.data += Rows * a.row_stride;
+    c = c.at(Rows, 0);
+  }
+  if constexpr (Rows > 1)
+    multiply_strip<(Rows > 4 ? 4 : Rows / 2), Vectors, Ragged>(a, b, c, rows, columns, depth, how);
+}
+
+// A strip of `b` of this many bytes stays in the first-level cache while the rows of `a` pass it.
+constexpr Index kStripBytes = kRegisters == 32 ? 32768 : 16384;
+constexpr Index kStripDepth = kStripBytes / (kTileVectors * kVectorBytes);
+// With fewer rows than this, a contiguous copy of a strip does not repay its making.
+constexpr Index kRowsToPack = 40;
+
+// `c[rows, columns] = a[rows, depth] · b[depth, columns]`.
+inline void multiply(Scalars a, Source b, Target c, Index rows, Index columns, Index depth, Write how) {
+  Vec strip[kStripDepth * kTileVectors];
+  for_pieces({0, columns}, kTileVectors * kLanes, kLanes, [&](Index column, Index width) {
+    for_pieces({0, depth}, kStripDepth, 1, [&](Index k, Index length) {
+      const Scalars left = {a.data + k * a.depth_stride, a.row_stride, a.depth_stride};
+      Source right = b.at(k, column);
+      const bool packs = rows >= kRowsToPack && b.stride != padded(width);
+      if (packs) {
+        const Target packed = {reinterpret_cast<Real*>(strip), padded(width)};
+        pack(right, packed, length, width);
+        right = packed;
+      }
+      with_constant<kTileVectors>(ceil_div(width, kLanes), [&](auto vectors) {
+        with_flag(!packs && width % kLanes, [&](auto ragged) {
+          multiply_strip<tile_rows(vectors), vectors, ragged>(left, right, c.at(0, column), rows, width,
+                                                              length, k ? Write::add : how);
+        });
+      });
+    });
+  });
+}
+
+// `c[rows, columns] = a[rows, depth] · b[columns, depth]ᵀ`, where `depth` is a whole number of vectors.
+// It serves a `c` too narrow to fill vectors.
+inline void multiply_transposed(Source a, Source b, Target c, Index rows, Index columns, Index depth,
+                                Write how) {
+  constexpr int kMost = kRegisters / 8, kSlots = padded(4 * kMost);
+  for (Index column = 0; column < columns; column += kMost)
+    with_constant<kMost>(columns - column, [&](auto fixed) {
+      constexpr int width = fixed;
+      for (Index row = 0; row < rows; row += 4) {
+        Vec sums[kSlots] = {};
+        for (Index k = 0; k < depth; k += kLanes) {
+          FCKAN_UNROLL
+          for (int m = 0; m < 4; ++m) {
+            const Vec left = load(a[least(row + m, rows - 1)] + k);
+            FCKAN_UNROLL
+            for (int n = 0; n < width; ++n) sums[m * width + n] += left * load(b[column + n] + k);
+          }
+        }
+        Real totals[kSlots];
+        FCKAN_UNROLL
+        for (int k = 0; k < 4 * width; k += kLanes) store(totals + k, lane_sums(sums + k));
+        for (int m = 0; m < least(4, rows - row); ++m)
+          for (int n = 0; n < width; ++n) {
+            Real& to = c[row + m][column + n];
+            to = totals[m * width + n] + (how == Write::add ? to : 0);
+          }
+      }
+    });
+}
+
+}  // namespace fckan::FCKAN_ISA

@@ -1,0 +1,106 @@
+// Evaluating a basis for a block of rows and inputs, with vectors along the rows. This is the only code of
+// a contraction that is compiled for each function.
+#pragma once
+
+#include "matrix.h"
+#include "splines.h"
+
+namespace fckan::FCKAN_ISA {
+
+// The panels hold one column for each row of the batch, and all have the stride of `x`.
+struct Expansion {
+  Source x;  // a line for each input
+  Index rows, inputs;
+  int coefficients, derivative;
+  Source grid;
+  int lines;  // for each input in the next two: `coefficients`, or `order + 1` if there are `starts`
+  Real* values;
+  Real* slopes;  // null if not wanted
+  Int* starts;   // null, or a line for each input: the coefficient that its first line of values belongs to
+
+  BasisSettings settings(Index input) const { return {coefficients, derivative, grid[input]}; }
+};
+
+using Expand = void (*)(const Expansion&);
+
+template <class Basis>
+void expand_all(const Expansion& shared) {
+  const Expansion job = shared;  // a copy, which the stores below cannot alias
+  const Index stride = job.x.stride;
+  with_flag(job.slopes, [&](auto sloped) FCKAN_LAMBDA {
+    for (Index input = 0; input < job.inputs; ++input)
+      for (Index row = 0; row < job.rows; row += kLanes) {
+        const Index corner = input * job.lines * stride + row;
+        Basis::at(load(job.x[input] + row), job.settings(input),
+                  [&](int g, Vec value, Vec slope) FCKAN_LAMBDA {
+                    store(job.values + corner + g * stride, value);
+                    if constexpr (sloped) store(job.slopes + corner + g * stride, slope);
+                  });
+      }
+  });
+}
+
+// In each lane, line `first + k` of `to` gets `live[k]` and the other lines get `rest`.
+template <int Live>
+FCKAN_INLINE void spread(const Vec* live, IntVec first, Vec rest, Target to, int lines) {
+  IntVec offset = -first;
+  for (int line = 0; line < lines; ++line, offset += 1) {
+    Vec value = rest;
+    FCKAN_UNROLL
+    for (int k = 0; k < Live; ++k) value = offset == k ? live[k] : value;
+    store(to[line], value);
+  }
+}
+
+template <class Basis, template <int> class Knots, int Order>
+void expand_live(const Expansion& shared) {
+  const Expansion job = shared;
+  const Index stride = job.x.stride;
+  const IntVec last_start = IntVec{} + (job.coefficients - job.lines);
+  for (Index input = 0; input < job.inputs; ++input)
+    for (Index row = 0; row < job.rows; row += kLanes) {
+      const Vec x = load(job.x[input] + row);
+      const Knots<Order> knots(x, job.settings(input));
+      const IntVec start = knots.first < 0 ? IntVec{} : knots.first < last_start ? knots.first : last_start;
+      if (job.starts) std::memcpy(job.starts + input * stride + row, &start, sizeof start);
+      for (int sloped = 0; sloped <= (job.slopes != nullptr); ++sloped) {
+        Vec live[Order + 1];
+        Basis::template at<Order>(knots, job.derivative + sloped, live);
+        Real* to = (sloped ? job.slopes : job.values) + input * job.lines * stride + row;
+        spread<Order + 1>(live, knots.first - start, x == x ? Vec{} : x, {to, stride}, job.lines);
+      }
+    }
+}
+
+template <class Basis>
+Expand expander_on_knots(int order, bool uneven) {
+  Expand found = nullptr;
+  with_constant<kMaxOrder>(order, [&](auto fixed) {
+    found = uneven ? expand_live<Basis, UnevenKnots, fixed> : expand_live<Basis, EvenKnots, fixed>;
+  });
+  return found;
+}
+
+// What a contraction needs to know of a basis.
+struct Expander {
+  Expand expand;
+  int live;  // curves that are non-zero at a point
+  int grid_columns;
+};
+
+inline Expander expander(Basis basis, int coefficients, int order, bool uneven) {
+  const int knots = uneven ? coefficients + order + 1 : 2;
+  switch (basis) {
+    case Basis::bs: return {expander_on_knots<BSpline>(order, uneven), order + 1, knots};
+    case Basis::relu: return {expander_on_knots<ReLUBump>(order, uneven), order + 1, knots};
+    case Basis::rbf: return {expand_all<Radial<gaussian_bump>>, coefficients, coefficients + 1};
+    case Basis::rswaf: return {expand_all<Radial<switch_bump>>, coefficients, coefficients + 1};
+    case Basis::chebyshev: return {expand_all<Orthogonal<chebyshev_weight>>, coefficients, 0};
+    case Basis::legendre: return {expand_all<Orthogonal<legendre_weight>>, coefficients, 0};
+    case Basis::fourier: return {expand_all<Fourier>, coefficients, 0};
+    case Basis::base: break;
+  }
+  return {expand_all<SiLU>, 1, 0};
+}
+
+}  // namespace fckan::FCKAN_ISA

@@ -1,0 +1,99 @@
+// Elementary functions on vectors. Each keeps a NaN.
+#pragma once
+
+#include "simd.h"
+
+namespace fckan::FCKAN_ISA {
+
+constexpr Real kPi = 3.14159265358979323846, kLog2E = 1.44269504088896340736;
+constexpr int kMantissaBits = kSingle ? 23 : 52, kExponentBias = kSingle ? 127 : 1023;
+// Adding this rounds a number to an integer, which then sits in the lowest bits.
+constexpr Real kRounder = Real(Unsigned(3) << (kMantissaBits - 1));
+
+template <int Terms>
+struct Polynomial {
+  Real coefficients[Terms];
+
+  FCKAN_INLINE Vec operator()(Vec x) const {
+    Vec sum = splat(coefficients[Terms - 1]);
+    FCKAN_UNROLL
+    for (int k = Terms - 2; k >= 0; --k) sum = sum * x + coefficients[k];
+    return sum;
+  }
+};
+
+// The series that starts at `first`, and whose k-th coefficient is `ratio(k)` times the one before.
+template <int Terms, class Ratio>
+constexpr Polynomial<Terms> series(double first, Ratio ratio) {
+  Polynomial<Terms> result{};
+  for (int k = 0; k < Terms; first *= ratio(++k)) result.coefficients[k] = Real(first);
+  return result;
+}
+
+// On [-1/2, 1/2]. The single-precision one is a minimax fit with a relative error of 1e-7.
+constexpr Polynomial<6> kExp2Single = {
+    {1, 0.693146978, 0.240222421, 0.0555073375, 0.00967151297, 0.00132647274}};
+constexpr auto kExp2Double = series<14>(1, [](int k) { return 0.69314718055994530942 / k; });
+// In the square of an angle of at most π/2.
+constexpr auto kSinc = series<kSingle ? 6 : 11>(1, [](int k) { return -1.0 / (2 * k * (2 * k + 1)); });
+constexpr auto kCosine = series<kSingle ? 7 : 12>(1, [](int k) { return -1.0 / (2 * k * (2 * k - 1)); });
+
+// 2 to the power `rate * x`, which must lie in [-kExponentBias, 0]. The lower end gives exactly 0.
+FCKAN_INLINE Vec exp2(Real rate, Vec x) {
+  const Vec rounded = rate * x + (kRounder + kExponentBias);
+  const Vec fraction = rate * x - (rounded - (kRounder + kExponentBias));
+  return (kSingle ? kExp2Single(fraction) : kExp2Double(fraction)) * Vec(Bits(rounded) << kMantissaBits);
+}
+
+// exp(-rate * x) for any x >= 0.
+FCKAN_INLINE Vec decay(Real rate, Vec x) {
+  return exp2(-rate * kLog2E, at_most(x, splat(kExponentBias / (rate * kLog2E))));
+}
+
+struct Tanh {
+  Vec value, slope;
+
+  FCKAN_INLINE explicit Tanh(Vec x) {
+    const Vec small = decay(2, abs(x)), inverse = 1 / (1 + small);
+    value = times_sign(1 - 2 * small * inverse, x);  // exact near ±1, where polynomials are steep
+    slope = 4 * small * inverse * inverse;
+  }
+};
+
+struct Angle {
+  Vec sin, cos;
+
+  // For |x| <= π/2.
+  FCKAN_INLINE static Angle acute(Vec x) { return {x * kSinc(x * x), kCosine(x * x)}; }
+
+  // For |x| <= kLimit, where the products with the leading parts of π are exact.
+  static constexpr Real kLimit = kSingle ? 8192 : 1e6;
+  FCKAN_INLINE static Angle moderate(Vec x) {
+    constexpr Real kParts[] = {kSingle ? 3.140625 : 3.14159265346825122833,
+                               kSingle ? 9.67502593994140625e-4 : 1.21542010126079319532e-10,
+                               kSingle ? 1.509957990978376e-7 : 4.04453249759190126308e-21};
+    const Vec rounded = x * (1 / kPi) + kRounder, turns = rounded - kRounder;
+    const Angle near = acute(x - turns * kParts[0] - turns * kParts[1] - turns * kParts[2]);
+    const Bits flip = Bits(rounded) << (8 * sizeof(Real) - 1);
+    return {Vec(Bits(near.sin) ^ flip), Vec(Bits(near.cos) ^ flip)};
+  }
+
+  __attribute__((noinline, cold)) static Vec reduced(Vec x) {
+    for (int lane = 0; lane < kLanes; ++lane)
+      if (__builtin_fabs(x[lane]) > kLimit)
+        x[lane] = __builtin_atan2(__builtin_sin(x[lane]), __builtin_cos(x[lane]));
+    return x;
+  }
+
+  FCKAN_INLINE static Angle of(Vec x) {
+    if (__builtin_expect(any_above(abs(x), kLimit), 0)) x = reduced(x);
+    return moderate(x);
+  }
+};
+
+// A function's value and first derivative.
+struct Point {
+  Vec value, slope;
+};
+
+}  // namespace fckan::FCKAN_ISA

@@ -1,0 +1,77 @@
+// Views of row-major matrices, and moving data between them.
+#pragma once
+
+#include "simd.h"
+
+namespace fckan::FCKAN_ISA {
+
+template <class T>
+struct View {
+  T* data;
+  Index stride;
+
+  T* operator[](Index row) const { return data + row * stride; }
+  View at(Index row, Index column) const { return {data ? data + row * stride + column : data, stride}; }
+  operator View<const T>() const { return {data, stride}; }
+};
+using Source = View<const Real>;
+using Target = View<Real>;
+
+// What a write does with the target's old contents.
+enum class Write { assign, add };
+constexpr Write assign_if(bool first) { return first ? Write::assign : Write::add; }
+
+FCKAN_INLINE void write(Real* to, Vec value, Index count, Write how) {
+  store(to, how == Write::add ? value + load(to, count) : value, count);
+}
+
+inline void copy(Source from, Target to, Index rows, Index columns, Write how) {
+  for (Index row = 0; row < rows; ++row)
+    for (Index k = 0; k < columns; k += kLanes)
+      write(to[row] + k, load(from[row] + k, columns - k), columns - k, how);
+}
+
+// Copy, and fill each row with zeros to a whole number of vectors.
+inline void pack(Source from, Target to, Index rows, Index columns) {
+  for (Index row = 0; row < rows; ++row) {
+    Index k = 0;
+    for (; k + kLanes <= columns; k += kLanes) store(to[row] + k, load(from[row] + k));
+    if (k < columns) store(to[row] + k, load(from[row] + k, columns - k));
+  }
+}
+
+// Set each row to `row`, or to zero if that is null.
+inline void fill(Target to, const Real* row, Index rows, Index columns) {
+  if (row) return copy({row, 0}, to, rows, columns, Write::assign);
+  if (to.stride == columns) return void(std::memset(to.data, 0, rows * columns * sizeof(Real)));
+  for (Index k = 0; k < rows; ++k) std::memset(to[k], 0, columns * sizeof(Real));
+}
+
+// Transpose `from`, `[rows, columns]`. With `Pad`, each row of `to` is filled with zeros to whole vectors.
+template <bool Pad>
+void transpose(Source from, Target to, Index rows, Index columns, Write how = Write::assign) {
+  for (Index row = 0; row < rows; row += kLanes)
+    for (Index column = 0; column < columns; column += kLanes) {
+      Vec square[kLanes];
+      FCKAN_UNROLL
+      for (int k = 0; k < kLanes; ++k)
+        square[k] = row + k < rows ? load(from[row + k] + column, columns - column) : Vec{};
+      transpose_square(square);
+      FCKAN_UNROLL
+      for (int k = 0; k < kLanes; ++k)
+        if (column + k < columns) {
+          if constexpr (Pad)
+            store(to[column + k] + row, square[k]);
+          else
+            write(to[column + k] + row, square[k], rows - row, how);
+        }
+    }
+}
+
+// `to[k]` becomes the sum of the lanes of `vectors[k]`. Both have room for `padded(count)` entries.
+inline void sum_each(Vec* vectors, Real* to, Index count, Write how) {
+  for (Index k = count; k < padded(count); ++k) vectors[k] = Vec{};
+  for (Index k = 0; k < count; k += kLanes) write(to + k, lane_sums(vectors + k), kLanes, how);
+}
+
+}  // namespace fckan::FCKAN_ISA

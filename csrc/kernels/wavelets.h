@@ -1,0 +1,75 @@
+// The wavelets. `at` gives the value and the slope at a `u` that has been clamped to `kReach`, where the
+// slope must vanish. The compiler drops the slope where nothing reads it.
+#pragma once
+
+#include "math.h"
+
+namespace fckan::FCKAN_ISA {
+
+struct GaussianWindow {
+  static constexpr Real kReach = 13.26876;  // where exp2 gives 0 in single precision
+  FCKAN_INLINE static Vec window(Vec u) { return exp2(-kLog2E / 2, u * u); }
+};
+
+struct DoG : GaussianWindow {
+  FCKAN_INLINE static Point at(Vec u) {
+    const Vec bell = window(u);
+    return {-(u * bell), u * u * bell - bell};
+  }
+};
+
+struct MexicanHat : GaussianWindow {
+  FCKAN_INLINE static Point at(Vec u) {
+    const Vec bell = Real(0.86732507058407751832) * window(u);  // 2 / (√3 · π^¼)
+    return {(u * u - 1) * bell, (3 - u * u) * u * bell};
+  }
+};
+
+struct Morlet : GaussianWindow {
+  FCKAN_INLINE static Point at(Vec u) {
+    const Vec bell = window(u);
+    const Angle angle = Angle::moderate(5 * u);
+    return {angle.cos * bell, (-5 * angle.sin - u * angle.cos) * bell};
+  }
+};
+
+constexpr auto kSincSlope =
+    series<kSingle ? 4 : 8>(-1.0 / 3, [](int k) { return -1.0 / (2 * k * (2 * k + 3)); });
+
+struct Shannon {
+  static constexpr Real kReach = kPi * (1 << 18);
+  FCKAN_INLINE static Point at(Vec u) {
+    const Vec size = at_least(abs(u), splat(Real(1e-18))), inverse = 1 / size;
+    const Angle angle = Angle::of(size);
+    const Vec value = angle.sin * inverse;
+    // Near 0 the difference cancels, and a Taylor series stands in.
+    const Vec slope = size < Real(0.5) ? u * kSincSlope(u * u) : times_sign((angle.cos - value) * inverse, u);
+    return {value, size >= kReach ? Vec{} : slope};
+  }
+};
+
+struct Meyer {
+  static constexpr Real kReach = 1;
+  FCKAN_INLINE static Point at(Vec u) {
+    const Vec size = abs(u), t = at_least(2 * size - 1, Vec{}), hump = t - t * t;
+    // sin(πv) is cos(π(v - ½)), whose angle needs no reduction.
+    const Angle wave = Angle::acute(kPi * size - kPi / 2);
+    const Angle fade = Angle::acute(kPi / 2 * (t * t) * (t * t) * (35 + t * (-84 + t * (70 - 20 * t))));
+    const Vec slope = -kPi * (wave.sin * fade.cos + wave.cos * fade.sin * 140 * hump * hump * hump);
+    const auto flat = (size >= kReach) | (size == 0);
+    return {flat ? Vec{} : wave.cos * fade.cos, flat ? Vec{} : times_sign(slope, u)};
+  }
+};
+
+template <class Body>
+void with_wavelet(Wavelet wavelet, const Body& body) {
+  switch (wavelet) {
+    case Wavelet::dog: return body(DoG{});
+    case Wavelet::mexican_hat: return body(MexicanHat{});
+    case Wavelet::morlet: return body(Morlet{});
+    case Wavelet::shannon: return body(Shannon{});
+    case Wavelet::meyer: return body(Meyer{});
+  }
+}
+
+}  // namespace fckan::FCKAN_ISA

@@ -1,0 +1,44 @@
+// Threads and scratch memory, which do not depend on the instruction set.
+#pragma once
+
+#include <cstddef>
+
+#include "fckan.h"
+
+namespace fckan {
+
+// Uninitialised memory, aligned to a cache line, that lives as long as this object. Each thread keeps
+// what it used for its next call, so a steady step takes no page faults. Destroy in reverse order.
+class Scratch {
+ public:
+  explicit Scratch(std::size_t bytes);
+  ~Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+ protected:
+  void* data_;
+};
+
+template <class T>
+struct Buffer : Scratch {
+  explicit Buffer(Index count) : Scratch(count * sizeof(T)) {}
+  operator T*() const { return static_cast<T*>(data_); }
+};
+
+struct Task {
+  const void* closure;
+  void (*call)(const void* closure, int part);
+};
+
+void run_tasks(int parts, int threads, Task work, Task finish);
+
+// Call `work(part)` for each part and, once all are done, `finish(part)`, in one parallel region and with
+// denormals flushed to zero. A single part runs on the calling thread.
+template <class Work, class Finish>
+void parallel(int parts, int threads, const Work& work, const Finish& finish) {
+  run_tasks(parts, threads, {&work, [](const void* f, int part) { (*static_cast<const Work*>(f))(part); }},
+            {&finish, [](const void* f, int part) { (*static_cast<const Finish*>(f))(part); }});
+}
+
+}  // namespace fckan

@@ -1,0 +1,7 @@
+from typing import Any
+
+INSTRUCTION_SETS: dict[str, tuple[Any, Any]]
+MAX_DERIVATIVE: int
+BASES: dict[str, int]
+WAVELETS: dict[str, int]
+COMBINERS: dict[str, int]
