@@ -1,7 +1,7 @@
 """Kolmogorov-Arnold network layers for PyTorch, on fused CPU and GPU kernels."""
 
 from . import functions
-from .analysis import Formulas, FormulaWarning, fit_grid, formula, prune, refine, regularization
+from .analysis import Formulas, FormulaWarning, fit_grid, formula, plot, prune, refine, regularization
 from .models import from_state_dict, load, load_extras, preset, save
 from .nn import FCKAN, KAN, FCKANConv1d, FCKANConv2d, FCKANLayer, KANLayer, Network
 from .ops import use_backend
@@ -25,6 +25,7 @@ __all__ = [
     "functions",
     "load",
     "load_extras",
+    "plot",
     "preset",
     "prune",
     "refine",

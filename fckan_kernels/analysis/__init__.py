@@ -2,7 +2,8 @@
 
 from .formulas import Formulas, FormulaWarning, formula
 from .grids import fit_grid, refine
+from .plotting import plot
 from .pruning import prune
 from .sparsity import regularization
 
-__all__ = ["FormulaWarning", "Formulas", "fit_grid", "formula", "prune", "refine", "regularization"]
+__all__ = ["FormulaWarning", "Formulas", "fit_grid", "formula", "plot", "prune", "refine", "regularization"]
