@@ -1,0 +1,6 @@
+"""The operators as Triton kernels. Every element has one writer, so results repeat bit for bit."""
+
+from . import combine, contraction, edge_sum
+from .launch import DEVICE_TYPES
+
+__all__ = ["DEVICE_TYPES", "combine", "contraction", "edge_sum"]

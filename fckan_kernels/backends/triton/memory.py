@@ -1,0 +1,61 @@
+"""How kernels find their tile, and read and write it. Indices are 64-bit."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def indices(block, SIZE: tl.constexpr):
+    return block.to(tl.int64) * SIZE + tl.arange(0, SIZE)
+
+
+@triton.jit
+def zeros(ROWS: tl.constexpr, COLUMNS: tl.constexpr, LAYER: tl.constexpr):
+    return tl.zeros((ROWS, COLUMNS), LAYER.wide)
+
+
+@triton.jit
+def place(COLUMNS: tl.constexpr, WIDTH: tl.constexpr):
+    """This program's block of rows, and its `WIDTH` of the `COLUMNS`, as `[1, WIDTH]`."""
+    across: tl.constexpr = (COLUMNS + WIDTH - 1) // WIDTH
+    return tl.program_id(0) // across, indices(tl.program_id(0) % across, WIDTH)[None, :]
+
+
+@triton.jit
+def share(span, length):
+    """Where this program's share of a split sum starts and ends."""
+    start = tl.program_id(1).to(tl.int64) * span
+    end = tl.minimum(start + span, length)
+    tl.assume(start < end)  # or ptxas serialises the tensor-core instructions
+    return start, end
+
+
+@triton.jit
+def load(matrix, row, column, rows, COLUMNS: tl.constexpr):
+    """Elements of a contiguous matrix, and 0 past its edges."""
+    return tl.load(matrix + row * COLUMNS + column, (row < rows) & (column < COLUMNS), other=0.0)
+
+
+@triton.jit
+def row_starts(matrix, row, rows, COLUMNS: tl.constexpr):
+    """Pointers to rows of a contiguous matrix. Those past the end repeat the last, so loads need no mask."""
+    return matrix + tl.minimum(row, rows - 1) * COLUMNS
+
+
+@triton.jit
+def store(matrix, row, column, rows, COLUMNS: tl.constexpr, values):
+    tl.store(matrix + row * COLUMNS + column, values, (row < rows) & (column < COLUMNS))
+
+
+@triton.jit
+def store_part(parts, row, column, rows, COLUMNS: tl.constexpr, values):
+    """Write to this program's matrix in a stack with one for each share of a split sum."""
+    store(parts + tl.program_id(1).to(tl.int64) * rows * COLUMNS, row, column, rows, COLUMNS, values)
+
+
+@triton.jit
+def with_bias(total, bias, column, COLUMNS: tl.constexpr):
+    """`total` plus the bias, if there is one and this is the first share of the sum."""
+    if bias is not None:
+        total += load(bias, tl.program_id(1), column, 1, COLUMNS).to(total.dtype)
+    return total
