@@ -1,6 +1,7 @@
 """Published models, other libraries' checkpoints, and model files."""
 
 from .files import load, load_extras, save
+from .foreign import SOURCES, from_state_dict
 from .presets import PRESETS, preset, preset_options
 
-__all__ = ["PRESETS", "load", "load_extras", "preset", "preset_options", "save"]
+__all__ = ["PRESETS", "SOURCES", "from_state_dict", "load", "load_extras", "preset", "preset_options", "save"]

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from ..functions import Function
-from ..nn import Network
+from ..nn import Network, settings
 from ..nn.grid import Grid
 from ..nn.network import DTYPES
 from ..nn.spec import NetworkSpec, from_json, one_of, to_json
 from .atomic import write_atomically
+from .fingerprints import check_fingerprints, fingerprints
 
 FORMAT = "fckan_kernels"
 FORMAT_VERSION = 1
@@ -45,7 +46,7 @@ def _skeleton(spec: NetworkSpec, shapes: Mapping[str, Iterable[int]]) -> Network
         if names:
             raise ValueError(f"{fault} tensors {', '.join(sorted(names)[:5])}")
     for name, tensor in expected.items():
-        if list(shapes[name]) != list(tensor.shape):
+        if name != settings.KEY and list(shapes[name]) != list(tensor.shape):  # load_state_dict checks that
             raise ValueError(f"expected {name} of shape {list(tensor.shape)}, got {list(shapes[name])}")
     return network
 
@@ -73,6 +74,7 @@ def save(model: nn.Module, path: FilePath, *, extras: Mapping[str, Any] | None =
         "spec": to_json(spec),
         "dtypes": {name: str(tensor.dtype) for name, tensor in state.items()},
         "frozen": [name for name, parameter in network.named_parameters() if not parameter.requires_grad],
+        "fingerprints": fingerprints(network),
         "training": network.training,
         "extras": dict(extras or {}),
     }
@@ -147,9 +149,11 @@ def load(
     one_of("dtype", dtype, (None, *DTYPES))
     own = [functions] if isinstance(functions, Function | type) else list(functions)
     with _opened(path) as file:
-        stored = {key: json.loads(file.metadata()[key]) for key in ("spec", "dtypes", "frozen", "training")}
+        metadata, keys = file.metadata(), ("spec", "dtypes", "frozen", "fingerprints", "training")
+        stored = {key: json.loads(metadata[key]) for key in keys}
         shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
         network = _skeleton(from_json(stored["spec"], own), shapes)
+        check_fingerprints(network, stored["fingerprints"])
         empty = network.state_dict()
         state = {name: _read(file, name, stored["dtypes"][name], like) for name, like in empty.items()}
         network.load_state_dict(state, assign=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..functions import RSWAF, Chebyshev, Function, Wavelet, resolve
+from ..functions import RSWAF, Chebyshev, Function, SiLU, Wavelet, resolve
 from ..functions.grid import DEFAULT_ORDER, DEFAULT_RANGE, DEFAULT_SIZE
 from ..nn import Network
 from ..nn.layers import Functions
@@ -56,7 +56,8 @@ def _bsrbf_kan(widths: Widths, **grid: Any) -> NetworkSpec:
 
 def _fast_kan(widths: Widths, *, base: bool = True, norm: str | None = "layer", **grid: Any) -> NetworkSpec:
     return published.chain(
-        published.fast_kan(i, o, f, base, norm) for i, o, f in _layers(widths, "rbf", grid)
+        published.fast_kan(i, o, f, SiLU() if base else None, norm)
+        for i, o, f in _layers(widths, "rbf", grid)
     )
 
 

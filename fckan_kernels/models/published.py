@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..functions import Function, Linear, SiLU
+from ..functions import Function, Linear
 from ..nn.spec import COMBINERS, BlockSpec, NetworkSpec, StageSpec, TermSpec, one_of
 
 # FC-KAN keeps two weights a layer, whichever functions it is given.
@@ -40,9 +40,13 @@ def bsrbf_kan(inputs: int, outputs: int, spline: Function, radial: Function) -> 
     return BlockSpec(inputs, outputs, terms, norm="layer")
 
 
-def fast_kan(inputs: int, outputs: int, radial: Function, base: bool, norm: str | None) -> BlockSpec:
-    terms = TermSpec(radial, init="fast_kan"), TermSpec(SiLU(), normalized=False, init="linear")
-    return BlockSpec(inputs, outputs, terms if base else terms[:1], norm=norm, bias=base)
+def fast_kan(
+    inputs: int, outputs: int, radial: Function, base: Function | None, norm: str | None
+) -> BlockSpec:
+    terms = [TermSpec(radial, init="fast_kan")]
+    if base is not None:
+        terms.append(TermSpec(base, normalized=False, init="linear"))
+    return BlockSpec(inputs, outputs, tuple(terms), norm=norm, bias=base is not None)
 
 
 def faster_kan(inputs: int, outputs: int, radial: Function) -> BlockSpec:
@@ -63,15 +67,15 @@ def wav_kan(inputs: int, outputs: int, wavelet: Function) -> BlockSpec:
     return BlockSpec(inputs, outputs, (term,), batch_norm=True)
 
 
-def pykan(inputs: int, sums: int, products: int, spline: Function) -> BlockSpec:
+def pykan(inputs: int, sums: int, products: int, spline: Function, affine: bool = True) -> BlockSpec:
     return BlockSpec(
         inputs,
         sums + 2 * products,
         (TermSpec(spline, base=True, scaler=True, init="pykan"),),
         mask=True,
-        affine=True,
+        affine=affine,
         products=products,
-        output_affine=True,
+        output_affine=affine,
     )
 
 

@@ -1,0 +1,59 @@
+"""What a converter hands back for each block, and the base activations that it may have."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+from ...functions import Basis, Linear, SiLU
+from ...nn.spec import BlockSpec, NetworkSpec, TermSpec
+from .. import published
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A block, and its tensors under its own names."""
+
+    spec: BlockSpec
+    tensors: Tensors
+
+    def with_base(self, base: Basis | None) -> "Part":
+        """With `base` in place of the SiLU term beside the first curves, or nothing if it is `None`."""
+        if type(base) is SiLU:
+            return self
+        first, *others = self.spec.terms
+        terms, tensors = [dataclasses.replace(first, base=False), *others], dict(self.tensors)
+        weight = tensors.pop("terms.0.base_weight")
+        if base is not None:
+            tensors[f"terms.{len(terms)}.weight"] = weight
+            terms.append(TermSpec(base, init="linear"))
+        return Part(dataclasses.replace(self.spec, terms=tuple(terms)), tensors)
+
+
+def in_stage(branch: int, depth: int, tensors: Tensors) -> Tensors:
+    return {f"branches.{branch}.{depth}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def chain(parts: list[Part]) -> tuple[NetworkSpec, Tensors]:
+    """A network of one branch, and the tensors of its one stage."""
+    tensors: Tensors = {}
+    for depth, part in enumerate(parts):
+        tensors |= in_stage(0, depth, part.tensors)
+    return published.chain(part.spec for part in parts), tensors
+
+
+def base_function(activation: Any, keyword: str = "base_activation") -> Basis:
+    """The activation that a library's constructor was given, as one of our functions."""
+    if isinstance(activation, Basis) and activation.coefficients == 1:
+        return activation
+    kind = type(activation) if isinstance(activation, nn.Module) else activation
+    if kind in ("silu", nn.SiLU, nn.functional.silu):
+        return SiLU()
+    if kind in ("identity", nn.Identity):
+        return Linear()
+    raise ValueError(
+        f"expected {keyword} to be 'silu', 'identity' or your own Basis of one curve, got {activation!r}"
+    )
