@@ -1,4 +1,4 @@
-"""The settings that travel in a `state_dict()`, so that weights never land in a model that computes otherwise."""
+"""The settings in a `state_dict()`, so that weights never land in a model that computes otherwise."""
 
 import dataclasses
 import json
@@ -18,7 +18,7 @@ _INCIDENTAL = ("kind", "init", "gain", "dropout")
 
 
 def _settings(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """Pairs such as `("stages.0.combine", "sum")`. Defaults are left out, so new fields keep old states valid."""
+    """Pairs such as `("stages.0.combine", "sum")`. Without defaults, so new fields spare old states."""
     if isinstance(value, Function):
         yield path, value.name if value.built_in else f"your {value.name}"
         for name, setting in value.settings().items():

@@ -78,7 +78,7 @@ class Term(nn.Module):
         return self._owner[0] if self._owner else self
 
     def weights(self, edge_factor: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-        """`weight` and `base_weight` as the operator sees them, each edge times `edge_factor` (`[in, out]`)."""
+        """`weight` and `base_weight` as the operator sees them, times `edge_factor` (`[in, out]`)."""
         weight, base_weight = parameter(self.owner, "weight"), parameter(self, "base_weight")
         for factor in (parameter(self, "scaler"), edge_factor):
             if factor is not None:

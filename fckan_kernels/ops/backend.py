@@ -30,10 +30,7 @@ choice = _Choice()
 def load(name: str) -> Any:
     """The backend's package. Raises `RuntimeError` with the reason if it is not installed."""
     try:
-        package = importlib.import_module(f"fckan_kernels.backends.{name}")
-        if not hasattr(package, "combine"):  # TEMPORARY
-            raise ImportError("not written yet")
-        return package
+        return importlib.import_module(f"fckan_kernels.backends.{name}")
     except ImportError as error:
         raise RuntimeError(f"the {name} backend is not available: {error}") from error
 

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends import reference
 from ..functions import Basis, SiLU
 from .backend import choice
 from .dispatch import BackwardOperator, Gradients, Operator, Settings, Tensors, bias_gradient, prepare
@@ -122,5 +121,5 @@ def contract(
     """`basis(x) @ weight + silu(x) @ base_weight + bias`, from `[rows, in]` to `[rows, out]` in `dtype`."""
     tensors, settings = (x, None, weight, base_weight, bias, grid), (function, 0, dtype)
     if not function.built_in:
-        return _forward.run(reference, tensors, settings)
+        return _forward.run_reference(tensors, settings)
     return _forward(tensors, settings, choice.forced)

@@ -15,7 +15,6 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
-from torch._C._functorch import is_legacy_batchedtensor
 from torch._decomp import register_decomposition
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
@@ -23,6 +22,7 @@ from torch.compiler import is_dynamo_compiling
 from ..backends import reference
 from ..functions import Function
 from ..functions.lookup import from_token
+from .autograd import FusedKAN, without_saved_tensor_hooks
 from .backend import resolve, uses_reference
 
 Tensors = Sequence[Any]
@@ -80,19 +80,21 @@ class Operator:
         _LIBRARY.impl(self.name, self._on_autograd, "Autograd")
         _LIBRARY.impl(self.name, self._on_reference, "FuncTorchDynamicLayerFrontMode")
         torch.library.register_fake(self.registered, self._on_fake, lib=_LIBRARY)
-        # What turns an exported program into ONNX's standard operators.
+        # The first turns an exported program into ONNX's standard operators. Without the second, fake
+        # tensors of dynamic shapes would trace it too.
         register_decomposition(self.registered, unsafe=True)(self._on_reference)
+        register_decomposition(self.registered, type="meta", unsafe=True)(self._on_fake)
 
     def __call__(self, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
         """The result on the `forced` backend, or on the device's own."""
         first = tensors[0]
         if is_dynamo_compiling():
             if uses_reference(forced, first.device.type):
-                return self.run(reference, tensors, settings)
-            return self._dispatch(tensors, settings, forced)
+                return self.run_reference(tensors, settings)
+            return self.dispatch(tensors, settings, forced)
         backend = resolve(forced, "cpu" if first.is_cpu else first.device.type)
         if backend is reference or _transformed() or first.is_neg():
-            return self.run(reference, tensors, settings)
+            return self.run_reference(tensors, settings)
         # The dispatcher costs more than a small layer's kernel, so only what needs it goes through it.
         plain = not (_len_torch_dispatch_stack() or _has_torch_function_unary(first))
         tracked = False
@@ -101,14 +103,18 @@ class Operator:
                 plain = plain and type(tensor) in _PLAIN
                 tracked = tracked or tensor.requires_grad
         if not plain:
-            return self._dispatch(tensors, settings, forced)
+            return self.dispatch(tensors, settings, forced)
         if not (tracked and torch.is_grad_enabled()):
             return self.run(backend, tensors, settings)
         if not self.has_gradients(tensors, settings):
-            return self.run(reference, tensors, settings)
+            return self.run_reference(tensors, settings)
         return FusedKAN.apply((self, backend, settings, forced), *tensors)
 
-    def _dispatch(self, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
+    def run_reference(self, tensors: Tensors, settings: Settings) -> Any:
+        return self.run(reference, tensors, settings)
+
+    def dispatch(self, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
+        """Call the registered operator."""
         first = settings[0]
         token = first if isinstance(first, str) else getattr(first, "_token", None) or first.token()
         return self._unpack(self.registered(list(tensors), token, *settings[1:], forced), tensors, settings)
@@ -130,7 +136,7 @@ class Operator:
         return self._pack(self.run(backend, tensors, self._parse(arguments)))
 
     def _on_reference(self, tensors: Tensors, *arguments: Any) -> Any:
-        return self._pack(self.run(reference, tensors, self._parse(arguments)))
+        return self._pack(self.run_reference(tensors, self._parse(arguments)))
 
     def _on_fake(self, tensors: Tensors, *arguments: Any) -> Any:
         return self._pack(self.fake(tensors, self._parse(arguments)))
@@ -161,54 +167,16 @@ class BackwardOperator(Operator):
     def has_gradients(self, tensors: Tensors, settings: Settings) -> bool:
         return False
 
+    def run_reference(self, tensors: Tensors, settings: Settings) -> Any:
+        with without_saved_tensor_hooks():
+            return super().run_reference(tensors, settings)
+
     def _pack(self, result: Any) -> Any:
         return [gradient.contiguous() for gradient in result if gradient is not None]
 
     def _unpack(self, result: Any, tensors: Tensors, settings: Settings) -> Any:
         found = iter(result)
         return tuple(None if source is None else next(found) for source in self.sources(tensors, settings))
-
-
-def _lazy(grad: Tensor) -> bool:
-    """Whether `grad`'s values are not in its memory, as under `is_grads_batched` or after `sgn`."""
-    return is_legacy_batchedtensor(grad) or grad._is_zerotensor() or grad.is_neg()
-
-
-def _wanted(node: Any) -> bool:
-    """Whether the running backward pass uses what flows into `node`."""
-    try:
-        return node is not None and torch._C._will_engine_execute_node(node)
-    except RuntimeError:  # raised for just the leaves that `autograd.grad` was asked about
-        return True
-
-
-class FusedKAN(torch.autograd.Function):
-    """Any operator under autograd. It saves only its inputs."""
-
-    @staticmethod
-    def forward(ctx: Any, call: tuple[Operator, Any, Settings, str | None], *tensors: Any) -> Any:
-        operator, backend, settings, forced = call
-        ctx.call = operator, settings, forced
-        ctx.save_for_backward(*tensors)
-        ctx.set_materialize_grads(False)
-        if backend is None:
-            return operator._dispatch(tensors, settings, forced)
-        return operator.run(backend, tensors, settings)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        operator, settings, forced = ctx.call
-        tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
-        given = [grad for grad in grads if grad is not None]
-        if not given:
-            return (None,) * (1 + len(tensors))
-        if not is_dynamo_compiling() and any(map(_lazy, given)):
-            forced = "reference"
-        if torch.is_grad_enabled():
-            # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
-            nodes = iter(ctx.next_functions)
-            needed = [tensor is not None and _wanted(next(nodes)[0]) for tensor in tensors]
-        return None, *operator.gradients(grads, tensors, settings, needed, forced)
 
 
 def bias_gradient(grad: Tensor, bias: Tensor | None, needed: bool) -> Tensor | None:

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends import reference
 from ..functions import Wavelet
 from .backend import choice
 from .dispatch import BackwardOperator, Gradients, Operator, Settings, Tensors, bias_gradient
@@ -61,5 +60,5 @@ def edge_sum(
     """`Σ_i weight · ψ((x - translation) / scale) + bias`, from `[rows, in]` to `[rows, out]` in `dtype`."""
     tensors, settings = (x, weight, scale, translation, bias), (function, dtype)
     if not function.built_in:
-        return _forward.run(reference, tensors, settings)
+        return _forward.run_reference(tensors, settings)
     return _forward(tensors, settings, choice.forced)
