@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .init import block_bias
 from .lookup import parameter
 from .nodes import Affine, LayerNorm, Products, SplineActivation
 from .spec import BlockSpec
@@ -43,6 +44,7 @@ class Block(nn.Module):
         self.register_parameter(
             "bias", nn.Parameter(torch.zeros(spec.nodes, **factory)) if spec.bias else None
         )
+        block_bias(self)
         self.steps = nn.ModuleDict()
         if spec.affine:
             self.steps["affine"] = Affine(spec.nodes, **factory)
@@ -63,8 +65,7 @@ class Block(nn.Module):
         return dataclasses.replace(self._spec, terms=tuple(term.spec for term in self.terms))
 
     def reset_parameters(self) -> None:
-        if self.bias is not None:
-            nn.init.zeros_(self.bias)
+        block_bias(self)
         if self.mask is not None:
             self.mask.fill_(1)
 

@@ -1,11 +1,11 @@
 """From the arguments of the public constructors to a spec."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from ..functions import Function, GridBasis, SiLU, resolve
 from ..limits import MAX_BRANCHES, whole_number
+from .init import term_settings
 from .spec import COMBINERS, BlockSpec, NetworkSpec, StageSpec, TermSpec, one_of
 
 Width = int | Sequence[int]
@@ -84,7 +84,7 @@ def network_spec(
             term = TermSpec(
                 at_depth(function, depth),
                 base=bool(base) and type(function) is not SiLU,
-                gain=1 / math.sqrt(len(functions)) if meets else 1.0,
+                **term_settings(combine if meets else None, len(functions), products),
             )
             blocks.append(
                 BlockSpec(

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from .block import Block
+from .init import stage_bias
 from .lookup import parameter
 from .spec import StageSpec
 
@@ -59,8 +60,7 @@ class Stage(nn.Module):
             nn.init.ones_(self.coefficients)
         if self.mixing is not None:
             nn.init.kaiming_uniform_(self.mixing, a=math.sqrt(5))
-        if self.bias is not None:
-            nn.init.zeros_(self.bias)
+        stage_bias(self)
 
     def _widens(self, x: Tensor) -> bool:
         """Whether half-precision branches hand on float32, since a product multiplies their rounding errors.
