@@ -24,20 +24,25 @@ LASTING_SPARSITY = 1e-6
 GRID_SIZE, ROWS_PER_INTERVAL = 20, 25
 # A network sees this many rows; the formula's constants and its error see more.
 ROWS = 2000
-# No other network is tried after a formula this close, as a share of the spread.
-EXACT = 1e-5
+# The search ends at a formula this close, as a share of the spread, and with so few operations a variable.
+EXACT, SHORT = 1e-5, 5
+# A network that leaves this share of a short formula's error has only found the same noise.
+NO_GAIN = 0.85
 # One more operation in a formula has to take this share of its error away.
 PRICE = 0.05
 
 
 def _shapes(inputs: int, outputs: int) -> Iterator[list[Width]]:
-    """Sums, functions of sums, products of sums, and those inside one more function."""
+    """Sums, functions and products of sums, sums of those, and products of more than two factors."""
     yield [inputs, outputs]
+    if inputs > 1:
+        yield [inputs, outputs, outputs]
+        yield [inputs, (0, outputs)]
     yield [inputs, 5 * outputs, outputs]
     if inputs > 1:
-        yield [inputs, (0, outputs)]
-        yield [inputs, (0, outputs), outputs]
         yield [inputs, (2 * outputs, 2 * outputs), outputs]
+    if inputs > 2:
+        yield [inputs, (outputs, 2 * outputs), (0, outputs)]
 
 
 def _standardized(table: Tensor, by_range: bool) -> tuple[Tensor, tuple[Tensor, Tensor]]:
@@ -47,6 +52,19 @@ def _standardized(table: Tensor, by_range: bool) -> tuple[Tensor, tuple[Tensor, 
     )
     scale = torch.where(high > low, scale, 1)
     return (table - offset) / scale, (offset, scale)
+
+
+def _error(model: Network, x: Tensor, y: Tensor) -> float:
+    return float((predict(model, x) - y).square().mean(0).sum().sqrt())
+
+
+def _length(found: Formulas) -> int:
+    return sum(expression.count_ops() for expression in found)
+
+
+def _cost(found: Formulas) -> float:
+    error = math.hypot(EXACT, *found.relative_error)
+    return math.log(error) + PRICE * _length(found) if error < math.inf else math.inf
 
 
 def _train(model: Network, x: Tensor, y: Tensor) -> Network:
@@ -60,9 +78,7 @@ def _train(model: Network, x: Tensor, y: Tensor) -> Network:
         finer = prune(model, x, threshold=0)
         refine(finer, x, grid_size=min(GRID_SIZE, len(x) // ROWS_PER_INTERVAL + 5), tolerance=None)
         fit(finer, x[held:], y[held:], sparsity=LASTING_SPARSITY / 100, steps=30)
-        model = min(
-            model, finer, key=lambda each: float((predict(each, x[:held]) - y[:held]).square().mean())
-        )
+        model = min(model, finer, key=lambda each: _error(each, x[:held], y[:held]))
     return model
 
 
@@ -92,8 +108,6 @@ def discover(
         >>> discover(x, x[:, 0] * x[:, 1] ** 2 / 2, names=["m", "v"])
         [m*v**2/2]
     """
-    import sympy
-
     names = getattr(x, "columns", None) if names is None else names
     inputs, outputs = (np.shape(table)[-1] if np.ndim(table) > 1 else 1 for table in (x, y))
     x = as_rows(x, "x", inputs).cpu()
@@ -106,18 +120,19 @@ def discover(
     }
     rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(seed))[:ROWS]
 
-    def cost(found: Formulas) -> float:
-        error = math.hypot(EXACT, *found.relative_error)
-        return math.log(error) + PRICE * sympy.count_ops(list(found)) if error < math.inf else math.inf
-
-    tried = []
+    best: Formulas | None = None
     for shape in _shapes(inputs, outputs) if widths is None else [widths]:
+        short = best is not None and _length(best) <= SHORT * (inputs + 1) * outputs
+        error = math.hypot(*best.relative_error) if best and short else math.nan
+        if error < EXACT:
+            break
         with seeded(seed):
             model = _train(KAN(shape, dtype=torch.float64), x[rows], y[rows])
+        if error > tolerance and _error(model, x[rows], y[rows]) > NO_GAIN * error:
+            continue
         with warnings.catch_warnings(action="ignore", category=FormulaWarning):
-            tried.append(formula(model, x, y, tolerance=tolerance, **options))  # type: ignore[arg-type]
-        if max(tried[-1].relative_error) < EXACT:
-            break
-    best = min(tried, key=cost)
+            found = formula(model, x, y, tolerance=tolerance, **options)  # type: ignore[arg-type]
+        best = min(best or found, found, key=_cost)
+    assert best is not None
     best.warn_of_misfits(tolerance)
     return best

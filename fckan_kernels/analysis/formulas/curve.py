@@ -37,7 +37,12 @@ class Candidate(NamedTuple):
 
     def of(self, x: sympy.Expr) -> sympy.Expr:
         (a, b, exponent), t = self.inner.tolist(), (x - self.middle) / self.half
-        (form,) = Program([self.shape.form]).rebuild([], symbols={u: a * t + b, p: sympy.Float(exponent)})
+        bent = (
+            (sympy.exp(exponent * t) - math.cosh(exponent)) / math.sinh(exponent)
+            if self.shape.exponential
+            else t
+        )
+        (form,) = Program([self.shape.form]).rebuild([], symbols={u: a * bent + b, p: sympy.Float(exponent)})
         return sympy.Add(self.amplitude * form, *(c * t**k for k, c in enumerate(self.polynomial.tolist())))
 
 
@@ -52,7 +57,8 @@ def _fit(shape: Shape, t: Array, y: Array, weights: Array) -> tuple[float, Array
 
     def project(rows: Array) -> tuple[Array, Array, Array]:
         a, b, exponent = rows.T[..., None]
-        curves = shape.values(a * t + b, exponent) * weights
+        bent = (np.exp(exponent * t) - np.cosh(exponent)) / np.sinh(exponent) if shape.exponential else t
+        curves = shape.values(a * bent + b, exponent) * weights
         curved = curves - curves @ inverse.T @ powers.T
         size = (curved * curved).sum(-1, keepdims=True)
         usable = (
@@ -85,11 +91,11 @@ def _fit(shape: Shape, t: Array, y: Array, weights: Array) -> tuple[float, Array
 
 
 def candidates(
-    x: Array, y: Array, weights: Array, span: tuple[float, float], tolerance: float
+    x: Array, y: Array, weights: Array, span: tuple[float, float], tolerance: float, thorough: bool
 ) -> list[Candidate]:
     """The shapes fitted to `y` over `x`, best first. Each is defined on all of `span`.
 
-    An error is the root mean square of `weights · (shape - y)`.
+    An error is the root mean square of `weights · (shape - y)`. `thorough` adds the slowest shapes.
     """
     # Evenly by rank, so that the points stand for the data, ends included.
     rows = np.argsort(x)[np.linspace(0, len(x) - 1, min(POINTS, len(x))).round().astype(int)]
@@ -100,6 +106,8 @@ def candidates(
     for shape in LIBRARY:
         if shape.complexity > limit:
             break
+        if shape.exponential and not thorough:
+            continue
         found.append(latest := Candidate(shape, *_fit(shape, *points), middle, half))
         if latest.error <= tolerance:
             unbeatable = (latest.score(tolerance) - math.log(tolerance / EXACT)) / PRICE

@@ -14,6 +14,8 @@ from .program import Array, Program, apply
 
 # Several edges are written out one by one only if that is this many times closer than one shape for all.
 WORTH_SPLITTING = 3
+# Past this many curves no one reads the formula, so the shapes that double the time are left out.
+THOROUGH_CURVES = 24
 
 
 @dataclass(eq=False)
@@ -35,7 +37,7 @@ def _operands(node: Node) -> Sequence[Node]:
     return [node.source] if isinstance(node, Curve) else node.operands if isinstance(node, Operation) else ()
 
 
-def _sensitivities(outputs: list[Sum], spreads: Array) -> dict[Node, Array]:
+def _sensitivities(outputs: list[Sum], spreads: Array) -> dict[Sum, Array]:
     """For each sum and row, how far a change of 1 moves the outputs, as a share of their spread."""
     nodes: dict[Node, None] = {}
     waiting: list[Node] = list(outputs)
@@ -84,6 +86,8 @@ class Draft:
         self._definitions: dict[sympy.Symbol, Slot | sympy.Expr] = {}
         self._roots: dict[Node, Node | None] = {node: node for node in inputs}
         self._weights = _sensitivities(outputs, spreads)
+        live = {part for node in self._weights for part in self._live(node) if isinstance(part, Curve)}
+        self._thorough = len(live) <= THOROUGH_CURVES
         self._outputs = [self._symbol(node) for node in outputs]
         self._needed = self._reachable()
         self.slots = [each for each in self._needed.values() if isinstance(each, Slot)]
@@ -157,7 +161,9 @@ class Draft:
             return node.parts[source] * self._symbol(source)
         symbol, exact = self._symbol(source), self._exact.get(source, _numpy(source))
         both = np.concatenate([exact, self._drafted[symbol]])
-        options = candidates(exact, values, weights, (float(both.min()), float(both.max())), self.tolerance)
+        options = candidates(
+            exact, values, weights, (float(both.min()), float(both.max())), self.tolerance, self._thorough
+        )
         labels = [part.label if isinstance(part, Curve) else "a product of nodes" for part in parts]
         whole = self._define(Slot(symbol, options, " together with ".join(labels)))
         if (direct and len(parts) == 1) or options[0].error <= WORTH_SPLITTING * self.tolerance / EXACT:

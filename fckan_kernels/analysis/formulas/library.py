@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import sympy
-from sympy import S, asin, atan, cos, cosh, exp, log, sin, sqrt, tan, tanh
+from sympy import S, asin, atan, atanh, cos, cosh, exp, log, sin, sqrt, tan, tanh
 
 u, p = sympy.symbols("u p")
 EVERYWHERE, POSITIVE, UNIT = (-math.inf, math.inf), (0.0, math.inf), (-1.0, 1.0)
@@ -28,6 +28,8 @@ class Shape:
     starts: np.ndarray
     domain: tuple[float, float]
     degree: int = 0
+    exponential: bool = False
+    """Whether `t` is first bent by `exp(p·t)`, and brought back to [-1, 1]."""
 
 
 def _grid(a: Any, b: Any, exponent: Any = 1.0) -> np.ndarray:
@@ -82,6 +84,7 @@ _CURVED = [
     _shape(5, atan(u), _FEATURES),
     _shape(5, tan(u), _within(-_QUARTER, _QUARTER), (-_QUARTER, _QUARTER)),
     _shape(5, asin(u), _within(*UNIT), UNIT),
+    _shape(5, atanh(u), _within(*UNIT), UNIT),
     _shape(5, cosh(u), _centred(_RATES[:7])),
 ]
 _COMPOSED = [
@@ -108,15 +111,28 @@ def _plus(shape: Shape, degree: int) -> Shape:
     return dataclasses.replace(shape, name=name, complexity=shape.complexity + 2 * degree, degree=degree)
 
 
+def _of_exponential(shape: Shape, sign: int) -> Shape:
+    """A sum of logarithms on the edges before makes this a function of a product, such as `exp(-E/T)`."""
+    slow = shape.starts[abs(shape.starts[:, 0]) < 8]
+    starts = np.concatenate([slow * [1, 1, sign * rate] for rate in (0.5, 1.1, 1.9, 3)])
+    name, complexity = f"{shape.name} of an exponential", max(shape.complexity, 3) + 3
+    return dataclasses.replace(shape, name=name, complexity=complexity, starts=starts, exponential=True)
+
+
+_SQUARE = _shape(2, u**2, _SHIFTS)
+_OUTER_FORMS = (exp(u), log(u), sqrt(u), 1 / u, 1 / sqrt(u), sin(u), tanh(u), asin(u), atan(u))
+_OUTERMOST = [_SQUARE, *(shape for shape in _CURVED if shape.form in _OUTER_FORMS)]
 _NOTHING = _shape(0, S.Zero, _grid(1, 0))
 LIBRARY = sorted(
     [
         dataclasses.replace(_NOTHING, name="a constant"),
         dataclasses.replace(_NOTHING, name="a line", complexity=1, degree=1),
-        _shape(2, u**2, _SHIFTS),
+        _SQUARE,
         *_CURVED,
         *_COMPOSED,
         *(_plus(shape, 1) for shape in _CURVED if shape.complexity <= 4.5),
+        # Rising and falling exponentials are searched apart: no descent leads from one to the other.
+        *(_of_exponential(shape, sign) for shape in _OUTERMOST for sign in (1, -1)),
         _plus(_shape(3, u**4, _SHIFTS), 2),  # any quartic, as u**3 plus a line is any cubic
     ],
     key=lambda shape: shape.complexity,

@@ -1,5 +1,6 @@
 """Rewritings that keep an expression's value and leave it no constant to spare."""
 
+import itertools
 import math
 from typing import Any
 
@@ -47,3 +48,17 @@ def normal_form(expressions: list[sympy.Expr]) -> list[sympy.Expr]:
     """Scales moved out of powers, logarithms and products, and phases brought near 0."""
     program = Program(expressions)
     return program.rebuild(program.constants, _normal)
+
+
+def multiplied_out(expression: sympy.Expr) -> sympy.Expr:
+    """The outer products and whole powers of sums, expanded. sympy's `expand` would rework denominators too."""
+    if expression.is_Add:
+        return sympy.Add(*map(multiplied_out, expression.args))
+    if expression.is_Pow and expression.exp in (2, 3):
+        factors = [expression.base] * int(expression.exp)
+    elif expression.is_Mul:
+        factors = expression.args
+    else:
+        return expression
+    choices = itertools.product(*(sympy.Add.make_args(multiplied_out(each)) for each in factors))
+    return sympy.Add(*(sympy.Mul(*terms) for terms in choices))

@@ -25,6 +25,7 @@ UNARY: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
     sympy.sinh: (np.sinh, lambda u, value: np.cosh(u)),
     sympy.asin: (np.arcsin, lambda u, value: (1 - u**2) ** -0.5),
     sympy.atan: (np.arctan, lambda u, value: 1 / (1 + u**2)),
+    sympy.atanh: (np.arctanh, lambda u, value: 1 / (1 - u**2)),
     sympy.Abs: (np.abs, lambda u, value: np.sign(u)),
 }
 FOLDED = {

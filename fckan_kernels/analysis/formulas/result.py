@@ -57,12 +57,15 @@ class Formulas(list["sympy.Expr"]):
     def warn_of_misfits(self, tolerance: float) -> None:
         """Name the worst of the `unfitted` edges, unless polishing brought the error within `tolerance`."""
         if self.unfitted and not all(share <= tolerance for share in self.relative_error):
-            more = f" (and {len(self.unfitted) - 3} more: see .unfitted)" if len(self.unfitted) > 3 else ""
-            warnings.warn("; ".join(map(str, self.unfitted[:3])) + more, FormulaWarning, stacklevel=3)
+            warnings.warn("; ".join(self._misfit_lines()), FormulaWarning, stacklevel=3)
+
+    def _misfit_lines(self) -> list[str]:
+        more = len(self.unfitted) - 3
+        return [*map(str, self.unfitted[:3]), *([f"{more} more are in .unfitted"] if more > 0 else [])]
 
     def __str__(self) -> str:
         lines = [
             f"{expression}    (RMSE {rmse:.2g}, {100 * share:.2g} % of the spread)"
             for expression, rmse, share in zip(self, self.rmse, self.relative_error, strict=True)
         ]
-        return "\n".join([*lines, *map(str, self.unfitted)])
+        return "\n".join([*lines, *self._misfit_lines()])

@@ -12,6 +12,8 @@ from .program import Program
 # Each trial builds and polishes the whole formula, so only formulas short enough to read are searched.
 MAX_SLOTS = 16
 RIVALS = 5
+# Unlike the model's own outputs, data can tell a true formula from one that is merely very close.
+EXACT_ON_DATA = 1000
 ROWS, STEPS, ROUNDS = 1000, 20, 3
 
 
@@ -29,7 +31,7 @@ def search(draft: Draft, target: Target) -> list[sympy.Expr]:
     choices = {slot: slot.options[0] for slot in draft.slots}
     if len(choices) > MAX_SLOTS:
         return draft.expressions(choices)
-    sample, floor = target.first(ROWS), (draft.tolerance / EXACT) ** 2
+    sample, floor = target.first(ROWS), (draft.tolerance / (EXACT_ON_DATA if target.noise else EXACT)) ** 2
 
     def attempt(chosen: dict[Slot, Candidate]) -> tuple[float, Program, list[float]]:
         program = Program(draft.expressions(chosen))

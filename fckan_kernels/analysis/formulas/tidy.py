@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import sympy
 
-from .normal_form import normal_form
+from .normal_form import multiplied_out, normal_form
 from .polish import Target
 from .program import Array, Program
 
@@ -120,7 +120,7 @@ def tidy(expressions: list[sympy.Expr], target: Target, tolerance: float) -> lis
         expressions = tidier.snap(program.rebuild(constants.tolist()))
         # A network writes x·y as a difference of squares, which only multiplying out reveals.
         if sympy.count_ops(expressions) <= MAX_EXPANDED:
-            expanded = [each.expand(deep=False, power_exp=False, power_base=False) for each in expressions]
+            expanded = list(map(multiplied_out, expressions))
             if expanded != expressions and len(Program(expanded).constants) <= MAX_CONSTANTS:
                 expressions = min(expressions, tidier.snap(expanded), key=sympy.count_ops)
         program = Program(expressions)

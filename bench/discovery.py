@@ -1,0 +1,220 @@
+"""Discovering formulas, beside pykan (`pip install pykan pandas pyyaml tqdm`).
+
+python -m bench.discovery race      # seconds to a test RMSE of 3e-4 on exp(sin πx + y²)
+python -m bench.discovery physics   # how many of ten physics formulas come back
+"""
+
+import argparse
+import contextlib
+import io
+import math
+import os
+import statistics
+import tempfile
+import time
+import warnings
+
+import numpy as np
+import sympy
+import torch
+
+import fckan_kernels as fk
+from bench import physics
+
+TARGET = 3e-4
+# Only what the ten formulas can use: a longer list gives pykan more ways to go wrong.
+PYKAN_LIBRARY = "0 x x^2 1/x 1/x^2 sqrt 1/sqrt(x) exp log sin arcsin tanh arctanh".split()  # noqa: SIM905
+
+
+class Finished(Exception):
+    """Ends pykan's training from inside a step."""
+
+
+@contextlib.contextmanager
+def for_pykan():
+    """float64, as its examples use, with its progress bars hidden and its checkpoints out of the way."""
+    torch.set_default_dtype(torch.float64)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        os.mkdir("model")  # pruning writes a history there, whatever auto_save says
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+
+def evaluate(expression, x):
+    symbols = sympy.symbols(f"x1:{x.shape[1] + 1}")
+    with np.errstate(all="ignore"):
+        values = sympy.lambdify(symbols, expression, "numpy")(*x.numpy().T)
+    return torch.tensor(np.broadcast_to(np.real(values), len(x)), dtype=torch.float64)[:, None]
+
+
+def sample(expression, box, seed):
+    low, high = torch.tensor(box, dtype=torch.float64).T
+    shares = torch.rand(
+        physics.ROWS, len(box), generator=torch.Generator().manual_seed(seed), dtype=low.dtype
+    )
+    x = low + (high - low) * shares
+    return x, evaluate(expression, x)
+
+
+def rmse(predicted, y):
+    return float((predicted.detach() - y).square().mean().sqrt().nan_to_num(math.inf))
+
+
+def train_ours(x, y, seed):
+    torch.manual_seed(seed)
+    model = fk.KAN([2, 5, 1])
+    fk.fit(model, x, y, sparsity=1e-3)
+    model = fk.prune(model, x)
+    fk.fit_grid(model, x)
+    fk.refine(model, x, grid_size=20)
+    fk.fit(model, x, y, steps=20)
+    return model
+
+
+def train_pykan(data, seed, grids, watch=None):
+    """The steps of pykan's introductory notebook. `watch` sees the model after each step past pruning."""
+    import kan
+
+    model = kan.KAN(
+        [data["train_input"].shape[1], physics.HIDDEN, 1], grid=3, k=3, seed=seed, auto_save=False
+    )
+    model.fit(data, opt="LBFGS", steps=50, lamb=0.001)
+
+    def watched():
+        watch(model)
+        return torch.zeros(())
+
+    model = model.prune()
+    for grid in (None, *grids):
+        model = model.refine(grid) if grid else model
+        model.auto_save = False
+        model.fit(data, opt="LBFGS", steps=50, metrics=watch and [watched])
+    return model
+
+
+def dataset(x, y, test_x, test_y):
+    return {"train_input": x, "train_label": y, "test_input": test_x, "test_label": test_y}
+
+
+def time_pykan(data, seed, limit):
+    """Seconds until its first step within the target, or until it gives up, and its least error."""
+    errors, watching = [], []
+
+    def watch(model):
+        paused = time.perf_counter()
+        with torch.no_grad():
+            errors.append(rmse(model(data["test_input"]), data["test_label"]))
+        watching.append(time.perf_counter() - paused)
+        if errors[-1] <= TARGET or paused - start > limit:
+            raise Finished
+
+    with for_pykan(), contextlib.suppress(Finished):
+        start = time.perf_counter()
+        try:
+            train_pykan(data, seed, (10, 20), watch)
+        finally:
+            seconds = time.perf_counter() - start - sum(watching)
+    return seconds, min(errors)
+
+
+def race(seeds, limit):
+    import kan
+
+    truth = sympy.sympify("exp(sin(pi*x1) + x2**2)")
+    x, y = sample(truth, [(-1, 1)] * 2, 99)
+    # What either library loads on its first call is no part of the race.
+    train_ours(x[:50].float(), y[:50].float(), 0)
+    with for_pykan():
+        kan.KAN([2, 1], auto_save=False).fit(dataset(x, y, x, y), steps=1)
+    print(f"{torch.get_num_threads()} threads\n")
+    print(
+        "| Seed | Ours, s | Test RMSE | pykan, s | Test RMSE | Ratio | Our formula |\n" + "| --- " * 7 + "|"
+    )
+    ratios = []
+    for seed in range(seeds):
+        (x, y), (test_x, test_y) = (sample(truth, [(-1, 1)] * 2, 2 * seed + k) for k in (0, 1))
+        start = time.perf_counter()
+        model = train_ours(x.float(), y.float(), seed)
+        ours, error = time.perf_counter() - start, rmse(model(test_x.float()), test_y)
+        theirs, their_error = time_pykan(dataset(x, y, test_x, test_y), seed, limit)
+        ratios.append(theirs / ours if error <= TARGET else 0)
+        over = "" if their_error <= TARGET else "over "
+        cells = f"{ours:.2f} | {error:.1e} | {over}{theirs:.1f} | {their_error:.1e} | {over}{ratios[-1]:.0f}"
+        print(f"| {seed} | {cells} | `{fk.formula(model, x)[0]}` |", flush=True)
+    print(f"\nMedian ratio {statistics.median(ratios):.0f}, least {min(ratios):.0f}.")
+
+
+def pykan_formulas(x, y, seed):
+    """Its formula with its default preference for simple functions, and with none. It scales data as we do."""
+    middle, half = (x.amax(0) + x.amin(0)) / 2, (x.amax(0) - x.amin(0)) / 2
+    scaled = (x - middle) / half, (y - y.mean()) / y.std()
+    data, found = dataset(*scaled, *scaled), []
+    with for_pykan():
+        trained = train_pykan(data, seed, (10,))
+        for weight_simple in (0.8, 0.0):
+            model = trained.copy()
+            model.auto_save = False
+            model(scaled[0][:100])  # its search takes time in proportion to these rows
+            model.auto_symbolic(lib=PYKAN_LIBRARY, weight_simple=weight_simple, verbose=0)
+            model.fit(data, opt="LBFGS", steps=50, update_grid=False)
+            units = {
+                "normalizer": [middle.tolist(), half.tolist()],
+                "var": sympy.symbols(f"x1:{len(half) + 1}"),
+            }
+            found.append(model.symbolic_formula(**units)[0][0] * float(y.std()) + float(y.mean()))
+    return found
+
+
+FINDERS = {
+    "same": lambda x, y, seed: fk.discover(x, y, [x.shape[1], physics.HIDDEN, 1], seed=seed),
+    "default": lambda x, y, seed: fk.discover(x, y, seed=seed),
+    "pykan": pykan_formulas,
+}
+
+
+def recovery(seeds, finders):
+    """`same` is `discover` on the widths that pykan gets, and `default` is `discover` left to itself."""
+    print("| Formula | Seed | By | Error outside | Found |\n" + "| --- " * 5 + "|")
+    errors = {finder: [] for finder in finders}
+    for name, (text, inner, outer) in physics.FORMULAS.items():
+        truth = sympy.sympify(text)
+        for seed in range(seeds):
+            (x, y), (far_x, far_y) = sample(truth, inner, 2 * seed), sample(truth, outer, 2 * seed + 1)
+            for finder in finders:
+                found = FINDERS[finder](x, y, seed)
+                misses = [
+                    math.inf if each.has(sympy.nan) else rmse(evaluate(each, far_x), far_y) for each in found
+                ]
+                errors[finder].append(min(misses) / float(far_y.std()))
+                shown = str(found[np.argmin(misses)])[:100]
+                print(f"| {name} | {seed} | {finder} | {errors[finder][-1]:.1e} | `{shown}` |", flush=True)
+    for finder, found in errors.items():
+        recovered, nearly = (
+            sum(error <= bar for error in found) for bar in (physics.RECOVERED, physics.NEARLY)
+        )
+        print(f"\n{finder}: {recovered} of {len(found)} recovered, {nearly} within {physics.NEARLY:g}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("what", choices=["race", "physics"])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument(
+        "--limit", type=float, default=20, help="seconds that pykan gets for each seed of the race"
+    )
+    parser.add_argument(
+        "--by", nargs="+", choices=FINDERS, default=list(FINDERS), help="who tries the formulas"
+    )
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore", fk.FormulaWarning)
+    if arguments.what == "race":
+        race(arguments.seeds, arguments.limit)
+    else:
+        recovery(arguments.seeds, arguments.by)
