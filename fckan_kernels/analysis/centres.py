@@ -10,7 +10,16 @@ from torch import Tensor
 
 from ..functions import RadialBasis
 from ..limits import MAX_GRID_SIZE
-from .placement import Placement, Spread, everywhere, resized, steps_across, widened_bounds
+from .placement import (
+    Placement,
+    Spread,
+    everywhere,
+    resized,
+    same_range,
+    steps_across,
+    unmoved,
+    widened_bounds,
+)
 
 GROWTH = (1.0, 1.5, 2.2, 4.0, 8.0)
 # Growth stops here: past it the data is on another scale than the curves, and more centres are waste.
@@ -60,7 +69,7 @@ def _extended(old: Placement, spread: Spread, sizes: Tensor, note: str | None) -
     ) + old.step
     left = (added * beyond[:, :1] / beyond.sum(1, keepdim=True)).round()
     placed = _over(old, sizes, old.bounds + old.step * torch.cat([-left, added - left], dim=1))
-    return placed._replace(exact_on=everywhere(old), note=note)
+    return placed._replace(exact_on=everywhere(old), shift=left.long(), note=note)
 
 
 def to_data(old: Placement, spread: Spread) -> Iterator[Placement]:
@@ -74,7 +83,10 @@ def to_data(old: Placement, spread: Spread) -> Iterator[Placement]:
         sizes = (old.sizes * factor).ceil().long().minimum(most)
         if factor > GROWTH[2] and (sizes >= extended).all():
             break
-        yield _over(old, sizes, bounds, OVERHANG)
+        yield (moved := _over(old, sizes, bounds, OVERHANG))
+        if same_range(old, moved):
+            yield unmoved(old)
+            return
     note = "covers only part of the data's range" if missing > MAX_ADDED else None
     yield _extended(old, spread, extended, note)
 

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from ..functions import RBF, RSWAF, Function, LocalBasis, SiLU, Wavelet
+from .. import ops
+from ..functions import RBF, RSWAF, Basis, Function, Linear, LocalBasis, SiLU, Wavelet
 from ..functions.base import MIN_SCALE
 from ..nn.term import Term
+from ..ops.contraction import SILU
 
 # The distance from its centre, in widths, past which a bump is below 1e-15.
 RADIAL_REACH = {RBF: 6.0, RSWAF: 18.0}
@@ -67,8 +69,8 @@ def live_basis(function: Any, points: Tensor | None, x: Tensor) -> tuple[Tensor 
 class Curves(NamedTuple):
     """`weight` is `[in, coefficients, out]`, with the scaler and the mask multiplied in.
 
-    A learned grid reads `x * zoom + offset`, both `[in, 1]`. A wavelet has one coefficient, and its
-    `rate` (one over the scale) and `translation` are shaped like `weight`.
+    A learned grid reads `x * zoom + offset`, both `[in, 1]`. A wavelet has one coefficient. Its `scale` and
+    `translation`, and the weight of the `base` term, are `[in, 1, out]`.
     """
 
     function: Function
@@ -77,7 +79,8 @@ class Curves(NamedTuple):
     points: Tensor | None = None
     zoom: Tensor | None = None
     offset: Tensor | None = None
-    rate: Tensor | None = None
+    base: Tensor | None = None
+    scale: Tensor | None = None
     translation: Tensor | None = None
 
     def _tensors(self) -> dict[str, Tensor]:
@@ -111,48 +114,80 @@ class Curves(NamedTuple):
         local = isinstance(self.function, LocalBasis) and self.function.built_in
         return max(outputs, min(coefficients, DENSE_COEFFICIENTS) if local else coefficients)
 
+    def _moved(self, x: Tensor) -> Tensor:
+        return x if self.zoom is None or self.offset is None else torch.addcmul(self.offset, x, self.zoom)
+
     def basis(self, x: Tensor) -> tuple[Tensor | None, Tensor]:
         """`live_basis` at `x`, which is not yet in a learned grid's coordinates."""
-        if self.zoom is not None and self.offset is not None:
-            x = torch.addcmul(self.offset, x, self.zoom)
-        return live_basis(self.function, self.points, x)
+        return live_basis(self.function, self.points, self._moved(x))
 
-    def __call__(self, x: Tensor, total: Tensor | None = None) -> Tensor:
-        """`[in, rows]` to `[in, rows, out]`, added to `total` if there is one."""
+    def _without_base(self, x: Tensor) -> Tensor:
         inputs, coefficients, outputs = self.weight.shape
         if isinstance(self.function, Wavelet):
-            assert self.rate is not None and self.translation is not None
-            u, reach = (x[..., None] - self.translation) * self.rate, self.function.reach
-            values = self.function.formula(u if reach is None else u.clamp(-reach, reach)) * self.weight
-            return values if total is None else total + values
+            assert self.scale is not None and self.translation is not None
+            rate = torch.where(self.scale < 0, -1, 1) / self.scale.abs().clamp(min=MIN_SCALE)
+            u, reach = (x[..., None] - self.translation) * rate, self.function.reach
+            return self.function.formula(u if reach is None else u.clamp(-reach, reach)) * self.weight
         columns, basis = self.basis(x)
         if columns is not None and coefficients > DENSE_COEFFICIENTS:
             starts = torch.arange(inputs, device=x.device)[:, None, None] * coefficients
-            values = nn.functional.embedding_bag(
+            return nn.functional.embedding_bag(
                 (columns + starts).flatten(0, 1),
                 self.weight.flatten(0, 1),
                 per_sample_weights=basis.flatten(0, 1).contiguous(),
                 mode="sum",
             ).view(inputs, -1, outputs)
-            return values if total is None else total + values
         if columns is not None:
             basis = basis.new_zeros(*x.shape, coefficients).scatter_add(2, columns, basis)
-        basis = basis.to(self.weight.dtype)
-        return basis @ self.weight if total is None else torch.baddbmm(total, basis, self.weight)
+        return basis.to(self.weight.dtype) @ self.weight
+
+    def plain(self, x: Tensor) -> Tensor:
+        """`[in, rows]` to `[in, rows, out]`, in plain PyTorch."""
+        x = x.contiguous()
+        values = self._without_base(x)
+        return values if self.base is None else values.addcmul(nn.functional.silu(x)[..., None], self.base)
+
+    def fused(self, x: Tensor) -> Tensor:
+        """`plain` on the layers' own kernels, as a layer in which each input feeds outputs of its own.
+
+        Its work grows with the square of the inputs, so it is for a few at a time.
+        """
+        function, inputs, dtype = self.function, len(x), x.dtype
+        own = torch.eye(inputs, dtype=dtype, device=x.device)[:, None, :, None]
+        weight, base = (
+            None if w is None else (w[:, :, None] * own).flatten(2) for w in (self.weight, self.base)
+        )
+        assert weight is not None
+        base = None if base is None else base[:, 0]
+        if isinstance(function, Wavelet):
+            assert self.scale is not None and self.translation is not None
+            scale, translation = (each[:, 0].repeat(1, inputs) for each in (self.scale, self.translation))
+            y = ops.edge_sum(x.T, weight[:, 0], scale, translation, None, function, dtype)
+        else:
+            assert isinstance(function, Basis)
+            merged, base = (base, None) if self.zoom is None else (None, base)
+            y = ops.contract(self._moved(x).T, weight, merged, None, self.points, function, dtype)
+        if base is not None:
+            y = y + ops.contract(x.T, None, base, None, None, SILU, dtype)
+        return y.unflatten(1, (inputs, -1)).transpose(0, 1)
+
+    @property
+    def has_kernel(self) -> bool:
+        """`base` and `linear` are a single product, which `plain` does as well."""
+        return self.function.built_in and type(self.function) not in (SiLU, Linear)
 
 
-def term_curves(term: Term, mask: Tensor | None = None) -> list[Curves]:
-    """A term's own curves, then its base term's if it has one, in the dtypes that they are stored in."""
-    weight, base_weight = term.weights(mask)
-    own = Curves(term.function, term.spec.normalized, weight if weight.dim() == 3 else weight[:, None])
+def term_curves(term: Term, mask: Tensor | None = None) -> Curves:
+    """A term's curves, in the dtypes that they are stored in."""
+    weight, base = term.weights(mask)
+    each_edge = {"base": base, "scale": term.scale, "translation": term.translation}
+    tensors = {name: value[:, None] for name, value in each_edge.items() if value is not None}
     if term.grid is not None:
-        own = own._replace(points=term.grid.points)
+        tensors["points"] = term.grid.points
         if term.grid.function.learn_grid:
             unit = torch.arange(2, dtype=torch.float64, device=weight.device)[:, None]
             at_zero, at_one = term.grid(unit)[..., None]
-            own = own._replace(zoom=at_one - at_zero, offset=at_zero)
-    if isinstance(term.function, Wavelet):
-        scale = term.scale.to(torch.promote_types(weight.dtype, torch.float32))
-        rate = torch.where(scale < 0, -1, 1) / scale.abs().clamp(min=MIN_SCALE)
-        own = own._replace(rate=rate[:, None], translation=term.translation[:, None])
-    return [own] if base_weight is None else [own, Curves(SiLU(), own.normalized, base_weight[:, None])]
+            tensors |= {"zoom": at_one - at_zero, "offset": at_zero}
+    return Curves(
+        term.function, term.spec.normalized, weight if weight.dim() == 3 else weight[:, None], **tensors
+    )

@@ -9,10 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
 
+from .plotting import Edge
+
 Point = tuple[float, float]
 
-PANEL_WIDTH, PANEL_HEIGHT = 0.86, 0.54
+PANEL_WIDTH, PANEL_HEIGHT = 0.98, 0.56
 NAME_SIZE = 10
+SHORT_NAME = 8
 INK, GREY = "#222222", "#666666"
 
 
@@ -52,10 +55,9 @@ class Diagram:
         if mark:
             self.text(at, mark, size=7, zorder=4)
 
-    def panel(
-        self, at: Point, name: str, xs: np.ndarray, ys: np.ndarray, color: str, strength: float, share: float
-    ) -> None:
-        """An edge's curve, or dots if `xs` is not in order, with its strength."""
+    def panel(self, at: Point, edge: Edge, name: str, source: str, color: str, share: float) -> None:
+        """An edge's curve, or dots if it has none, under the name of its `source` and its strength."""
+        xs, ys = edge.xs, edge.ys
         left, bottom = at[0] - PANEL_WIDTH / 2, self.height - at[1] - PANEL_HEIGHT / 2
         box = (left / self.width, bottom / self.height, PANEL_WIDTH / self.width, PANEL_HEIGHT / self.height)
         axes = self.figure.add_axes(box, label=name, xticks=[], yticks=[], facecolor="white")
@@ -70,8 +72,17 @@ class Diagram:
         axes.set(
             xlim=(xs.min() - margin, xs.max() + margin), ylim=(centre - 0.63 * span, centre + 1.0 * span)
         )
-        label = {"size": 7, "color": GREY, "ha": "right", "va": "top", "parse_math": False}
-        axes.text(0.96, 0.94, f"{strength:.3g}", transform=axes.transAxes, **label)
+        label: dict[str, Any] = {
+            "size": 6.5,
+            "va": "top",
+            "parse_math": False,
+            "usetex": False,
+            "clip_on": True,
+        }
+        short = source if len(source) <= SHORT_NAME else source[: SHORT_NAME - 1] + "\N{HORIZONTAL ELLIPSIS}"
+        axes.text(0.04, 0.94, short.replace("\n", " "), transform=axes.transAxes, color=color, **label)
+        number = f"{edge.strength:.3g}" if 1e-2 <= edge.strength < 1e3 else f"{edge.strength:.1e}"
+        axes.text(0.96, 0.94, number, transform=axes.transAxes, color=INK, ha="right", **label)
 
     def finish(self) -> Figure:
         paths, colors, shares = zip(*sorted(self._wires, key=lambda wire: wire[2]), strict=True)

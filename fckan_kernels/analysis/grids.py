@@ -15,7 +15,7 @@ from ..functions.grid import GridSize
 from . import centres, knots
 from .outputs import Outputs
 from .placement import Placement
-from .probe import finite_trace
+from .probe import finite_calls
 from .regrid import Regrid, check_regriddable, regrids
 
 # Polishing lowers this norm of the errors: near enough to their maximum, and still smooth.
@@ -78,9 +78,13 @@ def _regrid(
         raise ValueError(f"expected tolerance to be a number of at least 0, or None, got {tolerance!r}")
     limit = min(math.inf if tolerance is None else tolerance, sys.float_info.max)
     check_regriddable(model, call)
-    output, inputs = finite_trace(model, x)
-    outputs, terms = Outputs(x, output), regrids(model, inputs, plan)
-    del inputs
+    output, calls = finite_calls(model, x)
+    outputs, terms = Outputs(x, output), []
+    for term in regrids(model, calls):
+        if (placements := plan(term)) is not None:
+            term.placements = placements
+            terms.append(term)
+    del calls
     if not terms:
         return 0.0
     try:

@@ -7,13 +7,14 @@ from torch import Tensor
 
 from ..functions import BSpline
 from ..limits import MAX_GRID_SIZE
-from .placement import Placement, Spread, everywhere, interpolate, resized
+from .placement import Placement, Spread, everywhere, interpolate, resized, same_range, unmoved
 
 GROWTH = (1.0, 1.5, 2.2)
 # Knots that would all lie within this many intervals of even ones are made even, which is faster.
 NEARLY_EVEN = 0.15
 # An interval beyond the range is divided too if it holds this much of an average interval's data.
 OCCUPIED = 0.25
+CROWDED = 2.0
 
 
 def _knots(grid: Placement) -> Tensor:
@@ -27,7 +28,7 @@ def _counting(last: Tensor) -> Tensor:
 
 
 def _divide(breaks: Tensor, needed: Tensor, shares: Tensor, total: Tensor) -> Tensor:
-    """The ends of `total` intervals: one for each `needed` gap of `breaks`, and the rest split by `shares`."""
+    """The ends of `total` intervals: one for each `needed` gap of `breaks`, the rest by `shares`."""
     spare = total - needed.sum(1, keepdim=True)
     ends = needed.cumsum(1) + (shares.cumsum(1) / shares.sum(1, keepdim=True) * spare).round()
     return interpolate(_counting(total).double(), torch.nn.functional.pad(ends, (1, 0)), breaks)
@@ -66,10 +67,21 @@ def _at_quantiles(old: Placement, spread: Spread, sizes: Tensor) -> Placement:
     return Placement(function, function.grid_over(spread.range))
 
 
+def _crowded(old: Placement, spread: Spread) -> bool:
+    """Whether an interval of the old grid, or a side of it, has far more than its share of the data."""
+    ranks = interpolate(_knots(old).clamp(*old.bounds.T[..., None]), spread.values, spread.ranks)
+    shares = ranks.diff(prepend=torch.zeros_like(ranks[:, :1]), append=torch.ones_like(ranks[:, :1]))
+    return bool((shares * old.sizes[:, None]).max() > CROWDED)
+
+
 def to_data(old: Placement, spread: Spread) -> Iterator[Placement]:
     """Ever larger grids on the data. The last also keeps the old knots that lie among the data."""
     for factor in GROWTH:
-        yield _at_quantiles(old, spread, (old.sizes * factor).ceil().long().clamp(max=MAX_GRID_SIZE))
+        sizes = (old.sizes * factor).ceil().long().clamp(max=MAX_GRID_SIZE)
+        yield (moved := _at_quantiles(old, spread, sizes))
+        if same_range(old, moved) and not _crowded(old, spread):
+            yield unmoved(old)
+            return
     low, high = spread.range.T[..., None]
     breaks = torch.cat([low, _knots(old).clamp(low, high), high], dim=1)
     needed = (breaks[:, 1:] > low) & (breaks[:, :-1] < high)

@@ -14,6 +14,8 @@ from .probe import evaluating, require_finite
 
 POLISH_STEPS = 60
 POLISH_ROWS = 2048
+# Outputs below this are only the tails of curves that have vanished.
+NOTHING = 1e-20
 
 
 def _flat(output: Any) -> Tensor:
@@ -34,7 +36,7 @@ class Outputs:
     def __init__(self, x: Tensor, output: Any) -> None:
         self.x, self.values = x.detach(), _flat(output)
         require_finite(self.values, "the model's output on x")
-        self.largest = float(self.values.abs().max()) or 1.0
+        self.largest = max(float(self.values.abs().max()), NOTHING)
 
     @torch.no_grad()
     def errors(self, model: nn.Module) -> Tensor:

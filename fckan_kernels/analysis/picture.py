@@ -18,8 +18,8 @@ ONE_COLUMN = 10
 STAGGER = PANEL_WIDTH + 0.12
 WIRE, COMBINER, HEADER, MARGIN = 1.15, 1.3, 0.6, 0.2
 # A layer of up to this many nodes shows them all, even those whose edges are not shown.
-ALL_NODES = 12
-NODE_PITCH, WIDEST_PITCH = 0.3, 1.3
+ALL_NODES = 20
+NODE_PITCH, WIDEST_PITCH = 0.2, 1.3
 STEP_NAMES = {"batch_norm": "BatchNorm", "activation": "activation"}
 
 Column = dict[int, Point]
@@ -40,13 +40,13 @@ def _heading(block: Block) -> str:
 class _Picture:
     def __init__(self, model: Network, edges: dict[Block, list[Edge]], names: list[list[str]]) -> None:
         self.model, self.edges, self.names = model, edges, names
+        self.first = [branch[0] for branch in model.stages[0].branches]
         self.lanes = max(len(stage.branches) for stage in model.stages)
         most = max(map(len, edges.values()))
-        self.staggered = most > ONE_COLUMN
-        self.layer_width = 2 * WIRE + PANEL_WIDTH + self.staggered * STAGGER
-        nodes = max(min(max(b.in_features, b.out_features), max(ALL_NODES, most)) for b in edges)
-        rows = max(map(self.rows, edges))
-        self.lane_height = HEADER + max(rows * ROW, min(nodes, ALL_NODES) * NODE_PITCH)
+        self.layer_width = 2 * WIRE + PANEL_WIDTH + (most > ONE_COLUMN) * STAGGER
+        # Shown edges end on one side of a column of nodes and start on the other.
+        nodes = max(min(max(b.in_features, b.out_features), max(ALL_NODES, 2 * most)) for b in edges)
+        self.lane_height = HEADER + max(max(map(self.rows, edges)) * ROW, nodes * NODE_PITCH)
 
     def rows(self, block: Block) -> float:
         count = len(self.edges[block])
@@ -73,7 +73,7 @@ class _Picture:
         centre = (next(iter(left.values()))[0] + next(iter(right.values()))[0]) / 2
         top, total = MARGIN + lane * self.lane_height, block.in_features * block.spec.nodes
         diagram.text((centre, top + 0.16), _heading(block), color=color, weight="bold")
-        part = f", the {len(edges)} strongest of {total:,} edges" if len(edges) < total else ""
+        part = f", top {len(edges)} of {total:,} edges" if len(edges) < total else ""
         diagram.text(
             (centre, top + 0.36), f"{block.in_features} → {block.out_features}{part}", color=GREY, size=8
         )
@@ -88,22 +88,23 @@ class _Picture:
             for start, stop in itertools.pairwise(corners):
                 diagram.wire(start, stop, color, share)
             at, label = (centre + two * (k % 2 - 0.5) * STAGGER, y), f"{name}[{edge.source}, {edge.target}]"
-            diagram.panel(at, label, edge.xs, edge.ys, color, edge.strength, share)
+            source = self.names[0][edge.source] if block in self.first else f"#{edge.source + 1}"
+            diagram.panel(at, edge, label, source, color, share)
         for node, at in right.items():
             product = node >= block.out_features - block.spec.products
             for target in range(block.spec.nodes) if product else ():
                 if _node_of(block, target) == node:
                     diagram.wire(self.factor(at, block, target), at, color, 0.6)
                     diagram.node(self.factor(at, block, target), color)
-            self.node(at, color, node, block.out_features, product)
+            self.node(at, color, node, product)
 
     def factor(self, at: Point, block: Block, target: int) -> Point:
         """Where the edges into `target` end: at its node, or beside it for a factor of a product."""
         beyond = target - (block.out_features - block.spec.products)
         return at if beyond < 0 else (at[0] - 0.3, at[1] + 0.2 * (beyond % 2 - 0.5))
 
-    def node(self, at: Point, color: str, index: int, width: int, product: bool = False) -> None:
-        numbered = width > ALL_NODES and at[0] < self.right - 1e-6
+    def node(self, at: Point, color: str, index: int, product: bool = False) -> None:
+        numbered = at[0] < self.right - 1e-6
         self.diagram.node(at, color, "\N{MULTIPLICATION SIGN}" if product else str(index + 1) * numbered)
 
     def combiner(self, stage: Stage, ends: Sequence[Column], x: float, wanted: list[int]) -> Column:
@@ -118,7 +119,7 @@ class _Picture:
                 self.diagram.wire(ends[lane][node], at, COLORS[lane % len(COLORS)], 0.15 if mixed else 0.45)
         self.diagram.text((x - COMBINER / 2, MARGIN + 0.16), str(stage.combine), weight="bold")
         for node, at in column.items():
-            self.node(at, INK, node, out)
+            self.node(at, INK, node)
         return column
 
     def stage(self, index: int, start: Column) -> Column:
@@ -156,7 +157,7 @@ class _Picture:
             column = self.stage(index, column)
         for node, (x, y) in column.items():
             diagram.text((x + 0.16, y), outputs[node], ha="left")
-        key = "Each number is the edge's mean absolute output."
+        key = "Above each curve: its input, and its strength (mean absolute output)."
         diagram.text((width / 2, height - MARGIN), key, color=GREY, size=8)
         return diagram.finish()
 

@@ -19,6 +19,8 @@ MAX_DENSITY = 50
 CONSTANT_ROUNDINGS = 64
 # Training moves a hidden node, however still it is now, so its grid is at least this wide.
 MIN_HIDDEN_RANGE = 0.1
+# A grid whose ends are off by less than this share of its range is not worth enlarging in order to move it.
+SAME_RANGE = 0.1
 
 
 class Placement(NamedTuple):
@@ -26,6 +28,8 @@ class Placement(NamedTuple):
     points: Tensor
     exact_on: Tensor | None = None
     """`[in, 2]`: the range over which this grid can draw the old curves without error."""
+    shift: Tensor | None = None
+    """`[in, 1]`: if this is the old grid with curves added at its ends, the number added before it."""
     note: str | None = None
     """What to warn of, if this is not the grid that was asked for."""
 
@@ -51,6 +55,14 @@ def steps_across(function: GridBasis, inputs: int) -> Tensor:
 
 def everywhere(old: Placement) -> Tensor:
     return old.points.new_tensor([-torch.inf, torch.inf]).expand(len(old.points), 2)
+
+
+def unmoved(old: Placement) -> Placement:
+    return old._replace(exact_on=everywhere(old), shift=torch.zeros_like(old.sizes)[:, None])
+
+
+def same_range(old: Placement, new: Placement) -> bool:
+    return bool(((old.bounds - new.bounds).abs() <= SAME_RANGE * new.bounds.diff()).all())
 
 
 def resized(function: GridBasis, sizes: Tensor, **changes: Any) -> GridBasis:

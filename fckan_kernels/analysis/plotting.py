@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # A layer with up to WHOLE edges is drawn whole. A wider one shows its STRONGEST, since more only tangle.
-WHOLE, STRONGEST = 40, 12
+WHOLE, STRONGEST = 40, 16
 # Each curve takes matplotlib some milliseconds, so many layers share this many.
 TOTAL, FEWEST = 160, 4
 POINTS, DOTS = 201, 400
@@ -80,7 +80,7 @@ def plot(
 
     Args:
         feature_names, output_names: Shown as they are, never as TeX. The defaults are `x1, …` and `y1, …`.
-        max_edges: How many of each layer's strongest edges to show. By default all of up to 40, or else 12.
+        max_edges: How many of each layer's strongest edges to show. By default all of up to 40, or else 16.
         figure: An empty figure to draw on, such as `pyplot.figure()` for `pyplot.show()`.
 
     Example:

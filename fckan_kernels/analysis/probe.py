@@ -3,13 +3,16 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ..nn.block import Block
+from ..nn.conv import FCKANConv1d, FCKANConv2d
 from ..nn.network import Network
+
+Conv = FCKANConv1d | FCKANConv2d
 
 
 def as_network(model: Any, call: str) -> Network:
@@ -50,18 +53,39 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = True
 
 
-def trace(model: nn.Module, x: Tensor) -> tuple[Any, dict[Block, list[Tensor]]]:
-    """`model(x)` in eval mode, and the `[rows, in]` inputs of each call of each block, before its norm."""
+class Call(NamedTuple):
+    """One call of a block or of a convolution, whose patches are too many to hold."""
+
+    module: Block | Conv
+    x: Tensor
+
+    def inputs(self) -> Iterator[tuple[Block, Tensor]]:
+        """Blocks and the `[rows, in]` inputs that they read, before their norms. A block may come again."""
+        if isinstance(self.module, Block):
+            yield self.module, self.x
+        else:
+            for layer, rows in self.module.patches(self.x):
+                yield from ((block, rows) for block in layer.blocks())
+
+
+def trace(model: nn.Module, x: Tensor) -> tuple[Any, list[Call]]:
+    """`model(x)` in eval mode, and the calls of this library's layers that it made."""
     blocks = named_blocks(model)
     if not isinstance(x, Tensor):
         raise TypeError(f"expected x to be a tensor, got {type(x).__name__}")
     if x.numel() == 0:
         raise ValueError(f"expected x to hold at least one sample, got shape {list(x.shape)}")
-    calls: dict[Block, list[Tensor]] = {}
-    hooks = [
-        block.register_forward_pre_hook(lambda block, args: calls.setdefault(block, []).append(args[0]))
-        for block in blocks
-    ]
+    convolutions = [module for module in model.modules() if isinstance(module, Conv)]
+    kernels = {module for convolution in convolutions for module in convolution.modules()}
+    calls: list[Call] = []
+
+    def record(module: Any, args: tuple[Tensor, ...], keywords: dict[str, Tensor]) -> None:
+        seen = args[0] if args else keywords["x"]
+        if seen.numel():
+            calls.append(Call(module, seen))
+
+    watched = [*convolutions, *(block for block in blocks if block not in kernels)]
+    hooks = [module.register_forward_pre_hook(record, with_kwargs=True) for module in watched]
     try:
         with evaluating(model):
             output = model(x)
@@ -73,19 +97,24 @@ def trace(model: nn.Module, x: Tensor) -> tuple[Any, dict[Block, list[Tensor]]]:
     return output, calls
 
 
-def finite_trace(model: nn.Module, x: Tensor) -> tuple[Any, dict[Block, Tensor]]:
-    """`trace` without gradients, with each block's calls joined, for data that must be finite."""
-    with torch.no_grad():
-        output, calls = trace(model, x)
-    inputs = {block: parts[0] if len(parts) == 1 else torch.cat(parts) for block, parts in calls.items()}
+@torch.no_grad()
+def finite_calls(model: nn.Module, x: Tensor) -> tuple[Any, list[Call]]:
+    """`trace` without gradients, for data that must be finite."""
+    output, calls = trace(model, x)
     require_finite(x, "x")
-    for block, name in named_blocks(model).items():
-        if block in inputs and inputs[block] is not x:
-            require_finite(inputs[block], f"the input of {name}")
-    return output, {block: rows.detach() for block, rows in inputs.items()}
+    names = {module: name for name, module in model.named_modules()}
+    for call in (call for call in calls if call.x is not x):
+        require_finite(call.x, f"the input of {names[call.module]}")
+    return output, [call._replace(x=call.x.detach()) for call in calls]
 
 
-def block_inputs(model: nn.Module, x: Tensor) -> dict[Block, Tensor]:
+def finite_trace(model: Network, x: Tensor) -> tuple[Tensor, dict[Block, Tensor]]:
+    """`model(x)` and `block_inputs(model, x)`."""
+    output, calls = finite_calls(model, x)
+    return output, dict(pair for call in calls for pair in call.inputs())
+
+
+def block_inputs(model: Network, x: Tensor) -> dict[Block, Tensor]:
     """Each block's `[rows, in]` input on `x`, before its norm, in the order that the blocks run."""
     return finite_trace(model, x)[1]
 

@@ -123,9 +123,9 @@ def prune(model: Network, x: Tensor, threshold: float = 1e-2, *, polish: bool = 
     """A new, narrower network, without the hidden nodes whose strongest incoming or strongest outgoing edge
     has a mean absolute output on `x` below `threshold`.
 
-    It takes the same inputs and gives the same outputs, and `model` is left as it is. What a removed node gave
-    on average goes into a bias. Each layer keeps at least one node, or three before a LayerNorm. With `polish`,
-    if the outputs on `x` moved by more than 2 % of the largest, the later layers are trained back towards them.
+    It has the same input and output columns, and `model` is left as it is. What a removed node gave on
+    average goes into a bias. Each layer keeps at least one node, or three before a LayerNorm. With `polish`,
+    if the outputs on `x` moved by over 2 % of the largest, the narrowed layers are trained back towards them.
 
     Example:
         >>> prune(KAN([2, 5, 1]), torch.rand(100, 2), threshold=1e-2).in_features

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +15,24 @@ from ..nn.network import Network
 from ..nn.nodes import SplineActivation
 from ..nn.term import Term
 from .curves import term_curves
-from .placement import Placement, Spread, current
-from .probe import named_blocks
+from .placement import Placement, Spread, current, spread_sample
+from .probe import Call, named_blocks
 from .retire import retire
 from .transfer import transfer
+
+
+# Sorted data is kept whole up to this many values a term, and from there on one value in THINNING.
+WHOLE_DATA, THINNING = 2**23, 16
+
+
+def _on_cpu(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _sorted(values: Tensor) -> Tensor:
+    ordered = np.array(values.numpy(), order="C")
+    ordered.sort()  # numpy's is vectorised, and torch's is not
+    return torch.from_numpy(ordered)
 
 
 class Version(NamedTuple):
@@ -48,19 +62,16 @@ def check_regriddable(model: nn.Module, call: str) -> None:
 class Regrid:
     """One term, the data that it reads, and the `versions` of it that have been fitted so far."""
 
-    def __init__(self, term: Term, name: str, x: Tensor, hidden: bool) -> None:
+    def __init__(self, term: Term, name: str, ordered: Tensor, hidden: bool) -> None:
         assert term.grid is not None and term.weight is not None
         self.term, self.name, self.hidden = term, name, hidden
         self.original = self.installed = Version(term.grid, term.weight)
         self.versions: list[Version] = []
         self.placements: Iterator[Placement] = iter(())
-        wide = torch.promote_types(term.weight.dtype, torch.float32)
-        curves = term_curves(term)[0]._replace(weight=torch.empty(0)).to("cpu", torch.float64)
-        self.curves = curves._replace(weight=term.weight.detach().to("cpu", wide))
+        curves = term_curves(term)._replace(weight=torch.empty(0), base=None).to("cpu", torch.float64)
+        self.curves = curves._replace(weight=_on_cpu(term.weight))
         self.old = current(self.curves)
-        ordered = np.array(x.to("cpu", wide).numpy().T, order="C")
-        ordered.sort()  # numpy's is vectorised, and several times as fast as torch's
-        self.spread = Spread(torch.from_numpy(ordered), self.old, hidden)
+        self.spread = Spread(ordered, self.old, hidden)
 
     def advance(self) -> bool:
         """Fit and install the next of `placements`, if there is one."""
@@ -91,18 +102,22 @@ class Regrid:
             retire(parameter)
 
 
-def regrids(
-    model: nn.Module, inputs: dict[Block, Tensor], plan: Callable[[Regrid], Iterator[Placement] | None]
-) -> list[Regrid]:
-    """The terms with a grid among the blocks of `inputs`, for which `plan` has grids to try."""
+def regrids(model: nn.Module, calls: list[Call]) -> list[Regrid]:
+    """Every term with a grid that `calls` ran."""
+    parts: dict[tuple[Block, Term], list[Tensor]] = collections.defaultdict(list)
+    for block, x in (pair for call in calls for pair in call.inputs()):
+        for term in (term for term in block.terms if term.grid is not None):
+            ordered, kept = (
+                _sorted(_on_cpu(block.normalize(x) if term.spec.normalized else x).T),
+                parts[block, term],
+            )
+            if sum(map(Tensor.numel, kept)) > WHOLE_DATA:
+                ordered = spread_sample(ordered, 2 + len(x) // THINNING).to(ordered.dtype)
+            kept.append(ordered)
     networks = (module for module in model.modules() if isinstance(module, Network))
     first = {branch[0] for network in networks for branch in network.stages[0].branches}
-    names, found = named_blocks(model), []
-    for block, x in inputs.items():
-        for term in (term for term in block.terms if term.grid is not None):
-            seen = block.normalize(x) if term.spec.normalized else x
-            regrid = Regrid(term, names[block], seen, hidden=block not in first)
-            if (placements := plan(regrid)) is not None:
-                regrid.placements = placements
-                found.append(regrid)
-    return found
+    names = named_blocks(model)
+    return [
+        Regrid(term, names[block], _sorted(torch.cat(kept, 1)) if kept[1:] else kept[0], block not in first)
+        for (block, term), kept in parts.items()
+    ]

@@ -1,10 +1,30 @@
 """The penalty that makes a model use few edges."""
 
+import collections
+
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from ..nn.block import Block
 from .edges import edge_strengths
-from .probe import trace
+from .probe import Call, trace
+
+# A convolution's patches are made, and made again in the backward pass, for about this much input at a time.
+IMAGE_ELEMENTS = 2**18
+
+
+def _sums(call: Call) -> list[tuple[Block, Tensor, int]]:
+    """Blocks, with their edges' absolute outputs summed over some rows, and the number of those rows."""
+    return [(block, edge_strengths(block, rows) * len(rows), len(rows)) for block, rows in call.inputs()]
+
+
+def _sums_in_pieces(call: Call) -> list[tuple[Block, Tensor, int]]:
+    module, x = call
+    if isinstance(module, Block) or x.dim() < len(module.AXES) + 2 or x.numel() <= IMAGE_ELEMENTS:
+        return _sums(call)
+    pieces = (Call(module, images) for images in x.split(max(1, IMAGE_ELEMENTS // x[0].numel())))
+    return [each for piece in pieces for each in checkpoint(_sums, piece, use_reentrant=False)]
 
 
 def regularization(model: nn.Module, x: Tensor, *, l1: float = 1.0, entropy: float = 1.0) -> Tensor:
@@ -18,10 +38,15 @@ def regularization(model: nn.Module, x: Tensor, *, l1: float = 1.0, entropy: flo
         >>> model, x = KAN([2, 5, 1]), torch.rand(100, 2)
         >>> (model(x).square().mean() + 1e-3 * regularization(model, x)).backward()
     """
+    sums: dict[Block, Tensor] = {}
+    rows: collections.Counter[Block] = collections.Counter()
+    for call in trace(model, x)[1]:
+        for block, part, count in _sums_in_pieces(call):
+            sums[block] = sums[block] + part if block in sums else part
+            rows[block] += count
     penalties = []
-    for block, calls in trace(model, x)[1].items():
-        parts = [edge_strengths(block, rows) * len(rows) for rows in calls]
-        strengths = torch.stack(parts).sum(0) / sum(map(len, calls))
+    for block in sums:
+        strengths = sums[block] / rows[block]
         # The floor gives a dead edge, or a dead layer, an entropy of 0 and finite gradients.
         total, floor = strengths.sum(), torch.finfo(strengths.dtype).tiny ** 0.5
         shares = strengths / total.clamp(min=floor)

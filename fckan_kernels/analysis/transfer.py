@@ -3,13 +3,14 @@
 All the inputs' least-squares problems are one banded system, so the cost grows linearly with the grid.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..functions import BSpline, LocalBasis
+from ..functions import BSpline, GridBasis, LocalBasis
 from .curves import Curves
 from .placement import Placement, spread_sample, widened_bounds
 
@@ -19,6 +20,7 @@ SAMPLES, SAMPLES_EACH = 256, 6
 PRIOR = 1e-2
 # Overlapping bumps are nearly dependent, and would otherwise get huge weights that cancel.
 SPLINE_RIDGE, BUMP_RIDGE = 1e-15, 1e-8
+VANISHED = 1e-30
 CHUNK_POINTS = 2**16
 
 
@@ -64,28 +66,41 @@ def _solve(new: Any, old: Any, weight: Tensor, ridge: float) -> Tensor:
     return torch.from_numpy(solveh_banded(bands, wanted, lower=True, overwrite_b=True, check_finite=False))
 
 
+def _shifted(old: Curves, new: Placement, shift: Tensor, live: Tensor) -> Tensor:
+    index = torch.arange(new.function.coefficients) - shift
+    weight = old.weight.take_along_dim(index.clamp(0, old.weight.shape[1] - 1)[..., None], dim=1)
+    return weight * ((index >= 0) & (index < live[:, None]))[..., None]
+
+
 def transfer(old: Curves, new: Placement, ordered: Tensor) -> Tensor:
     """`[in, coefficients, out]` for the grid `new`. `ordered` is each input's sorted data. All on the CPU."""
+    assert isinstance(old.function, GridBasis)
+    inputs, _, outputs = old.weight.shape
+    new_live, old_live = (each.sizes(inputs) + each.spline_order for each in (new.function, old.function))
+    if new.shift is not None:
+        return _shifted(old, new, new.shift, old_live)
     at = _probes(new)
-    roots = torch.ones_like(at[0])
+    roots, samples = torch.ones_like(at[0]), 0
     if new.exact_on is not None:
         at = at.clamp(*new.exact_on.T[..., None])
     else:
         wanted = max(SAMPLES, SAMPLES_EACH * new.function.coefficients)
         data = spread_sample(ordered, wanted, tails=True)
-        roots = torch.cat([roots * PRIOR**0.5, torch.full_like(data[0], (wanted / data.shape[1]) ** 0.5)])
-        at = torch.cat([at, data], dim=1)
-    inputs, _, outputs = old.weight.shape
+        at, samples = torch.cat([at, data], dim=1), data.shape[1]
+        roots = torch.cat([roots * PRIOR**0.5, torch.full_like(data[0], (wanted / samples) ** 0.5)])
+    median = ordered[:, ordered.shape[1] // 2]
+    on_data = (new.bounds - median[:, None]).prod(1) <= (1e-3 * new.bounds.diff()[:, 0]) ** 2
     weight = old.weight.new_empty(inputs, new.function.coefficients, outputs)
     fresh = Curves(new.function, old.normalized, weight, new.points)
     ridge = SPLINE_RIDGE if isinstance(new.function, BSpline) else BUMP_RIDGE
     step = max(1, CHUNK_POINTS // at.shape[1])
-    live = [(each.function.sizes(inputs) + each.function.spline_order).split(step) for each in (fresh, old)]
-    for after, before, points, *sizes in zip(
-        fresh.split(step), old.split(step), at.split(step), *live, strict=True
-    ):
-        designs = [
-            _design(each, points, size, roots) for each, size in zip((after, before), sizes, strict=True)
-        ]
-        after.weight.copy_(_solve(*designs, before.weight, ridge).reshape(after.weight.shape))
+    for start, after, before in zip(itertools.count(0, step), fresh.split(step), old.split(step)):
+        some = slice(start, start + step)
+        drawn, source = _design(before, at[some], old_live[some], roots), before.weight
+        if samples:
+            # A grid that moves to data where the old curves are nothing takes nothing along.
+            reached = np.abs(drawn.data.reshape(*at[some].shape, -1)[:, -samples:]).max((1, 2)) > VANISHED
+            source = source * (torch.from_numpy(reached) | ~on_data[some])[:, None, None]
+        solved = _solve(_design(after, at[some], new_live[some], roots), drawn, source, ridge)
+        after.weight.copy_(solved.reshape(after.weight.shape))
     return weight

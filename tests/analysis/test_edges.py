@@ -29,9 +29,11 @@ def one_edge_at_a_time(block, x):
 
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=str)
-@pytest.mark.parametrize("norm", [None, "layer"])
-def test_edges_are_what_the_forward_pass_sums(function, norm, monkeypatch):
-    monkeypatch.setitem(edges.CHUNK, "cpu", 500)
+@pytest.mark.parametrize("norm, at_once", [(None, 1), (None, 8), ("layer", 1), ("layer", 2)])
+def test_edges_are_what_the_forward_pass_sums(function, norm, at_once, monkeypatch):
+    monkeypatch.setitem(edges.CHUNK, "cpu", 300)
+    monkeypatch.setattr(edges, "FUSED_INPUTS", at_once)  # 1 is too little work for the kernels
+    monkeypatch.setattr(edges, "FUSED_WORK", 2000)
     model = shaken(fk.KANLayer(3, 4, function, norm=norm, dtype=torch.float64))
     x = (2 * torch.randn(50, 3, dtype=torch.float64)).requires_grad_()
     (block,) = model.blocks()

@@ -143,7 +143,7 @@ def test_dtype_mode_and_frozen_parameters_carry_over(dtype):
 def test_a_regularized_model_gets_narrower_and_still_fits():
     x = 2 * torch.rand(300, 2) - 1
     y = torch.sin(3 * x[:, :1]) + x[:, 1:] ** 2
-    model = trained(fk.KAN([2, 8, 1]), x, y, 400, lambda model, x: 2e-3 * fk.regularization(model, x))
+    model = trained(fk.KAN([2, 8, 1]), x, y, 600, lambda model, x: 5e-3 * fk.regularization(model, x))
     small = fk.prune(model, x)
     assert widths(small)[0] <= 4
     assert (small(x) - y).square().mean().sqrt() < (model(x) - y).square().mean().sqrt() + 0.01 < 0.06
