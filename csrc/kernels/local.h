@@ -83,73 +83,76 @@ inline void gather(const Expansion& job, Source weight, Target y, Index columns)
   });
 }
 
+// A vector of one input's weights beside its gradient. A strip holds `pitch` of them, one for each
+// coefficient, for each vector of outputs, so that all that a row touches is at fixed offsets from one
+// address.
+struct Slot {
+  Vec weight, gradient;
+};
+
 // Both gradients of one input in one pass over `grad_y`, whose rows are padded. The input's gradient in each
 // row is left as the lanes of `partial[row]`.
 template <int Live, bool ForInput, bool ForWeight>
-__attribute__((noinline)) void scatter_input(const Expansion job, Index input, Source grad_y, Source weight,
-                                             Target grad_weight, Vec* partial, Index columns) {
-  const Index stride = job.x.stride, corner = input * Live * stride;
-  for (Index row = 0; row < job.rows; ++row) {
-    const Index start = job.starts[input * stride + row];
+__attribute__((noinline)) void scatter_input(const Expansion& job, Index input, Source grad_y, Slot* strip,
+                                             Index pitch, Index vectors, Vec* partial) {
+  const Index stride = job.x.stride, rows = job.rows;
+  const Int* starts = job.starts + input * stride;
+  const Source all_values = Source{job.values, stride}.at(input * Live, 0),
+               all_slopes = Source{job.slopes, stride}.at(input * Live, 0);
+  for (Index row = 0; row < rows; ++row) {
     Vec values[Live], slopes[Live], sum{};
     FCKAN_UNROLL
     for (int k = 0; k < Live; ++k) {
-      if constexpr (ForWeight) values[k] = splat(job.values[corner + k * stride + row]);
-      if constexpr (ForInput) slopes[k] = splat(job.slopes[corner + k * stride + row]);
+      if constexpr (ForWeight) values[k] = splat(all_values[k][row]);
+      if constexpr (ForInput) slopes[k] = splat(all_slopes[k][row]);
     }
-    const auto step = [&](Index column, auto whole) FCKAN_LAMBDA {
-      const auto read = [&](const Real* from)
-                            FCKAN_LAMBDA { return whole ? load(from) : load(from, columns - column); };
-      const Vec grad = load(grad_y[row] + column);
+    Index v = 0, at = starts[row];
+    do {
+      Slot* slots = strip + at;
+      const Vec grad = load(grad_y[row] + v * kLanes);
       if constexpr (ForInput) {
-        Vec slope = slopes[0] * read(weight[start] + column);
+        Vec slope = slopes[0] * slots[0].weight;
         FCKAN_UNROLL
-        for (int k = 1; k < Live; ++k) slope += slopes[k] * read(weight[start + k] + column);
+        for (int k = 1; k < Live; ++k) slope += slopes[k] * slots[k].weight;
         sum += slope * grad;
       }
       if constexpr (ForWeight) {
         FCKAN_UNROLL
-        for (int k = 0; k < Live; ++k) {
-          Real* to = grad_weight[start + k] + column;
-          store(to, read(to) + values[k] * grad, whole ? kLanes : columns - column);
-        }
+        for (int k = 0; k < Live; ++k) slots[k].gradient += values[k] * grad;
       }
-    };
-    Index column = 0;
-    for (; column + kLanes <= columns; column += kLanes) step(column, std::true_type{});
-    if (column < columns) step(column, std::false_type{});
+      at += pitch;
+    } while (++v < vectors);
     if constexpr (ForInput) partial[row] = sum;
   }
 }
 
-constexpr Index kScatterColumns = 1024 / sizeof(Real);
-
 // `grad_x`, a line for each input, is added to if the job has slopes. `grad_weight` may be null.
 inline void scatter(const Expansion& job, Source grad_y, Source weight, Target grad_weight, Write how,
                     Target grad_x, Index columns) {
+  const Index pitch = job.coefficients | 1;  // odd, or loads would seem to alias stores 4 KB away
+  const Index most_vectors = most(256 / kVectorBytes, kGatherBytes * 2 / 3 / (pitch * Index(sizeof(Slot))));
   const Buffer<Vec> partial(padded(job.rows));
-  for_pieces({0, columns}, kScatterColumns, kLanes, [&](Index column, Index width) {
-    const bool packs = repays_packing(job) && weight.stride != padded(width);
-    const Index size = job.coefficients * padded(width);
-    const Buffer<Real> strips(packs ? 2 * size : 0);
+  const Buffer<Slot> strip(pitch * least(most_vectors, ceil_div(columns, kLanes)));
+  decltype(&scatter_input<2, true, true>) kernel = nullptr;
+  with_constant<kMaxOrder>(job.lines - 1, [&](auto order) {
+    kernel = !grad_weight.data ? scatter_input<order + 1, true, false>
+             : !job.slopes     ? scatter_input<order + 1, false, true>
+                               : scatter_input<order + 1, true, true>;
+  });
+  for_pieces({0, columns}, most_vectors * kLanes, kLanes, [&](Index column, Index width) {
+    const Index coefficients = job.coefficients;
     for (Index input = 0; input < job.inputs; ++input) {
-      const Target result = grad_weight.at(input * job.coefficients, column);
-      Source source = weight.at(input * job.coefficients, column);
-      Target sums = result;
-      if (packs) {
-        if (job.slopes) pack(source, {strips, padded(width)}, job.coefficients, width);
-        source = {strips, padded(width)};
-        sums = {strips + size, padded(width)};
-      }
-      const Index used = packs ? padded(width) : width;
-      if (result.data && (packs || how == Write::assign)) fill(sums, nullptr, job.coefficients, used);
-      with_constant<kMaxOrder>(job.lines - 1, [&](auto order) {
-        const auto kernel = !result.data  ? scatter_input<order + 1, true, false>
-                            : !job.slopes ? scatter_input<order + 1, false, true>
-                                          : scatter_input<order + 1, true, true>;
-        kernel(job, input, grad_y.at(0, column), source, sums, partial, used);
-      });
-      if (result.data && packs) copy(sums, result, job.coefficients, width, how);
+      const Source source = weight.at(input * coefficients, column);
+      const Target result = grad_weight.at(input * coefficients, column);
+      for (Index g = 0; g < coefficients; ++g)
+        for_vectors(width, [&](Index k, Index count) FCKAN_LAMBDA {
+          strip[k / kLanes * pitch + g] = {load(source[g] + k, count), Vec{}};
+        });
+      kernel(job, input, grad_y.at(0, column), strip, pitch, ceil_div(width, kLanes), partial);
+      for (Index g = 0; g < coefficients && result.data; ++g)
+        for_vectors(width, [&](Index k, Index count) FCKAN_LAMBDA {
+          write(result[g] + k, strip[k / kLanes * pitch + g].gradient, count, how);
+        });
       if (job.slopes) sum_each(partial, grad_x[input], job.rows, Write::add);
     }
   });

@@ -22,22 +22,29 @@ enum class Write { assign, add };
 constexpr Write assign_if(bool first) { return first ? Write::assign : Write::add; }
 
 FCKAN_INLINE void write(Real* to, Vec value, Index count, Write how) {
+  if (count >= kLanes) return store(to, how == Write::add ? value + load(to) : value);
   store(to, how == Write::add ? value + load(to, count) : value, count);
+}
+
+// Call `body(k, count)` for each vector of `size` elements. The whole ones see a constant `count`.
+template <class Body>
+FCKAN_INLINE void for_vectors(Index size, const Body& body) {
+  Index k = 0;
+  for (; k + kLanes <= size; k += kLanes) body(k, kLanes);
+  if (k < size) body(k, size - k);
 }
 
 inline void copy(Source from, Target to, Index rows, Index columns, Write how) {
   for (Index row = 0; row < rows; ++row)
-    for (Index k = 0; k < columns; k += kLanes)
-      write(to[row] + k, load(from[row] + k, columns - k), columns - k, how);
+    for_vectors(columns, [&](Index k, Index count)
+                             FCKAN_LAMBDA { write(to[row] + k, load(from[row] + k, count), count, how); });
 }
 
 // Copy, and fill each row with zeros to a whole number of vectors.
 inline void pack(Source from, Target to, Index rows, Index columns) {
-  for (Index row = 0; row < rows; ++row) {
-    Index k = 0;
-    for (; k + kLanes <= columns; k += kLanes) store(to[row] + k, load(from[row] + k));
-    if (k < columns) store(to[row] + k, load(from[row] + k, columns - k));
-  }
+  for (Index row = 0; row < rows; ++row)
+    for_vectors(columns,
+                [&](Index k, Index count) FCKAN_LAMBDA { store(to[row] + k, load(from[row] + k, count)); });
 }
 
 // Set each row to `row`, or to zero if that is null.

@@ -70,6 +70,7 @@ constexpr IntVec lane_numbers(std::integer_sequence<int, Lane...>) {
 
 // The first `count` lanes, which may be all of them; the others are 0 and their memory is not touched.
 FCKAN_INLINE Vec load(const Real* from, Index count) {
+  if (__builtin_constant_p(count) && count >= kLanes) return load(from);
 #if defined(__AVX512F__)
   const unsigned mask = (1u << least(count, kLanes)) - 1;
   return kSingle ? Vec(_mm512_maskz_loadu_ps(mask, from)) : Vec(_mm512_maskz_loadu_pd(mask, from));

@@ -55,7 +55,7 @@ struct UnevenKnots {
   FCKAN_INLINE Vec past(int knot) const { return x - knots[Order + knot]; }
   FCKAN_INLINE Vec inverse_gap(int from, int to) const {
     const Vec gap = knots[Order + to] - knots[Order + from];
-    return gap > Real(1e-30) ? 1 / gap : Vec{};  // MIN_GAP of the reference
+    return gap > Real(1e-18) ? 1 / gap : Vec{};  // MIN_GAP of the reference
   }
 };
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from .grid import GridBasis, GridRange, GridSize
 
-# Knots closer than this count as one, which keeps the reciprocal of a gap finite in float32.
-MIN_GAP = 1e-30
+# Knots closer than this count as one, which keeps the squared reciprocal of a gap finite in float32.
+MIN_GAP = 1e-18
 
 
 def _reciprocal(gap: Tensor) -> Tensor:

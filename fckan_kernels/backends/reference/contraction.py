@@ -39,7 +39,7 @@ def forward(
     """
     x, device = widened(x, dtype), x.device.type
     products = []
-    with torch.autocast(device, enabled=False) if torch.amp.is_autocast_available(device) else nullcontext():
+    with torch.autocast(device, enabled=False) if device != "meta" else nullcontext():
         for basis, weights in ((function, weight), (_SILU, base_weight)):
             if weights is not None:
                 values = _expand(basis, x.contiguous(), widened(grid, dtype), derivative)
