@@ -147,7 +147,7 @@ def load(
         ValueError: The file is cut short, foreign, newer than this version or inconsistent.
     """
     one_of("dtype", dtype, (None, *DTYPES))
-    own = [functions] if isinstance(functions, Function | type) else list(functions)
+    own: list[Any] = [functions] if isinstance(functions, Function | type) else list(functions)
     with _opened(path) as file:
         metadata, keys = file.metadata(), ("spec", "dtypes", "frozen", "fingerprints", "training")
         stored = {key: json.loads(metadata[key]) for key in keys}

@@ -41,7 +41,7 @@ def test_it_trains_as_a_branch_with_every_option(function):
     )
     x = torch.rand(64, 3) * 2 - 1
     y, optimizer = (2 * x[:, :1]).sin() * x[:, 1:2], torch.optim.Adam(model.parameters(), 0.02)
-    for _ in range(60):
+    for _ in range(150):
         optimizer.zero_grad()
         (model(x) - y).square().mean().backward()
         optimizer.step()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ...functions import BUILT_IN, RSWAF, Chebyshev, DoG, Linear, SiLU, Wavelet, resolve
+from ...limits import MAX_BRANCHES, whole_number
 from ...nn.spec import COMBINERS, NetworkSpec, one_of
 from .. import published
 from . import grids
@@ -28,7 +29,8 @@ def fc_kan(
     denominator: float | None = None,
 ) -> Converted:
     names = [functions] if isinstance(functions, str) else list(functions)
-    for name in names or [None]:
+    whole_number("the number of functions", len(names), 1, MAX_BRANCHES)
+    for name in names:
         one_of("each of functions", name, published.FC_KAN_WEIGHTS)
     one_of("combine", combine, [name for name in COMBINERS if name != "learned"])
     layers, tensors = [], Tensors()
