@@ -29,8 +29,8 @@ def assert_settles(model, x, outside=0.1, signal=0.05):
 @pytest.mark.parametrize("combine", COMBINERS)
 def test_a_deep_network_settles_with_every_combiner(combine, draw):
     model = fk.FCKAN(DEEP, combine=combine, combine_at="every_layer")
-    flat = {"outside": 0.15, "signal": 0.005}  # these two have no slope at 0 and heavy tails
-    assert_settles(model, draw(), **flat if combine in ("product", "cubic") else {})
+    flat = {"outside": 0.15, "signal": 0.005}  # it has no slope at 0 and heavy tails
+    assert_settles(model, draw(), **flat if combine == "cubic" else {})
 
 
 @each_input
