@@ -11,13 +11,12 @@ from torch import Tensor, nn
 
 from ..limits import whole_number
 from ..nn.spec import one_of
+from .adamw import AdamW
 from .graphs import Graphs
 from .schedules import SCHEDULES, factors
 
 # This many batches are gathered and augmented together, and on a GPU make one graph.
 STEPS_PER_CHUNK = 16
-# Far too small to move a weight, and far enough above the denormals to last a chunk.
-NEGLIGIBLE_MOMENT = 1e-30
 
 
 @contextmanager
@@ -89,6 +88,8 @@ class Trainer:
                 raise ValueError(f"expected {rows} {name}, one for each row, got {len(column)}")
         if not 0 < learning_rate < math.inf:
             raise ValueError(f"expected a positive, finite learning rate, got {learning_rate!r}")
+        if not 0 <= weight_decay < math.inf:
+            raise ValueError(f"expected a finite weight decay of at least 0, got {weight_decay!r}")
         self.model, self.device = model, inputs.device
         self.epochs, self.epochs_done = whole_number("epochs", epochs, 1), 0
         self.learning_rate, self.schedule, self.shuffle = learning_rate, schedule, shuffle
@@ -100,10 +101,7 @@ class Trainer:
         """The time spent so far in the steps themselves, as against preparing data. For the CPU only."""
         self.generator = torch.Generator(self.device).manual_seed(seed)
         self.graphs = Graphs(self.device) if cuda_graph and inputs.is_cuda else None
-        self._parameters = [each for each in model.parameters() if each.requires_grad]
-        self.optimizer = torch.optim.AdamW(
-            self._parameters, learning_rate, weight_decay=weight_decay, fused=True, capturable=inputs.is_cuda
-        )
+        self.optimizer = AdamW(model.parameters(), weight_decay)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -123,9 +121,9 @@ class Trainer:
         """Train for one epoch, pausing every few steps to yield how many were taken."""
         if self.epochs_done == self.epochs:
             raise RuntimeError(f"all {self.epochs} epochs of the schedule are done")
-        if {id(each) for each in self._parameters} - {id(each) for each in self.model.parameters()}:
+        if set(map(id, self.optimizer.parameters)) - set(map(id, self.model.parameters())):
             raise RuntimeError("the model's parameters were replaced; make a new Trainer")
-        self.model.train()
+        self.model.train().zero_grad()
         self._totals.zero_()
         rates = factors(self.schedule, self.epochs_done, self.epochs, len(self._sizes), self.device)
         rates, rows, start = rates * self.learning_rate, len(self._columns[0]), 0
@@ -154,15 +152,12 @@ class Trainer:
         for rate, x, *rest in zip(each_rate, *(each.split(list(sizes)) for each in columns), strict=True):
             y = self.model(x)
             loss = self._batch_loss(y, *rest)
-            for parameter in self._parameters:
-                parameter.grad = None
             (loss if self._penalty is None else loss + self._penalty(x)).backward()
-            self.optimizer.param_groups[0]["lr"] = rate
-            self.optimizer.step()
+            self.optimizer.step(rate)
             losses.append(loss.detach())
             outputs.append(y.detach())
         if self.device.type == "cpu":
-            self._drop_negligible_moments()
+            self.optimizer.drop_negligible_moments()
         # Only the last batch can differ in size.
         total = torch.stack(losses).float().sum() * sizes[0] + losses[-1] * (sizes[-1] - sizes[0])
         if self._metric is None:
@@ -176,12 +171,6 @@ class Trainer:
         if loss.dim() == 0:
             raise ValueError("expected a loss for each row to go with the weights, got a scalar")
         return (loss.reshape(len(weights), -1) * weights[:, None]).mean()
-
-    def _drop_negligible_moments(self) -> None:
-        # A spline's unused coefficients get no gradient, so their moments decay into slow denormals.
-        for state in self.optimizer.state.values():
-            for moment in (state["exp_avg"], state["exp_avg_sq"]):
-                torch.hardshrink(moment, NEGLIGIBLE_MOMENT, out=moment)
 
 
 def _mean_one(weights: Tensor) -> Tensor:

@@ -114,7 +114,7 @@ def test_moments_without_a_gradient_never_become_denormal():
     x[0] = 1
     trainer = Trainer(nn.Linear(1, 1, bias=False), x, x, mse_loss, epochs=1, batch_size=1, shuffle=False)
     for _ in trainer.chunks():
-        moment = trainer.optimizer.state[trainer.model.weight]["exp_avg"].abs()
+        moment = trainer.optimizer.moments[0][0].abs()
         assert not 0 < moment < torch.finfo(torch.float32).tiny
 
 
