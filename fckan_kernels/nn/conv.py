@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..limits import whole_number
+from .inputs import as_traced_step
 from .layers import FCKANLayer, Functions
 from .patches import Window, convolve, each_tile
 from .spec import one_of
@@ -136,6 +137,8 @@ class _Conv(nn.Module):
                 yield layer, rows
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(x, torch.fx.Proxy):
+            return as_traced_step(self, x)
         shares = zip(self.layers, self._shares(x), strict=True)
         outputs = [convolve(layer, self._window, share, self.groups) for layer, share in shares]
         y = torch.cat(outputs, dim=1) if self.groups > 1 else outputs[0]

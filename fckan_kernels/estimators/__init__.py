@@ -1,0 +1,6 @@
+"""scikit-learn estimators that take a table as it is."""
+
+from .classifier import FCKANClassifier
+from .regressor import FCKANRegressor
+
+__all__ = ["FCKANClassifier", "FCKANRegressor"]

@@ -1,0 +1,84 @@
+"""Formulas, plots and pruning in the user's own terms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sympy
+from matplotlib.text import Text
+from sklearn.metrics import r2_score
+
+from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor
+
+pytestmark = pytest.mark.filterwarnings("ignore::fckan_kernels.FormulaWarning")
+
+
+def values(found, table):
+    """The expressions on raw columns, by sympy alone."""
+    assert [symbol.name for symbol in found.symbols] == list(table)
+    return [sympy.lambdify(found.symbols, each, dummify=True)(*table.to_numpy().T) for each in found]
+
+
+@pytest.fixture(scope="module")
+def energy():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"mass_kg": random.uniform(800, 2000, 400), "speed ($v$)": random.uniform(5, 40, 400)}
+    )
+    y = table["mass_kg"] * table["speed ($v$)"] ** 2 / 2
+    return FCKANRegressor(random_state=0).fit(table, y), table, y
+
+
+def test_the_formula_is_short_and_knows_its_error(energy):
+    model, table, _ = energy
+    found = model.formula()
+    error = values(found, table)[0] - model.predict(table)
+    assert np.sqrt(np.mean(error**2)) == pytest.approx(found.rmse[0], rel=1e-3)
+    assert found.relative_error[0] < 0.02
+    assert sympy.count_ops(found[0]) < 25
+
+
+def test_given_the_targets_the_formula_is_the_law(energy):
+    model, table, y = energy
+    assert values(model.formula(table, y), table)[0] == pytest.approx(y.to_numpy(), rel=1e-4)
+
+
+@pytest.mark.parametrize("method", ["short", "edges"])
+def test_the_formula_covers_log_scales_constants_and_outliers(method):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"dose": random.lognormal(5, 2, 300), "age": random.uniform(20, 80, 300), "site": 4.0}
+    )
+    y = np.stack([1000 + 30 * np.log(table["dose"]) + 2 * table["age"], np.full(300, 7.0)], 1)
+    table.loc[0, "age"] = 9999
+    model = FCKANRegressor((), functions="bs", random_state=0).fit(table, y)
+    first, second = values(model.formula(method=method), table[1:])
+    assert r2_score(y[1:, 0], first) > 0.999
+    assert second == pytest.approx(7)
+
+
+def test_a_classifiers_formula_is_its_log_odds():
+    table = pd.DataFrame({"kelvin": np.random.default_rng(0).uniform(250, 300, 200)})
+    model = FCKANClassifier(random_state=0).fit(table, np.where(table["kelvin"] > 273, "water", "ice"))
+    assert r2_score(model.decision_function(table), values(model.formula(), table)[0]) > 0.99
+
+
+def test_the_plot_names_the_columns(energy):
+    model, table, _ = energy
+    assert set(table) <= {text.get_text() for text in model.plot().findobj(Text)}
+
+
+def test_pruning_gives_a_narrower_copy_that_still_fits(energy):
+    model, table, y = energy
+    before, small = model.predict(table), model.prune()
+    sizes = [sum(each.numel() for each in one.model_.parameters()) for one in (small, model)]
+    assert sizes[0] < sizes[1]
+    assert small.score(table, y) > 0.99
+    assert (model.predict(table) == before).all()
+
+
+def test_sparsity_leaves_fewer_nodes(energy):
+    model, table, y = energy
+    sparse = FCKANRegressor(sparsity=1e-3, max_iter=60, random_state=0).fit(table, y).prune()
+    nodes = [sum(block.out_features for block in one.model_.blocks()) for one in (sparse, model.prune())]
+    assert nodes[0] < nodes[1]
+    assert sparse.score(table, y) > 0.98
