@@ -83,27 +83,27 @@ class Curves(NamedTuple):
     scale: Tensor | None = None
     translation: Tensor | None = None
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in self._asdict().items() if isinstance(value, Tensor)}
 
-    def _with(self, tensors: dict[str, Any]) -> Self:
+    def having(self, tensors: dict[str, Any]) -> Self:
         return self._replace(**tensors)
 
     def to(self, *target: Any) -> Self:
-        return self._with({name: value.to(*target) for name, value in self._tensors().items()})
+        return self.having({name: value.to(*target) for name, value in self.tensors().items()})
 
     def split(self, inputs: int) -> list[Self]:
         """The curves of each run of `inputs` inputs."""
-        tensors = self._tensors()
+        tensors = self.tensors()
         runs = zip(*(value.split(inputs) for value in tensors.values()), strict=True)
-        return [self._with(dict(zip(tensors, run, strict=True))) for run in runs]
+        return [self.having(dict(zip(tensors, run, strict=True))) for run in runs]
 
     def pick(self, sources: Tensor, targets: Tensor) -> Self:
         """The edges `sources[e]` to `targets[e]`, each as an input of its own with one output."""
-        return self._with(
+        return self.having(
             {
                 name: value[sources, :, targets, None] if value.dim() == 3 else value[sources]
-                for name, value in self._tensors().items()
+                for name, value in self.tensors().items()
             }
         )
 

@@ -98,7 +98,7 @@ def spread_sample(ordered: Tensor, count: int, tails: bool = False) -> Tensor:
     """At most `count` columns of `ordered`, ends included. With `tails` they crowd towards the ends."""
     if ordered.shape[1] <= count:
         return ordered.double()
-    along = torch.linspace(0, 1, count, dtype=torch.float64)
+    along = torch.linspace(0, 1, count, dtype=torch.float64, device=ordered.device)
     along = (1 - torch.cos(torch.pi * along)) / 2 if tails else along
     return ordered[:, (along * (ordered.shape[1] - 1)).round().long()].double()
 

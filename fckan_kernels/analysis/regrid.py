@@ -20,7 +20,6 @@ from .probe import Call, named_blocks
 from .retire import retire
 from .transfer import transfer
 
-
 # Sorted data is kept whole up to this many values a term, and from there on one value in THINNING.
 WHOLE_DATA, THINNING = 2**23, 16
 
@@ -70,14 +69,20 @@ class Regrid:
         self.placements: Iterator[Placement] = iter(())
         curves = term_curves(term)._replace(weight=torch.empty(0), base=None).to("cpu", torch.float64)
         self.curves = curves._replace(weight=_on_cpu(term.weight))
-        self.old = current(self.curves)
-        self.spread = Spread(ordered, self.old, hidden)
+        with torch.device("cpu"):
+            self.old = current(self.curves)
+            self.spread = Spread(ordered, self.old, hidden)
 
     def advance(self) -> bool:
         """Fit and install the next of `placements`, if there is one."""
-        new = next(self.placements, None)
-        if new is None:
-            return False
+        with torch.device("cpu"):
+            new = next(self.placements, None)
+            if new is not None:
+                self.versions.append(self._fitted(new))
+                self.install(self.versions[-1])
+        return new is not None
+
+    def _fitted(self, new: Placement) -> Version:
         old_grid, old_weight = self.original.grid, self.original.weight
         grid = Grid(new.function, len(new.points), device=old_weight.device, dtype=old_weight.dtype)
         grid.place(new.points)
@@ -87,9 +92,7 @@ class Regrid:
         rounded = new._replace(points=grid.points.to("cpu", torch.float64))
         weight = transfer(self.curves, rounded, self.spread.ordered).to(old_weight)
         parameter = nn.Parameter(weight, old_weight.requires_grad)
-        self.versions.append(Version(grid, parameter, new.exact_on is not None, new.note))
-        self.install(self.versions[-1])
-        return True
+        return Version(grid, parameter, new.exact_on is not None, new.note)
 
     def install(self, version: Version) -> None:
         term, function = self.term, version.grid.function

@@ -38,6 +38,8 @@ def regularization(model: nn.Module, x: Tensor, *, l1: float = 1.0, entropy: flo
         >>> model, x = KAN([2, 5, 1]), torch.rand(100, 2)
         >>> (model(x).square().mean() + 1e-3 * regularization(model, x)).backward()
     """
+    if torch.compiler.is_compiling():  # hooks and modes are not for a graph
+        return torch.compiler.disable(regularization)(model, x, l1=l1, entropy=entropy)
     sums: dict[Block, Tensor] = {}
     rows: collections.Counter[Block] = collections.Counter()
     for call in trace(model, x)[1]:

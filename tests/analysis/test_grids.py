@@ -228,6 +228,14 @@ def test_what_cannot_be_refitted_is_refused_by_name(call, name, reason):
         call(fk.preset(name, [5, 6, 3]), torch.randn(20, 5))
 
 
+def test_a_compiled_model_follows_its_new_grids():
+    model, x = fk.KAN([2, 3, 1]), torch.randn(50, 2).exp()
+    compiled = torch.compile(model, backend="aot_eager")
+    compiled(x)
+    assert fk.fit_grid(compiled, x) > 0
+    torch.testing.assert_close(compiled(x), model(x))
+
+
 class Classifier(nn.Module):
     def __init__(self):
         super().__init__()

@@ -51,6 +51,7 @@ def test_autocast_and_compilation_barely_change_it():
     compiled = torch.compile(model, backend="eager")
     compiled(x)
     assert fk.regularization(compiled, x) == expected
+    assert torch.compile(lambda x: fk.regularization(model, x), backend="eager")(x) == expected
     with torch.autocast("cpu"):
         assert fk.regularization(model, x).item() == pytest.approx(expected.item(), rel=0.01)
 
