@@ -48,7 +48,9 @@ def on_unusual(network: nn.Module, x: Any) -> Any:
     if x.layout == torch.jagged:
         ragged: Any = x
         y = network.forward(ragged.values())
-        return torch.nested.nested_tensor_from_jagged(y, ragged.offsets(), ragged.lengths(), ragged._ragged_idx)
+        return torch.nested.nested_tensor_from_jagged(
+            y, ragged.offsets(), ragged.lengths(), ragged._ragged_idx
+        )
     if x.is_nested:
         return torch.nested.as_nested_tensor([network.forward(part) for part in x.unbind()])
     return network.forward(x.to_dense())

@@ -17,6 +17,11 @@ DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _TO_FIRST_TERM = ("stages", "0", "branches", "0", "0", "terms", "0")
 
 
+def _keep_off_the_transformer_fast_path(*_: Any) -> None:
+    """In eval mode `nn.TransformerEncoderLayer` reads `linear1.weight` and skips `linear1`, unless some
+    submodule has a hook. This one sits on a list, which is never called."""
+
+
 class Network(nn.Module):
     """A sequence of stages, from `[..., in_features]` to `[..., out_features]`."""
 
@@ -29,6 +34,7 @@ class Network(nn.Module):
         self.kind = spec.kind
         self.in_features, self.out_features = spec.stages[0].in_features, spec.stages[-1].out_features
         self.stages: Any = nn.ModuleList(Stage(stage, device=device, dtype=dtype) for stage in spec.stages)
+        self.stages.register_forward_pre_hook(_keep_off_the_transformer_fast_path)
 
     @staticmethod
     def from_spec(spec: NetworkSpec, *, device: Any = None, dtype: torch.dtype | None = None) -> "Network":

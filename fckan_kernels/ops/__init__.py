@@ -3,7 +3,16 @@
 from .backend import BACKENDS, backend_name, use_backend
 from .combine import combine
 from .contraction import contract
-from .dispatch import prepare
+from .dispatch import prepare, transformed
 from .edge_sum import edge_sum
 
-__all__ = ["BACKENDS", "backend_name", "combine", "contract", "edge_sum", "prepare", "use_backend"]
+__all__ = [
+    "BACKENDS",
+    "backend_name",
+    "combine",
+    "contract",
+    "edge_sum",
+    "prepare",
+    "transformed",
+    "use_backend",
+]

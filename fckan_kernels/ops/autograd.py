@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .dispatch import Operator, Settings
 
 
-def _lazy(grad: Tensor) -> bool:
+def is_lazy(grad: Tensor) -> bool:
     """Whether `grad`'s values are not in its memory, as under `is_grads_batched` or after `sgn`."""
     return is_legacy_batchedtensor(grad) or grad._is_zerotensor() or grad.is_neg()
 
@@ -64,7 +64,7 @@ class FusedKAN(torch.autograd.Function):
         given = [grad for grad in grads if grad is not None]
         if not given:
             return (None,) * (1 + len(tensors))
-        if not is_dynamo_compiling() and any(map(_lazy, given)):
+        if not is_dynamo_compiling() and any(map(is_lazy, given)):
             forced = "reference"
         if torch.is_grad_enabled():
             # A physics-informed loss asks for the input's gradient many times, and not for the weights'.

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 BACKENDS = ("native", "triton", "reference")
 
 
@@ -81,6 +83,8 @@ def use_backend(name: str) -> Iterator[None]:
     load(_checked(name, "the backend"))
     previous, choice.forced = choice.forced, name
     try:
-        yield
+        # On a GPU, checkpointing would otherwise recompute in another thread, and so on another backend.
+        with torch.autograd.set_multithreading_enabled(False):
+            yield
     finally:
         choice.forced = previous

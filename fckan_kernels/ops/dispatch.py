@@ -22,7 +22,7 @@ from torch.compiler import is_dynamo_compiling
 from ..backends import reference
 from ..functions import Function
 from ..functions.lookup import from_token
-from .autograd import FusedKAN, without_saved_tensor_hooks
+from .autograd import FusedKAN, is_lazy, without_saved_tensor_hooks
 from .backend import resolve, uses_reference
 
 Tensors = Sequence[Any]
@@ -42,7 +42,7 @@ def prepare(function: Function) -> Function:
     return function
 
 
-def _transformed() -> bool:
+def transformed() -> bool:
     """Whether `torch.func`, forward-mode AD or `torch.jit.trace` has to see the formula."""
     return _are_functorch_transforms_active() or forward_ad._current_level >= 0 or _is_tracing()
 
@@ -93,7 +93,7 @@ class Operator:
                 return self.run_reference(tensors, settings)
             return self.dispatch(tensors, settings, forced)
         backend = resolve(forced, "cpu" if first.is_cpu else first.device.type)
-        if backend is reference or _transformed() or first.is_neg():
+        if backend is reference or transformed() or first.is_neg():
             return self.run_reference(tensors, settings)
         # The dispatcher costs more than a small layer's kernel, so only what needs it goes through it.
         plain = not (_len_torch_dispatch_stack() or _has_torch_function_unary(first))
@@ -148,6 +148,9 @@ class Operator:
             return self._on_reference(tensors, *arguments)
         if tracked:
             return self._pack(FusedKAN.apply((self, None, settings, arguments[-1]), *tensors))
+        plain = all(t is None or type(t) in _PLAIN for t in tensors) and not is_lazy(tensors[0])
+        if plain and not _len_torch_dispatch_stack():  # compiled code, spared a second trip
+            return self._on_device(tensors, *arguments)
         with torch._C._AutoDispatchBelowAutograd():
             return self.registered(tensors, *arguments)
 
