@@ -21,8 +21,8 @@ from ..nn.layers import Functions
 from ..nn.layout import Width
 from ..nn.spec import COMBINERS
 from ..training import predict, seeded
-from .fitting import Fitting, hold_out
-from .prior import start_gently
+from .fitting import Fitting, Rows, hold_out
+from .prior import FLEXIBLE, SMOOTH, Style, start_gently
 from .scaling import Array, Scale
 
 if TYPE_CHECKING:
@@ -35,37 +35,48 @@ SAMPLE_ROWS = 1000
 _drawing = threading.Lock()
 
 
+def _chosen(setting: Any, automatic: Any) -> Any:
+    return automatic if isinstance(setting, str) else setting
+
+
 class FCKANEstimator(BaseEstimator):
     """Scales a table, trains an `FCKAN` on it and stops early.
 
     Args:
         hidden_layer_sizes: The hidden widths; `()` gives one curve for each column and function.
-        functions, combine, grid_size, spline_order: As for `FCKAN`.
+        functions, combine, spline_order: As for `FCKAN`.
+        grid_size: As for `FCKAN`; `"auto"` is 5 for a smooth fit and 16 for a flexible one.
         learning_rate: Adam's first rate. It falls whenever the loss stops improving.
         alpha: The preference for straight curves on few columns. It fades with more rows and less noise.
+            `"auto"` makes a smooth fit with 1 and, if that leaves a loss, a flexible one with 0.003, and
+            lets the held-out rows choose.
         sparsity: The weight of `regularization` in the loss. Try 1e-3 before `prune`.
         batch_size: `"auto"` grows with the table.
         max_iter: The most epochs.
         early_stopping: Judge progress on `validation_fraction` of the rows, not on the training loss.
-        n_iter_no_change, tol: A plateau is this many checks that gain less than the share `tol` of the loss.
+        n_iter_no_change, tol: The first plateau is this many checks that gain less than the share `tol` of
+            the loss. The next two are a third as long, and then the training ends.
         device: Where to train. The fitted model is on the CPU.
         random_state: As everywhere in scikit-learn.
 
     Attributes:
         model_: The network, in float64. It reads `network_inputs(X)`.
-        n_iter_: The epochs that were run.
+        alpha_: The `alpha` of that network.
+        n_iter_: The epochs that it was trained for.
         loss_curve_: The loss at each check.
     """
 
+    _SMALL_LOSS: ClassVar[float]
+    """A smooth fit with a loss below this is not worth challenging."""
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
         "functions": [str, Function, "array-like"],
         # `concat` would put out more values than there are targets.
         "combine": [StrOptions(set(COMBINERS) - {"concat"})],
-        "grid_size": [Interval(Integral, 1, None, closed="left"), "array-like"],
+        "grid_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left"), "array-like"],
         "spline_order": [Interval(Integral, 1, None, closed="left")],
         "learning_rate": [Interval(Real, 0, None, closed="neither")],
-        "alpha": [Interval(Real, 0, None, closed="left")],
+        "alpha": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
         "sparsity": [Interval(Real, 0, None, closed="left")],
         "batch_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
@@ -83,16 +94,16 @@ class FCKANEstimator(BaseEstimator):
         *,
         functions: Functions = ("dog", "bs"),
         combine: str = "learned",
-        grid_size: int | Sequence[int] = 5,
+        grid_size: int | Sequence[int] | str = "auto",
         spline_order: int = 3,
         learning_rate: float = 0.02,
-        alpha: float = 1.0,
+        alpha: float | str = "auto",
         sparsity: float = 0.0,
         batch_size: int | str = "auto",
         max_iter: int = 1000,
         early_stopping: bool = True,
         validation_fraction: float = 0.15,
-        n_iter_no_change: int = 5,
+        n_iter_no_change: int = 15,
         tol: float = 0.01,
         device: str | torch.device = "cpu",
         random_state: Any = None,
@@ -127,52 +138,64 @@ class FCKANEstimator(BaseEstimator):
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, **checks)
         return X, y, _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
 
-    def _train(
-        self, X: Array, targets: Tensor, weights: Array, outputs: int, strata: Any = None, usual: Any = True
-    ) -> None:
-        """Fit `model_` to rows that all have a positive weight."""
+    def _split(self, X: Array, weights: Array, strata: Any) -> tuple[Rows, int]:
+        """Fit the scales to rows that all have a positive weight. Returns them, yet without targets, and a seed."""
         random = check_random_state(self.random_state)
-        seed = random.randint(2**31 - 1)
         self.scales_ = [Scale.of(column) for column in X.T]
         self._sample = X[random.permutation(len(X))[:SAMPLE_ROWS]]
-        strata = np.zeros(len(X), dtype=np.intp) if strata is None else strata
-        held = hold_out(strata, self.validation_fraction if self.early_stopping else 0, random)
-        batch_size = min(max(len(X) // 32, 32), 512) if isinstance(self.batch_size, str) else self.batch_size
-        with torch.inference_mode(False):
-            model = self._network(outputs, seed)
-            start_gently(model)
-            fitting = Fitting(
-                model.to(self.device),
-                self._loss,
-                self.learning_rate,
-                self.alpha,
-                self.sparsity,
-                batch_size,
-                self.max_iter,
-                self.n_iter_no_change,
-                self.tol,
-                seed,
-            )
-            relative = torch.from_numpy(weights / weights.max()).float()
-            table = self._scaled(X).float(), targets.clone(), relative, torch.tensor(usual).expand(len(X))
-            fitting.run([column.to(self.device) for column in table], torch.from_numpy(held))
-            self.loss_curve_, self.n_iter_ = fitting.curve, fitting.epochs
-            model.zero_grad()
-            # In float64 a row's prediction does not depend on the rows that come with it.
-            self.model_: Network = model.to("cpu", torch.float64).eval()
+        held = torch.from_numpy(
+            hold_out(strata, self.validation_fraction if self.early_stopping else 0, random)
+        )
+        relative = torch.from_numpy(weights / weights.max()).float()
+        rows = Rows(self._scaled(X).float(), torch.empty(0), relative, torch.ones_like(held), held)
+        return rows, random.randint(2**31 - 1)
 
-    def _network(self, outputs: int, seed: int) -> Network:
+    def _search(self, rows: Rows, outputs: int, seed: int) -> Fitting:
+        """A smooth fit, or a flexible one if that is clearly better on the held-out rows."""
+        rows = Rows(*(column.to(self.device) for column in rows))
+        smooth = self._attempt(rows, outputs, seed, SMOOTH)
+        held = int(rows.held.sum())
+        if not (held and isinstance(self.alpha, str)) or smooth.noise < self._SMALL_LOSS:
+            return smooth
+        flexible = self._attempt(rows, outputs, seed, FLEXIBLE)
+        chance = min(2 / held**0.5, 0.5)  # the share by which two equally good fits may differ
+        return flexible if flexible.best < smooth.best - chance * smooth.noise else smooth
+
+    def _attempt(self, rows: Rows, outputs: int, seed: int, style: Style) -> Fitting:
         sizes = self.hidden_layer_sizes
         with _drawing, seeded(seed):
-            return FCKAN(
+            model = FCKAN(
                 [self.n_features_in_, *(sizes if hasattr(sizes, "__len__") else [sizes]), outputs],
                 self.functions,
                 self.combine,
-                grid_size=self.grid_size,
+                grid_size=_chosen(self.grid_size, style.grid_size),
                 spline_order=self.spline_order,
                 device="cpu",
                 dtype=torch.float32,
             )
+        if style is SMOOTH:
+            start_gently(model)
+        fitting = Fitting(
+            model.to(self.device),
+            rows,
+            self._loss,
+            self.learning_rate,
+            _chosen(self.alpha, style.alpha),
+            self.sparsity,
+            _chosen(self.batch_size, min(max(len(rows.x) // 32, 32), 512)),
+            self.max_iter,
+            self.n_iter_no_change,
+            self.tol,
+            seed,
+        )
+        fitting.search()
+        return fitting
+
+    def _adopt(self, fitting: Fitting) -> None:
+        fitting.finish()
+        self.loss_curve_, self.n_iter_, self.alpha_ = fitting.curve, fitting.epochs, fitting.alpha
+        # In float64 a row's prediction does not depend on the rows that come with it.
+        self.model_: Network = fitting.model.to("cpu", torch.float64).eval()
 
     def _scaled(self, X: Array) -> Tensor:
         scaled = np.empty(X.shape)

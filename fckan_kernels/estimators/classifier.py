@@ -27,11 +27,14 @@ class FCKANClassifier(ClassifierMixin, FCKANEstimator):
         True
     """
 
+    _SMALL_LOSS = 0.08
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
+    @torch.inference_mode(False)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`y` has a label for each row, or is a `[rows, labels]` table of zeros and ones."""
         X, y, weights = self._validated(X, y, sample_weight)
@@ -45,13 +48,12 @@ class FCKANClassifier(ClassifierMixin, FCKANEstimator):
         else:
             self.classes_, y = np.unique(column_or_1d(y, warn=True), return_inverse=True)
         weights, X, y = weighted_rows(weights, X, y)
-        if self._multilabel or len(self.classes_) == 2:
-            targets = torch.tensor(y.reshape(len(y), -1), dtype=torch.float32).lerp(
-                torch.tensor(0.5), SMOOTHING
-            )
-            self._train(X, targets, weights, targets.shape[1], None if self._multilabel else y)
-        else:
-            self._train(X, torch.from_numpy(y), weights, len(self.classes_), y)
+        rows, seed = self._split(X, weights, np.zeros(len(y), dtype=np.intp) if self._multilabel else y)
+        targets, outputs = torch.tensor(y, dtype=torch.int64), len(self.classes_)
+        if self._multilabel or outputs == 2:
+            targets = targets.reshape(len(y), -1).float() * (1 - SMOOTHING) + SMOOTHING / 2
+            outputs = targets.shape[1]
+        self._adopt(self._search(rows._replace(y=targets), outputs, seed))
         return self
 
     def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """Train until held-out rows stop improving."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,9 +20,13 @@ MIN_HELD_OUT = 5
 MAX_HELD_OUT = 10_000
 # A small table's epoch is a step or two, too few to judge progress by.
 STEPS_PER_CHECK = 16
+# An epoch of more steps than this counts as several checks, up to five.
+LONG_EPOCH = 64
 # On each plateau the rate falls by this factor; the last plateau ends the training.
 RATE_FACTOR = 0.3
 PLATEAUS = 3
+# A network whose complexity falls to this share is still making progress.
+SIMPLER = 0.93
 # The share of the epochs so far that is then spent on all the rows, the held-out ones too.
 LAST_SHARE = 0.2
 # A loss this small is as good as none: targets have a variance of 1.
@@ -38,14 +43,25 @@ def hold_out(strata: NDArray[np.intp], fraction: float, random: np.random.Random
     return held & (held.sum() >= MIN_HELD_OUT)
 
 
+class Rows(NamedTuple):
+    """A scaled table. `usual` marks the rows whose targets are no outliers, and `held` those held out."""
+
+    x: Tensor
+    y: Tensor
+    weights: Tensor
+    usual: Tensor
+    held: Tensor
+
+    def where(self, chosen: Tensor) -> "Rows":
+        return Rows(*(column[chosen] for column in self))
+
+
 @dataclass
 class Fitting:
-    """One fit of `model`, with the estimator's settings.
-
-    A table is `(inputs, targets, weights, usual)`, where `usual` marks the rows whose targets are no outliers.
-    """
+    """One fit of `model` to `rows`, with the estimator's settings: `search`, and then `finish`."""
 
     model: Network
+    rows: Rows
     loss: Callable[[Tensor, Tensor], Tensor]
     learning_rate: float
     alpha: float
@@ -57,68 +73,83 @@ class Fitting:
     seed: int
     curve: list[float] = field(default_factory=list)
     epochs: int = 0
+    best: float = np.inf
+    noise: float = 1.0
+    """The loss on the usual rows alone, which a wild target would otherwise drown."""
 
-    def run(self, table: Sequence[Tensor], held: Tensor) -> None:
-        # A tensor, so that a CUDA graph sees it change.
-        self._noise = torch.zeros((), device=table[0].device)
-        if not held.any():
-            self._train_to_best(table, table)
-            return
-        self._train_to_best([column[~held] for column in table], [column[held] for column in table])
-        if epochs := min(int(LAST_SHARE * self.epochs), self.max_iter - self.epochs):
-            trainer = self._trainer(table, epochs, RATE_FACTOR * self.learning_rate, "cosine")
-            for _ in range(epochs):
-                trainer.epoch()
-            self.epochs += epochs
+    def __post_init__(self) -> None:
+        self._prior = self.rows.x.new_zeros(())  # a tensor, so that a CUDA graph sees it change
 
-    def _trainer(self, table: Sequence[Tensor], epochs: int, rate: float, schedule: str) -> Trainer:
-        x, y, weights, _ = table
-
-        def penalty(batch: Tensor) -> Tensor:
-            # A Bayesian prior's weight against the mean loss: it fades with more rows and with less noise.
-            total = (self.alpha / len(x) * self._noise) * complexity(self.model)
-            return total + self.sparsity * regularization(self.model, batch) if self.sparsity else total
-
-        return Trainer(
-            self.model,
-            x,
-            y,
-            self.loss,
-            epochs=epochs,
-            batch_size=self.batch_size,
-            learning_rate=rate,
-            schedule=schedule,
-            weights=None if (weights == 1).all() else weights,
-            penalty=penalty if self.alpha or self.sparsity else None,
-            seed=self.seed,
-            cuda_graph=not self.sparsity,
+    def search(self) -> None:
+        """Leave the model where it did best on the held-out rows, or on all if none is held out."""
+        rows, state, waited, plateaus = self.rows, None, 0, 0
+        training, judged = (
+            (rows.where(~rows.held), rows.where(rows.held)) if rows.held.any() else (rows, rows)
         )
-
-    @torch.no_grad()
-    def _measure(self, x: Tensor, y: Tensor, weights: Tensor, usual: Tensor) -> float:
-        """The loss. `_noise` becomes that of the usual rows, which a wild target would otherwise drown."""
-        losses = self.loss(predict(self.model, x), y).reshape(len(x), -1).mean(1).cpu().double()
-        weights, usual = weights.cpu().double(), usual.cpu()
-        self._noise.fill_(float((losses[usual] @ weights[usual] / weights.sum()).clamp(NO_LOSS, 1)))
-        loss = float(losses @ weights / weights.sum())
-        return loss + self.sparsity * float(regularization(self.model, x)) if self.sparsity else loss
-
-    def _train_to_best(self, training: Sequence[Tensor], judged: Sequence[Tensor]) -> None:
         trainer = self._trainer(training, self.max_iter, self.learning_rate, "constant")
-        best, state, waited, plateaus = torch.inf, None, 0, 0
-        self._measure(*judged)
+        patience = self.n_iter_no_change * min(max(LONG_EPOCH / trainer.steps_per_epoch, 0.2), 1)
+        largest = smallest = 0.0
+        self._measure(judged)
         while plateaus < PLATEAUS and (left := self.max_iter - trainer.epochs_done):
             for _ in range(min(-(-STEPS_PER_CHECK // trainer.steps_per_epoch), left)):
                 trainer.epoch()
-            self.curve.append(loss := self._measure(*judged))
-            waited = 0 if loss < best - self.tol * float(self._noise) else waited + 1
-            if loss < best:
-                best, state = loss, copy.deepcopy(self.model.state_dict())
-            if waited >= self.n_iter_no_change:
+            self.curve.append(loss := self._measure(judged))
+            waited = 0 if loss < self.best - self.tol * self.noise else waited + 1
+            if loss < self.best:
+                self.best, state = loss, copy.deepcopy(self.model.state_dict())
+            # Among many columns the loss only falls once the prior has removed the useless ones.
+            if self.alpha and not plateaus:
+                size = float(complexity(self.model).detach())
+                if size > largest:
+                    largest = smallest = size
+                elif size < SIMPLER * smallest:
+                    smallest, waited = size, 0
+            # The first plateau is the one that a slow start can be mistaken for.
+            if waited >= (max(patience / 3, 2) if plateaus else patience):
                 waited, plateaus = 0, plateaus + 1
                 trainer.learning_rate *= RATE_FACTOR
         if state is None:
             raise ValueError(f"expected a finite loss, got {self.curve[-1]}; lower learning_rate")
         self.model.load_state_dict(state)
-        self._measure(*judged)
+        self._measure(judged)
         self.epochs = trainer.epochs_done
+
+    def finish(self) -> None:
+        """Learn from the held-out rows too."""
+        epochs = min(int(LAST_SHARE * self.epochs), self.max_iter - self.epochs)
+        if epochs and self.rows.held.any():
+            trainer = self._trainer(self.rows, epochs, RATE_FACTOR * self.learning_rate, "cosine")
+            for _ in range(epochs):
+                trainer.epoch()
+            self.epochs += epochs
+        self.model.zero_grad()
+
+    def _penalty(self, batch: Tensor) -> Tensor:
+        total = self._prior * complexity(self.model)
+        return total + self.sparsity * regularization(self.model, batch) if self.sparsity else total
+
+    def _trainer(self, rows: Rows, epochs: int, rate: float, schedule: str) -> Trainer:
+        return Trainer(
+            self.model,
+            rows.x,
+            rows.y,
+            self.loss,
+            epochs=epochs,
+            batch_size=self.batch_size,
+            learning_rate=rate,
+            schedule=schedule,
+            weights=None if (rows.weights == 1).all() else rows.weights,
+            penalty=self._penalty if self.alpha or self.sparsity else None,
+            seed=self.seed,
+            cuda_graph=not self.sparsity,
+        )
+
+    @torch.no_grad()
+    def _measure(self, rows: Rows) -> float:
+        losses = self.loss(predict(self.model, rows.x), rows.y).reshape(len(rows.x), -1).mean(1)
+        shares = (losses * rows.weights / rows.weights.sum()).cpu().double()
+        self.noise = float(shares[rows.usual.cpu()].sum().clamp(NO_LOSS, 1))
+        # A Bayesian prior's weight against the mean loss: it fades with more rows and with less noise.
+        self._prior.fill_(self.alpha * self.noise / len(self.rows.x))
+        loss = float(shares.sum())
+        return loss + self.sparsity * float(regularization(self.model, rows.x)) if self.sparsity else loss

@@ -1,5 +1,7 @@
 """What a small or noisy table needs beside its loss: a preference for straight curves on few columns."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -14,6 +16,16 @@ SHRINK = 0.5
 WIDE = 2.0
 # Moving a wavelet bends its edge about this much less than moving a spline's coefficient does.
 WAVELET_SHARE = 0.1
+
+
+class Style(NamedTuple):
+    alpha: float
+    grid_size: int
+
+
+SMOOTH = Style(alpha=1.0, grid_size=5)
+# A smooth fit takes a fine pattern (a spiral, `sin 10x`) for noise, and its prior then keeps it from learning.
+FLEXIBLE = Style(alpha=0.003, grid_size=16)
 
 
 @torch.no_grad()

@@ -12,6 +12,8 @@ Array = NDArray[np.float64]
 FENCE = 2.0
 # A column whose upper half is this many times as spread as its lower half is read on a log scale.
 SKEW = 3.5
+# One value, such as -9999, is an outlier however often it occurs if it widens a column this many times.
+SENTINEL = 5.0
 # The share of its range by which a column is followed past the training data, before it is held.
 MARGIN = 0.2
 # Quantiles need no more rows than this.
@@ -19,10 +21,13 @@ SORTED_ROWS = 100_000
 
 
 def _deciles(column: Array) -> Array:
-    """The first, fifth and ninth. Those of the distinct values, if one value all but fills the column."""
+    """The first, fifth and ninth. If one value all but fills the column, the others set the outer two."""
     sample = column[:: -(-len(column) // SORTED_ROWS)]
     deciles = np.quantile(sample, (0.1, 0.5, 0.9))
-    return deciles if deciles[0] < deciles[2] else np.quantile(np.unique(column), (0.1, 0.5, 0.9))
+    if deciles[0] < deciles[2]:
+        return deciles
+    first, ninth = np.quantile(np.unique(column), (0.1, 0.9))
+    return np.array([min(first, deciles[1]), deciles[1], max(ninth, deciles[1])])
 
 
 @dataclass(frozen=True)
@@ -35,9 +40,9 @@ class Bulk:
     std: float
 
     @classmethod
-    def of(cls, column: Array) -> Self:
+    def of(cls, column: Array, fence: float = FENCE) -> Self:
         first, _, ninth = _deciles(column)
-        reach = FENCE * (ninth - first)
+        reach = fence * (ninth - first) if first < ninth else 0
         values = column[(column >= first - reach) & (column <= ninth + reach)]
         low, high = values.min(), values.max()
         if high - low <= 4 * np.spacing(max(abs(low), abs(high))):  # constant, but for rounding
@@ -73,7 +78,9 @@ class Scale:
     def of(cls, column: Array) -> Self:
         shift = _log_shift(column)
         values = column if shift is None else np.log(column + shift)
-        bulk = Bulk.of(values)
+        bulk, distinct = Bulk.of(values), Bulk.of(np.unique(values))
+        if 0 < SENTINEL * distinct.std < bulk.std:
+            bulk = distinct
         if not bulk.std:
             return cls(bulk.mean, 1.0, 0.0, 0.0, (0.0, 0.0), shift)
         unit = max(1.5 * bulk.std, (bulk.high - bulk.mean) / 2, (bulk.mean - bulk.low) / 2)

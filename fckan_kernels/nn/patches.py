@@ -1,10 +1,10 @@
 """A layer applied to each patch of an image, without holding all the patches."""
 
 import copy
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,7 @@ ACCELERATOR_TILE = 2**25
 MIN_PATCHES = 512
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Window:
     """Where the patches of a padded `[batch, channels, height, width]` image lie."""
 
@@ -70,16 +70,13 @@ def convolve(layer: Network, window: Window, x: Tensor, groups: int) -> Tensor:
         return _at_once(layer, window, x)
     batch, height, width = window.positions(x)
     elements = batch * height * width * groups * (layer.in_features + layer.out_features)
-    if torch.compiler.is_compiling() or _transformed():
+    if torch.compiler.is_compiling() or ops.transformed():
         return _in_bands(layer, window, x) if elements > _tile(x) else _at_once(layer, window, x)
     limit = _patches_per_tile(layer, x)
-    if batch * height * width * groups <= limit:
+    # FSDP gathers a sharded layer's weights when it is called, which each process must do just once.
+    if batch * height * width * groups <= limit or any(hasattr(each, "unshard") for each in layer.modules()):
         return _at_once(layer, window, x)
     return _in_tiles(layer, window, x, limit)
-
-
-def _transformed() -> bool:
-    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
 def _tile(x: Tensor) -> int:
@@ -110,7 +107,7 @@ def _in_bands(layer: Network, window: Window, x: Tensor) -> Tensor:
     for k in range(count):
         pixels = window.pixels(axis, positions[axis] * k // count, positions[axis] * (k + 1) // count)
         band = x[..., pixels] if axis else x[..., pixels, :]
-        if torch.compiler.is_compiling() and not _transformed():
+        if torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active():
             # This has the compiler gather the patches again for the backward pass, not keep them.
             patches = checkpoint(window.gather, band, use_reentrant=False)
         else:
@@ -120,10 +117,8 @@ def _in_bands(layer: Network, window: Window, x: Tensor) -> Tensor:
 
 
 def _in_tiles(layer: Network, window: Window, x: Tensor, limit: int) -> Tensor:
-    tensors = dict(itertools.chain(layer.named_parameters(), layer.named_buffers()))
-    # This call's own modules: other threads use `layer`, and it may have changed by the backward pass.
-    private = copy.deepcopy(layer, {id(tensor): tensor for tensor in tensors.values()}).eval()
-    tensors |= _dropped_weights(layer)
+    private = _private_copy(layer)
+    tensors = dict(itertools.chain(private.named_parameters(), private.named_buffers()))
     device = x.device.type
     backend = ops.backend_name(device)
     autocast = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
@@ -138,16 +133,16 @@ def _in_tiles(layer: Network, window: Window, x: Tensor, limit: int) -> Tensor:
     return Tiled.apply(run, [image, *whole], [output], x, *tensors.values())[0]
 
 
-def _dropped_weights(layer: Network) -> dict[str, Tensor]:
-    """The weights, by name, times the one dropout mask that all the tiles share."""
-    names = {module: name for name, module in layer.named_modules()}
-    dropped = {}
-    for block in layer.blocks():
+def _private_copy(layer: Network) -> Network:
+    """Other modules on the same tensors, with this call's dropout fixed as a mask.
+
+    Other threads use `layer`, and it may have changed by the backward pass.
+    """
+    attributes = (value for module in layer.modules() for value in vars(module).values())
+    tensors = itertools.chain(layer.parameters(), layer.buffers(), filter(torch.is_tensor, attributes))
+    private = copy.deepcopy(layer, {id(tensor): tensor for tensor in tensors})
+    for block in private.blocks():
         if block.training and block.spec.dropout:
-            (term,) = block.terms
-            edges = term.weight.new_ones(term.in_features, term.out_features)
-            weights = term.weights(nn.functional.dropout(edges, block.spec.dropout))
-            for name, weight in zip(("weight", "base_weight"), weights, strict=True):
-                if weight is not None:
-                    dropped[f"{names[term]}.{name}"] = weight
-    return dropped
+            block.mask = block._edge_factor(next(block.parameters()))
+            block._spec = dataclasses.replace(block._spec, dropout=0.0, mask=True)
+    return private

@@ -76,6 +76,30 @@ def test_an_interaction_that_no_single_column_shows(random):
     assert held_out_score(FCKANClassifier, X, X[:, 0] * X[:, 1] > 0, rows=200) > 0.9
 
 
+def test_a_fine_pattern_is_not_taken_for_noise(random):
+    turn, arm = random.uniform(0.5, 10, 800), random.integers(0, 2, 800)
+    X = turn[:, None] * np.stack([np.cos(turn + np.pi * arm), np.sin(turn + np.pi * arm)], 1)
+    assert held_out_score(FCKANClassifier, X, arm) > 0.95
+
+
+def test_a_frequent_code_for_missing_does_not_flatten_its_column(random):
+    X = random.uniform(-1, 1, (800, 2))
+    y = smooth(X)
+    X[:80, 0] = -9999
+    assert held_out_score(FCKANRegressor, X, y) > 0.95
+
+
+def test_rare_large_targets_are_learned_when_the_columns_explain_them(random):
+    X = random.uniform(size=(800, 2))
+    rare = X[:, 0] > 0.95
+    assert held_out_score(FCKANRegressor, np.c_[rare, X[:, 1]], 1e4 * rare + X[:, 1]) > 0.99
+
+
+def test_a_target_that_is_mostly_zero_keeps_its_mean(random):
+    X, y = random.normal(size=(600, 2)), np.where(np.arange(600) < 30, random.normal(1000, 1, 600), 0)
+    assert FCKANRegressor(random_state=0).fit(X, y).predict(X).mean() == pytest.approx(50, rel=0.2)
+
+
 @pytest.mark.parametrize("rows", [1, 2, 10])
 def test_tiny_tables_are_learned(rows):
     X, labels = np.arange(rows)[:, None], np.arange(rows) >= rows / 2
