@@ -28,8 +28,6 @@ MAX_ADDED = 128
 TAIL = 3.0
 # Centres go this many steps past the data, because the last bump has no neighbour to help it.
 OVERHANG = 1.0
-# Data this many times the bulk's width away from the bulk does not stretch the grid.
-OUTLIER = 2.0
 
 
 def _over(old: Placement, sizes: Tensor, bounds: Tensor, overhang: float = 0.0) -> Placement:
@@ -57,8 +55,7 @@ def _reach(old: Placement) -> Tensor:
 
 def _data_range(old: Placement, spread: Spread) -> Tensor:
     """The data's range, without outliers that the old curves do not reach either."""
-    fences = spread.bulk + spread.bulk.diff() * spread.bulk.new_tensor([-OUTLIER, OUTLIER])
-    return spread.range.clamp(*_union(fences, _reach(old)).T[..., None])
+    return spread.range.clamp(*_union(spread.fences, _reach(old)).T[..., None])
 
 
 def _extended(old: Placement, spread: Spread, sizes: Tensor, note: str | None) -> Placement:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ..functions import RBF, RSWAF, Basis, Function, Linear, LocalBasis, SiLU, Wavelet
+from ..functions import RBF, RSWAF, Linear, LocalBasis, SiLU, Wavelet
 from ..functions.base import MIN_SCALE
 from ..nn.term import Term
 from ..ops.contraction import SILU
@@ -73,7 +73,7 @@ class Curves(NamedTuple):
     `translation`, and the weight of the `base` term, are `[in, 1, out]`.
     """
 
-    function: Function
+    function: Any
     normalized: bool
     weight: Tensor
     points: Tensor | None = None
@@ -164,7 +164,6 @@ class Curves(NamedTuple):
             scale, translation = (each[:, 0].repeat(1, inputs) for each in (self.scale, self.translation))
             y = ops.edge_sum(x.T, weight[:, 0], scale, translation, None, function, dtype)
         else:
-            assert isinstance(function, Basis)
             merged, base = (base, None) if self.zoom is None else (None, base)
             y = ops.contract(self._moved(x).T, weight, merged, None, self.points, function, dtype)
         if base is not None:

@@ -30,7 +30,8 @@ class Diagram:
 
     def __init__(self, width: float, height: float, figure: Figure | None = None) -> None:
         self.width, self.height = width, height
-        self.figure = figure or FigureCanvasAgg(Figure(layout="none", facecolor="white")).figure
+        self.figure = figure or FigureCanvasAgg(Figure(facecolor="white")).figure
+        self.figure.set_layout_engine("none")
         self.figure.set_size_inches(width, height)
         self.background = self.figure.add_axes(
             (0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), label="network"
@@ -39,7 +40,7 @@ class Diagram:
         self._wires: list[tuple[Path, str, float]] = []
 
     def text(self, at: Point, text: str, **style: Any) -> None:
-        style = {"color": INK, "size": NAME_SIZE, "ha": "center", "va": "center"} | style
+        style = {"color": INK, "size": NAME_SIZE, "ha": "center", "va": "center", **style}
         self.background.text(*at, text, parse_math=False, usetex=False, **style)
 
     def wire(self, start: Point, end: Point, color: str, share: float) -> None:
@@ -64,7 +65,9 @@ class Diagram:
         axes.xaxis.set_visible(False)
         axes.yaxis.set_visible(False)
         axes.spines[:].set(color=color, alpha=0.2 + 0.6 * share, linewidth=0.8)
-        style = {"lw": 1.6} if (np.diff(xs) > 0).all() else {"ls": "", "marker": "o", "ms": 1.5, "mew": 0}
+        style: dict[str, Any] = (
+            {"lw": 1.6} if (np.diff(xs) > 0).all() else {"ls": "", "marker": "o", "ms": 1.5, "mew": 0}
+        )
         axes.plot(xs, ys, color=color, alpha=0.3 + 0.7 * share, scalex=False, scaley=False, **style)
         # A curve that is flat but for rounding must look flat, and the top is left free for the number.
         span = max(np.ptp(ys), 1e-2 * np.abs(ys).max()) or 1.0

@@ -19,6 +19,8 @@ MAX_DENSITY = 50
 CONSTANT_ROUNDINGS = 64
 # Training moves a hidden node, however still it is now, so its grid is at least this wide.
 MIN_HIDDEN_RANGE = 0.1
+# Data this many times the bulk's width away from the bulk is an outlier.
+OUTLIER = 2.0
 # A grid whose ends are off by less than this share of its range is not worth enlarging in order to move it.
 SAME_RANGE = 0.1
 
@@ -118,7 +120,7 @@ def _cumulative(shares: Tensor) -> Tensor:
 class Spread:
     """How each input's data lies: `ranks`, from 0 to 1, is the share of the knots wanted below `values`.
 
-    `ordered` is the sorted data, `range` its ends and `bulk` the ends of its middle nine tenths.
+    `ordered` is the sorted data and `range` its ends. Outliers lie beyond the `fences`.
     """
 
     def __init__(self, ordered: Tensor, old: Placement, hidden: bool) -> None:
@@ -139,6 +141,7 @@ class Spread:
         gaps = self.values.diff()
         shares = (gaps > 0).double() / (gaps > 0).sum(1, keepdim=True)
         middle = values.new_tensor([0.05, 0.95]).expand(len(values), 2)
-        self.bulk = interpolate(middle, _cumulative(shares), self.values)
-        shares = shares.minimum(MAX_DENSITY * gaps / self.bulk.diff())
+        bulk = interpolate(middle, _cumulative(shares), self.values)
+        self.fences = bulk + bulk.diff() * bulk.new_tensor([-OUTLIER, OUTLIER])
+        shares = shares.minimum(MAX_DENSITY * gaps / bulk.diff())
         self.ranks = torch.lerp(_cumulative(shares), _cumulative(gaps), EVEN_SHARE)

@@ -3,7 +3,9 @@
 import functools
 import itertools
 import numbers
+import warnings
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +21,7 @@ from .probe import as_network, evaluating, finite_trace
 
 # A pruned model whose outputs moved by more than this share of the largest is trained back towards them.
 POLISH_ABOVE = 0.02
+WARN_ABOVE = 0.2
 
 
 def _strongest(scores: Iterable[Tensor]) -> Tensor:
@@ -51,7 +54,7 @@ class _Chooser:
     def incoming(self, block: Block) -> Tensor:
         sums, plain = self.strengths(block).amax(0), block.out_features - block.spec.products
         if "batch_norm" in block.steps:  # it makes weak edges strong
-            norm = block.steps["batch_norm"]
+            norm: Any = block.steps["batch_norm"]
             sums = sums * (norm.weight.abs() / (norm.running_var + norm.eps).sqrt()).clamp(min=1)
         if not block.spec.products:
             return sums
@@ -139,7 +142,17 @@ def prune(model: Network, x: Tensor, threshold: float = 1e-2, *, polish: bool = 
         outputs = Outputs(x, output)
         small = narrowed(model, _Chooser(inputs, threshold).choose(model), inputs)
         blocks = zip(model.blocks(), small.blocks(), strict=True)
-        changed = [new for old, new in blocks if new.in_features < old.in_features]
+        changed = [
+            new
+            for old, new in blocks
+            if new.in_features < old.in_features or new.out_features < old.out_features
+        ]
         if polish and changed and outputs.change(small) > POLISH_ABOVE:
             outputs.polish(small, (p for block in changed for p in block.parameters() if p.requires_grad), 2)
+            if (change := outputs.change(small)) > WARN_ABOVE:
+                warnings.warn(
+                    f"pruning at threshold={threshold} moved the outputs on x by {change:.2g} of the largest; "
+                    "lower the threshold, or train the result",
+                    stacklevel=4,
+                )
     return small.train(model.training)

@@ -86,6 +86,10 @@ class Regrid:
         old_grid, old_weight = self.original.grid, self.original.weight
         grid = Grid(new.function, len(new.points), device=old_weight.device, dtype=old_weight.dtype)
         grid.place(new.points)
+        if new.function.learn_grid:
+            # It shifts and stretches about the middle of its bounds. Out at an outlier, that drowns the rest.
+            near = new.bounds.clamp(*self.spread.fences.T[..., None])
+            grid.bounds.copy_(torch.where(near.diff() >= self.spread.fences.diff() / 2, near, new.bounds))
         grid.training = old_grid.training
         for parameter, before in zip(grid.parameters(), old_grid.parameters(), strict=True):
             parameter.requires_grad_(before.requires_grad)

@@ -2,7 +2,7 @@
 
 import torch
 
-from fckan_kernels.functions import Basis, Wavelet
+from fckan_kernels.functions import Basis
 
 GRIDS = ["bs", "rbf", "rswaf", "relu"]
 NO_GRID = ["base", "chebyshev", "legendre", "fourier", "dog", "mexican_hat", "morlet", "shannon", "meyer"]
@@ -13,11 +13,6 @@ class Monomials(Basis):
 
     def formula(self, x):
         return torch.stack([x, x**2, x**3], dim=-1)
-
-
-class Cauchy(Wavelet):
-    def formula(self, u):
-        return 1 / (1 + u**2)
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from .models import change, shaken
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+@pytest.mark.filterwarnings("ignore:pruning at")
 def test_every_call_works_on_a_gpu_as_on_the_cpu():
     on_cpu, x = shaken(fk.FCKAN([4, 8, 2], norm="layer")), torch.randn(200, 4)
     model, expected = copy.deepcopy(on_cpu).cuda(), fk.regularization(on_cpu, x)

@@ -6,7 +6,8 @@ from fckan_kernels.analysis import edges
 from fckan_kernels.analysis.probe import block_inputs
 from fckan_kernels.functions import RBF, RSWAF, BSpline, ReLUBump
 
-from .models import GRIDS, NO_GRID, Cauchy, Monomials, shaken
+from ..own_functions import Cauchy
+from .models import GRIDS, NO_GRID, Monomials, shaken
 
 FUNCTIONS = [
     *GRIDS,

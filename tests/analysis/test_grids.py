@@ -12,7 +12,8 @@ from fckan_kernels.functions import RBF, BSpline, RadialBasis
 from fckan_kernels.nn import patches
 from fckan_kernels.nn.spec import COMBINERS
 
-from .models import GRIDS, NO_GRID, Cauchy, Monomials, change, shaken, snapshot, trained, unchanged
+from ..own_functions import Cauchy
+from .models import GRIDS, NO_GRID, Monomials, change, shaken, snapshot, trained, unchanged
 
 CALLS = [fk.fit_grid, fk.refine]
 DATA = {
@@ -93,6 +94,16 @@ def test_knots_follow_the_data_and_stay_even_where_it_is():
     assert (first_term(skewed).grid.points[0, 3:-3] < x.quantile(0.9)).sum() >= 7
     fk.fit_grid(even, torch.rand(2000, 1))
     assert not first_term(even).function.uneven
+
+
+def test_a_learned_grid_keeps_its_precision_beside_an_outlier(tmp_path):
+    model, x = fk.KANLayer(1, 2, learn_grid=True, base=False), torch.randn(200, 1)
+    x[0] = 1e8
+    before = model(x)
+    fk.fit_grid(model, x)
+    fk.refine(model, x, 50)
+    fk.save(model, tmp_path / "model.safetensors")
+    assert change(fk.load(tmp_path / "model.safetensors")(x), before) <= 0.02
 
 
 def test_fit_grid_stops_growing_when_repeated():

@@ -10,7 +10,8 @@ import fckan_kernels as fk
 from fckan_kernels.analysis.edges import edge_strengths
 from fckan_kernels.models import PRESETS
 
-from .models import Cauchy, Monomials
+from ..own_functions import Cauchy
+from .models import Monomials
 
 
 def panels(figure):

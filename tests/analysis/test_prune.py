@@ -8,7 +8,8 @@ from fckan_kernels.functions import RBF, BSpline
 from fckan_kernels.models import PRESETS
 from fckan_kernels.nn.spec import COMBINERS
 
-from .models import GRIDS, NO_GRID, Cauchy, Monomials, change, shaken, snapshot, trained, unchanged
+from ..own_functions import Cauchy
+from .models import GRIDS, NO_GRID, Monomials, change, shaken, snapshot, trained, unchanged
 
 
 @torch.no_grad()
@@ -102,7 +103,14 @@ def test_presets_lose_nodes_and_keep_their_outputs(name):
     assert widths(small)[0] == widths(model)[0] - 1
     before = model(x)
     # A LayerNorm sees a node that no edge reads, so there the change can only be made small.
-    assert (small(x) - before).std() < (0.25 if reader.spec.norm else 1e-5) * before.std()
+    assert (small(x) - before).std() < (0.15 if reader.spec.norm else 1e-5) * before.std()
+
+
+def test_polishing_makes_up_for_a_layer_norm_over_fewer_nodes():
+    model, x = fk.KAN([4, 12, 2], norm="layer"), torch.randn(3000, 4)
+    silence([*model.blocks()][1], inputs=[0, 1])
+    rough, polished = ((fk.prune(model, x, 1e-6, polish=each)(x) - model(x)).std() for each in (False, True))
+    assert polished < rough / 2
 
 
 def test_branches_that_share_weights_keep_the_same_nodes():
@@ -124,8 +132,10 @@ def test_moved_and_uneven_grids_are_kept():
 @pytest.mark.parametrize("norm, least", [(None, 1), ("layer", 3)])
 def test_a_layer_is_never_emptied(norm, least):
     x = torch.randn(50, 4)
-    small = fk.prune(fk.KAN([4, 8, 2], norm=norm), x, 1e9)
-    assert widths(small) == [least, 2] and small(x).isfinite().all()
+    with pytest.warns(UserWarning, match="lower the threshold") as caught:
+        small = fk.prune(shaken(fk.KAN([4, 8, 8], norm=norm), 0.5), x, 1e9)
+    assert caught[0].filename == __file__
+    assert widths(small) == [least, 8] and small(x).isfinite().all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16])
