@@ -2,16 +2,13 @@
 
 import contextlib
 import importlib.util
-import os
 
 import pytest
 import torch
 
 from fckan_kernels.ops.backend import load
 
-from .harness import Target
-
-INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+from .harness import INTERPRETED, Target
 
 
 def target_names():

@@ -13,6 +13,7 @@ from fckan_kernels.backends import reference
 from tests.closeness import assert_as_accurate
 
 F64, F32, BF16, F16 = torch.float64, torch.float32, torch.bfloat16, torch.float16
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 BAND = 256  # elements either side of a buffer; a multiple of every alignment that a kernel may want
 
 LAYOUTS = {
@@ -27,7 +28,7 @@ LAYOUTS = {
 def large(*values):
     """A case that would take the interpreter too long."""
     return pytest.param(
-        *values, marks=[pytest.mark.slow] if os.environ.get("TRITON_INTERPRET") == "1" else []
+        *values, marks=[pytest.mark.slow] if INTERPRETED else []
     )
 
 
@@ -69,7 +70,7 @@ class Target:
         """The results of `operator` (such as `"combine.forward"`) as a list, on the CPU."""
         placed = tree_map_only(torch.Tensor, lambda t: LAYOUTS[layout](t.to(self.device)), arguments)
         with PoisonedBuffers() as buffers:
-            results = _call(self.backend, operator, placed)
+            results = call(self.backend, operator, placed)
         assert all(band.isnan().all() for band in buffers.bands), f"{operator} wrote outside a buffer"
         assert all(result is None or result.is_contiguous() for result in results)
         return tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
@@ -79,9 +80,9 @@ class Target:
         actual = self.call(operator, *arguments, layout=layout)
         if layout == "expanded":
             arguments = tree_map_only(torch.Tensor, LAYOUTS[layout], arguments)
-        plain = _call(reference, operator, tree_map_only(torch.Tensor, torch.Tensor.contiguous, arguments))
+        plain = call(reference, operator, tree_map_only(torch.Tensor, torch.Tensor.contiguous, arguments))
         wide = tree_map_only(torch.Tensor, lambda t: t.double().contiguous(), arguments)
-        exact = _call(reference, operator, tree_map_only(torch.dtype, lambda _: F64, wide))
+        exact = call(reference, operator, tree_map_only(torch.dtype, lambda _: F64, wide))
         for k, (ours, theirs, truth) in enumerate(zip(actual, plain, exact, strict=True)):
             if precision is not None and truth is not None:
                 assert ours.dtype == theirs.dtype
@@ -91,7 +92,7 @@ class Target:
         return actual
 
 
-def _call(backend, operator, arguments):
+def call(backend, operator, arguments):
     module, name = operator.split(".")
     results = getattr(getattr(backend, module), name)(*arguments)
     return [results] if name == "forward" else list(results)

@@ -149,7 +149,7 @@ def test_few_and_many_coefficients_match(target, function, shape):
     make(function, shape).check(target)
 
 
-@pytest.mark.parametrize("shape", [SMALL, large((263, 75, 531))], ids=label)
+@pytest.mark.parametrize("shape", [SMALL, large((263, 139, 531))], ids=label)
 @pytest.mark.parametrize(
     ("stored", "result"), [(BF16, BF16), (F16, F16), (F32, BF16), (F32, F16), (F32, F64)], ids=label
 )
@@ -183,7 +183,7 @@ def test_derivatives_with_a_factor_match(target, function, shape, dtype, derivat
 
 @pytest.mark.parametrize(
     ("size", "shape", "dtype"),
-    [(5, SMALL, F16), (300, (9, 2, 3), F32), large(5, (263, 75, 531), F32)],
+    [(5, SMALL, F16), (300, (9, 2, 3), F32), large(5, (263, 139, 531), F32)],
     ids=label,
 )
 def test_derivatives_match_in_half_precision_on_large_grids_and_in_wide_layers(target, size, shape, dtype):
@@ -191,7 +191,7 @@ def test_derivatives_match_in_half_precision_on_large_grids_and_in_wide_layers(t
     replace(case, factor=torch.randn_like(case.x), derivative=1).check(target)
 
 
-@pytest.mark.parametrize("shape", [SMALL, large((263, 75, 531))], ids=label)
+@pytest.mark.parametrize("shape", [SMALL, large((263, 139, 531))], ids=label)
 def test_absent_parts_are_left_out(target, shape):
     replace(make(BSpline(), shape), base_weight=None, bias=None, derivative=1).check(target)
 

@@ -118,8 +118,7 @@ def _backward(
 def _plan(name: str, rows: int, outputs: int, branches: int, wide: torch.dtype) -> tuple[Launch, Launch]:
     layer, tile = Layer(branches, outputs, TYPES[wide]), tiles.combiner(outputs, branches)
     across = blocks(outputs, tile.outputs)
-    # A few tiles in turn take less time than the launch that would add up their parts.
-    span, splits = tiles.split(rows, 4 * tile.rows, across, tile)
+    span, splits = tiles.split(rows, tile.rows, across, tile)
     return (
         Launch(_forward, blocks(rows, tile.rows) * across, rows, name, layer, tile),
         Launch(_backward, across, rows, span, name, layer, tile, splits=splits),

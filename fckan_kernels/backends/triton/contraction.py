@@ -19,7 +19,7 @@ class _Plan:
     """The launches for one shape. `plain` means that there is no factor and no derivative."""
 
     def __init__(self, rows: int, curve: object, interval: object, layer: Layer, base: bool, plain: bool) -> None:
-        gathers = interval is not None and tiles.gathers(layer)
+        gathers = interval is not None and tiles.gathers(rows, layer)
         expands = plain and not gathers and tiles.expands(rows, layer)
         self.expansion = Expansion(rows, curve, layer) if expands else None
         if gathers:
@@ -27,6 +27,8 @@ class _Plan:
             self.slope = local.slope(rows, curve, interval, layer)
         else:
             self.forward, self.slope = dense.forward(rows, curve, layer), dense.slope(rows, curve, layer)
+        # This product's operands lie as the tensor cores want them, so it beats cuBLAS's float32 at any size.
+        self.fused_slope = not expands or (layer.precision == "split" and not layer.heavy)
         self.sorted_gradient: Launch | None = None
         if gathers and tiles.sorts(layer):
             self.sorted_gradient = local.weight_gradient(rows, curve, interval, layer)
@@ -51,10 +53,11 @@ def _cached_plan(
     wide = wide_dtype(dtype)
     # Derivatives grow with the grid past float16's range, and the interpreter cannot multiply bfloat16.
     operand = dtype if plain and not (INTERPRETED and dtype is torch.bfloat16) else wide
-    precision = "ieee" if operand is not torch.float32 else "tf32" if tf32 or dtype is not wide else tiles.FULL_PRECISION
+    precision = "ieee" if operand is not torch.float32 else "tf32" if tf32 or dtype is not wide else "split"
     coefficients = shape[1] if len(shape) == 3 else 0
+    heavy = wide is torch.float64 or name == "fourier" or order > 5 or (name == "bs" and uneven)
     layer = Layer(
-        shape[0], shape[-1], TYPES[wide], TYPES[operand], precision, coefficients, grid_columns, order, derivative
+        shape[0], shape[-1], TYPES[wide], TYPES[operand], precision, coefficients, grid_columns, order, derivative, heavy
     )
     return _Plan(rows, *formulas(name, uneven), layer, base, plain)
 
@@ -123,12 +126,11 @@ def backward(
     if not x.shape[0]:
         return [None if grad is None else grad.zero_() for grad in (slope, *grads)]
     plan = _plan(x, factor, weights, grid, function, derivative, grad_output.dtype)
-    if plan.expansion:
-        plan.expansion.backward(grad_output, x, weights, grid, slope, grads)
-        return [slope, *grads]
-    if need_input:
+    if need_input and plan.fused_slope:
         plan.slope(grad_output, x, *weights, grid, slope)
-    if need_weights:
+    if plan.expansion:
+        plan.expansion.backward(grad_output, x, weights, grid, None if plan.fused_slope else slope, grads)
+    elif need_weights:
         remaining = grads
         if plan.sorted_gradient:
             ascending, ranking = x.T.contiguous().sort(dim=1, stable=True)

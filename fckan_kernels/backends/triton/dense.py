@@ -37,9 +37,12 @@ def scaled(values, factor, row, i, rows, LAYER: tl.constexpr):
 
 
 @triton.jit
-def weight_row(i, g, COUNT: tl.constexpr, LAYER: tl.constexpr):
+def weight_row(i, g, COUNT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr):
     """The row of `[inputs · COUNT, outputs]` weights; for padding, one past their end."""
-    return tl.where(g < COUNT, i * COUNT + g, LAYER.inputs * COUNT)
+    if COUNT % TILE.coefficients == 0:
+        return i * COUNT + g
+    else:
+        return tl.where(g < COUNT, i * COUNT + g, LAYER.inputs * COUNT)
 
 
 @triton.jit
@@ -72,7 +75,7 @@ def _add_term(
     for first in range(0, COUNT, TILE.coefficients):
         g = first + _lanes(TILE)[1]
         values = curves(at, i[None, :], g[None, :], grid, CURVE, COUNT, 0, LAYER)
-        w = load(weight, weight_row(i, g, COUNT, LAYER)[:, None], o, LAYER.inputs * COUNT, LAYER.outputs)
+        w = load(weight, weight_row(i, g, COUNT, LAYER, TILE)[:, None], o, LAYER.inputs * COUNT, LAYER.outputs)
         total = product(scaled(values, factor, row, i[None, :], rows, LAYER), w, total, LAYER)
     return total
 
@@ -104,10 +107,10 @@ def _term_slope(
     total = tl.zeros_like(at)
     for first in range(0, COUNT, TILE.coefficients):
         g = first + _lanes(TILE)[1][None, :]
-        k = weight_row(i, g, COUNT, LAYER)
+        k = weight_row(i, g, COUNT, LAYER, TILE)
         grad_values = tl.zeros_like(at)
         for first_output in range(0, LAYER.outputs, TILE.outputs):
-            o = first_output + tl.arange(0, TILE.outputs)
+            o = tl.cast(first_output, tl.int64) + tl.arange(0, TILE.outputs)
             incoming = load(grad_output, row, o[None, :], rows, LAYER.outputs)
             w = load(weight, k, o[:, None], LAYER.inputs * COUNT, LAYER.outputs)
             grad_values = product(incoming, w, grad_values, LAYER)
@@ -147,7 +150,7 @@ def _term_gradient(
         at = load(x, row[None, :], i, rows, LAYER.inputs).to(LAYER.wide)
         values = scaled(curves(at, i, g, grid, CURVE, COUNT, 0, LAYER), factor, row[None, :], i, rows, LAYER)
         total = product(values, load(grad_output, row[:, None], o, rows, LAYER.outputs), total, LAYER)
-    store_part(grad_weight, weight_row(i, g, COUNT, LAYER), o, LAYER.inputs * COUNT, LAYER.outputs, total)
+    store_part(grad_weight, weight_row(i, g, COUNT, LAYER, TILE), o, LAYER.inputs * COUNT, LAYER.outputs, total)
 
 
 @kernel

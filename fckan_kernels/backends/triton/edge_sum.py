@@ -14,19 +14,19 @@ from .launch import TYPES, Launch, contiguous, kernel, wide_dtype
 from .memory import indices, load, place, row_starts, share, store_part, with_bias, zeros
 from .sums import run_split
 from .tiles import Layer, blocks
-from .wavelets import FORMULAS
+from .wavelets import FORMULAS, HEAVY
 
 MIN_SCALE = tl.constexpr(base.MIN_SCALE)
 
 
 @triton.jit
-def _edges(weight, scale, translation, row, column, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDE: tl.constexpr):
+def _edges(weight, scale, translation, i, o, LAYER: tl.constexpr):
     """Some edges' weights, reciprocal scales and translations, and whether the scale is at its floor."""
-    size = load(scale, row, column, ROWS, COLUMNS).to(WIDE)
+    size = load(scale, i, o, LAYER.inputs, LAYER.outputs).to(LAYER.wide)
     floored = tl.abs(size) < MIN_SCALE
-    per_scale = tl.where(floored, tl.where(size < 0, -1.0, 1.0).to(WIDE) * (1 / MIN_SCALE), 1 / size)
-    centre = load(translation, row, column, ROWS, COLUMNS).to(WIDE)
-    return load(weight, row, column, ROWS, COLUMNS).to(WIDE), per_scale, centre, floored
+    per_scale = tl.where(floored, tl.where(size < 0, -1.0, 1.0).to(LAYER.wide) * (1 / MIN_SCALE), 1 / size)
+    centre = load(translation, i, o, LAYER.inputs, LAYER.outputs).to(LAYER.wide)
+    return load(weight, i, o, LAYER.inputs, LAYER.outputs).to(LAYER.wide), per_scale, centre, floored
 
 
 @triton.jit
@@ -49,7 +49,7 @@ def _forward(
     x = row_starts(x, row, rows, LAYER.inputs)
     start, end = share(span, LAYER.inputs)
     for i in tl.range(start, end, loop_unroll_factor=TILE.stages):
-        w, per_scale, centre, _ = _edges(weight, scale, translation, i, o, LAYER.inputs, LAYER.outputs, LAYER.wide)
+        w, per_scale, centre, _ = _edges(weight, scale, translation, i, o, LAYER)
         total += w * _evaluate(tl.load(x + i).to(LAYER.wide), per_scale, centre, FORMULA, REACH)[1]
     store_part(y, row, o, rows, LAYER.outputs, with_bias(total, bias, o, LAYER.outputs))
 
@@ -58,23 +58,21 @@ def _forward(
 def _input_gradient(
     grad_output, x, weight, scale, translation, grad_x, rows, span,
     FORMULA: tl.constexpr, REACH: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
-    TRANSPOSED: tl.constexpr,
 ):  # fmt: skip
-    block, i = place(LAYER.inputs, TILE.inputs)
-    row = indices(block, TILE.rows)[:, None]
+    """Threads take a few neighbouring outputs each turn, as that is how the parameters lie in memory."""
+    block, own = place(LAYER.inputs, TILE.inputs)
+    own_row = indices(block, TILE.rows)[:, None]
+    row, i = own_row[:, :, None], own[:, :, None]
+    total = zeros(TILE.rows, TILE.inputs, LAYER)[:, :, None] + zeros(1, TILE.outputs, LAYER)[None, :, :]
     at = load(x, row, i, rows, LAYER.inputs).to(LAYER.wide)
-    total = tl.zeros_like(at)
     grad_output = row_starts(grad_output, row, rows, LAYER.outputs)
     start, end = share(span, LAYER.outputs)
-    for o in tl.range(start, end, loop_unroll_factor=TILE.stages):
-        if TRANSPOSED:
-            edges = _edges(weight, scale, translation, o, i, LAYER.outputs, LAYER.inputs, LAYER.wide)
-        else:
-            edges = _edges(weight, scale, translation, i, o, LAYER.inputs, LAYER.outputs, LAYER.wide)
-        w, per_scale, centre, _ = edges
-        incoming = tl.load(grad_output + o).to(LAYER.wide)
-        total += incoming * _evaluate(at, per_scale, centre, FORMULA, REACH)[2] * (w * per_scale)
-    store_part(grad_x, row, i, rows, LAYER.inputs, total)
+    for first in tl.range(start, end, TILE.outputs, loop_unroll_factor=TILE.stages):
+        o = first + tl.arange(0, TILE.outputs)[None, None, :]
+        w, per_scale, centre, _ = _edges(weight, scale, translation, i, o, LAYER)
+        incoming = tl.load(grad_output + o, (LAYER.outputs % TILE.outputs == 0) | (o < LAYER.outputs), other=0.0)
+        total += incoming.to(LAYER.wide) * _evaluate(at, per_scale, centre, FORMULA, REACH)[2] * (w * per_scale)
+    store_part(grad_x, own_row, own, rows, LAYER.inputs, tl.sum(total, 2))
 
 
 @kernel
@@ -84,7 +82,7 @@ def _weight_gradients(
 ):  # fmt: skip
     block, o = place(LAYER.outputs, TILE.outputs)
     i = indices(block, TILE.inputs)[:, None]
-    w, per_scale, centre, floored = _edges(weight, scale, translation, i, o, LAYER.inputs, LAYER.outputs, LAYER.wide)
+    w, per_scale, centre, floored = _edges(weight, scale, translation, i, o, LAYER)
     values, slopes, moments = tl.zeros_like(w), tl.zeros_like(w), tl.zeros_like(w)
     start, end = share(span, rows)
     for row in tl.range(start, end, loop_unroll_factor=TILE.stages):
@@ -103,19 +101,18 @@ class _Plan:
     """The three launches for one shape."""
 
     def __init__(self, kind: type[Wavelet], rows: int, inputs: int, outputs: int, wide: torch.dtype) -> None:
-        layer = Layer(inputs, outputs, TYPES[wide])
-        self.transposed = tiles.transposes(rows, layer)
+        layer = Layer(inputs, outputs, TYPES[wide], heavy=wide is torch.float64 or kind.name in HEAVY)
 
-        def launch(kernel: object, tile: tiles.Tile, count: int, summed: int, *more: bool) -> Launch:
-            span, splits = tiles.split(summed, 1, count, tile)
-            arguments = (rows, span, FORMULAS[kind.name], kind.reach, layer, tile, *more)
+        def launch(kernel: object, tile: tiles.Tile, count: int, summed: int, step: int = 1) -> Launch:
+            span, splits = tiles.split(summed, step, count, tile)
+            arguments = (rows, span, FORMULAS[kind.name], kind.reach, layer, tile)
             return Launch(kernel, count, *arguments, splits=splits, warps=tile.warps)
 
         tile = tiles.edge_forward(rows, layer)
         self.forward = launch(_forward, tile, blocks(rows, tile.rows) * blocks(outputs, tile.outputs), inputs)
         tile = tiles.edge_input(rows, layer)
         count = blocks(rows, tile.rows) * blocks(inputs, tile.inputs)
-        self.input_gradient = launch(_input_gradient, tile, count, outputs, self.transposed)
+        self.input_gradient = launch(_input_gradient, tile, count, outputs, tile.outputs)
         tile = tiles.edge_weights(rows, layer)
         count = blocks(inputs, tile.inputs) * blocks(outputs, tile.outputs)
         self.weight_gradients = launch(_weight_gradients, tile, count, rows)
@@ -161,7 +158,5 @@ def backward(
     if need_weights:
         run_split(plan.weight_gradients, (grad_output, x, *edges), grads, wide)
     if need_input:
-        if plan.transposed:
-            edges = [tensor.T.contiguous() for tensor in edges]
         run_split(plan.input_gradient, (grad_output, x, *edges), (grad_x,), wide)
     return [grad_x, *grads]

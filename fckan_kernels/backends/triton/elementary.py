@@ -43,8 +43,11 @@ def logistic(x):
 @triton.jit
 def tanh(x):
     """`tanh(x)` and its slope."""
-    sigmoid, slope = logistic(2 * x)
-    return 2 * sigmoid - 1, 4 * slope
+    tail, slope = logistic(-2 * tl.abs(x))
+    # Polynomials of high degree magnify every rounding of it, so a Padé approximant takes over near 0.
+    near, square = tl.abs(x) < (0.1 if x.dtype == tl.float64 else 0.8), x * x
+    pade = x - x * square * (315 + 14 * square) / (945 + square * (420 + 15 * square))
+    return tl.where(near, pade, tl.where(x < 0, 2 * tail - 1, 1 - 2 * tail)), 4 * slope
 
 
 @triton.jit

@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.runtime import driver
 
 INTERPRETED = bool(triton.knobs.runtime.interpret)
 DEVICE_TYPES = ("cuda", "cpu") if INTERPRETED else ("cuda",)
@@ -55,13 +56,15 @@ class Launch:
         self.kernel, self.arguments, self.splits = kernel, arguments, splits
         self.grid = (programs, splits, 1)
         self.options = {"num_warps": warps, "num_stages": stages}
-        self.runners: dict[Any, Any] = {}
+        self.compiled: dict[Any, Any] = {}
 
     def __call__(self, *pointers: Any) -> None:
         device = pointers[0].get_device()
         key = (device, _specialization(pointers))
         with torch.cuda.device(device):
-            if runner := self.runners.get(key):
-                runner(*pointers, *self.arguments)
-            elif compiled := self.kernel[self.grid](*pointers, *self.arguments, **self.options):
-                self.runners[key] = compiled[self.grid]  # the interpreter compiles nothing
+            if compiled := self.compiled.get(key):
+                # As Inductor launches: with no profiler's hooks, which would cost more than the rest.
+                where = (driver.active.get_current_stream(device), compiled.function, compiled.packed_metadata)
+                compiled.run(*self.grid, *where, None, None, None, *pointers, *self.arguments)
+            else:  # always, in the interpreter, which compiles nothing
+                self.compiled[key] = self.kernel[self.grid](*pointers, *self.arguments, **self.options)

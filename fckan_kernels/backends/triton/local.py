@@ -99,18 +99,18 @@ def _weight_gradient(
         at = tl.load(ascending + rank, rank < end, other=0.0).to(LAYER.wide)[None, :]
         values = scaled(curves(at, i, g, grid, CURVE, COUNT, 0, LAYER), factor, row[None, :], i, rows, LAYER)
         total = product(values, load(grad_output, row[:, None], o, rows, LAYER.outputs), total, LAYER)
-    store(grad_weight, weight_row(i, g, COUNT, LAYER), o, LAYER.inputs * COUNT, LAYER.outputs, total)
+    store(grad_weight, weight_row(i, g, COUNT, LAYER, TILE), o, LAYER.inputs * COUNT, LAYER.outputs, total)
 
 
 def forward(rows: int, curve: object, interval: object, layer: Layer) -> Launch:
-    tile = tiles.gather(rows, layer)
+    tile = tiles.gather(layer)
     count = blocks(rows, tile.rows) * blocks(layer.outputs, tile.outputs)
     span, splits = tiles.split(layer.inputs, 1, count, tile)
     return Launch(_forward, count, rows, span, curve, interval, layer, tile, splits=splits, warps=tile.warps)
 
 
 def slope(rows: int, curve: object, interval: object, layer: Layer) -> Launch:
-    tile = tiles.gather(rows, layer)
+    tile = tiles.gather(layer)
     count = blocks(rows, tile.rows) * layer.inputs
     return Launch(_slope, count, rows, curve, interval, layer, tile, warps=tile.warps)
 

@@ -1,11 +1,11 @@
-"""How each kernel divides its work, by size class. Nothing is tuned at run time."""
+"""How each kernel divides its work, by size class. Nothing is tuned at run time.
+
+The times in the comments are an H200's, for cubic splines or `dog`, at batch x inputs x outputs.
+"""
 
 from dataclasses import dataclass, field, replace
 
 import triton.language as tl
-
-# Float32 products as three TF32 ones, which is as accurate.
-FULL_PRECISION = "split"
 
 
 @dataclass(frozen=True)
@@ -19,16 +19,19 @@ class Layer:
     operand: tl.dtype = tl.float32
     """The dtype of a matrix product's operands."""
     precision: str = "ieee"
-    coefficients: int = 1
+    """As for `tl.dot`, or "split" for float32's accuracy from three TF32 products."""
+    coefficients: int = 0
     grid_columns: int = 0
     order: int = 0
     """A spline's order or a polynomial's degree."""
     derivative: int = 0
+    heavy: bool = False
+    """Whether the formula needs so many registers that a thread can hold only a few values."""
 
 
 @dataclass(frozen=True)
 class Tile:
-    """What one program holds at a time. A dense kernel's `inputs × coefficients` make one matrix axis."""
+    """What one program holds at a time. A dense kernel's `inputs * coefficients` make one matrix axis."""
 
     rows: int
     inputs: int
@@ -36,8 +39,11 @@ class Tile:
     outputs: int
     warps: int = 4
     stages: int = 1
-    programs: int = field(default=264, repr=False)
-    """A sum is split until there are about this many programs; an H100 has 132 multiprocessors."""
+    """How many turns of the loop are in flight: pipelined in a dense kernel, unrolled in the others."""
+    programs: int = field(default=264, repr=False, compare=False)
+    """A sum is split until there are about this many programs; the H100 and H200 have 132 processors."""
+    whole: int = field(default=0, repr=False, compare=False)
+    """A sum of this many terms takes less time than the launch that would add up its parts."""
 
 
 def blocks(length: int, size: int) -> int:
@@ -49,79 +55,133 @@ def fitted(length: int, low: int, high: int) -> int:
     return min(max(1 << (length - 1).bit_length(), low), high)
 
 
-def split(length: int, step: int, tiles: int, tile: Tile) -> tuple[int, int]:
-    """`(span, splits)` for a sum over `length` terms, `step` at a time, on each of `tiles` tiles."""
+def split(length: int, step: int, count: int, tile: Tile) -> tuple[int, int]:
+    """`(span, splits)` for a sum of `length` terms, taken `step` at a time, on each of `count` tiles."""
     # Very long sums are split for accuracy too, as rounding errors grow with the number of steps.
-    wanted = max(tile.programs // tiles, min(length // (1024 * step), 16), 1)
+    wanted = max(tile.programs // count, min(length // (1024 * step), 16), 1) if length > tile.whole else 1
     span = step * blocks(blocks(length, step), wanted)
     return span, blocks(length, span)
 
 
-def _dense(layer: Layer, rows: int, lanes: int, inputs: int, outputs: int, **options: int) -> Tile:
+def _dense(layer: Layer, rows: int, inputs: int, lanes: int, warps: int, stages: int, **more: int) -> Tile:
+    """A tile with up to `lanes` places on the basis axis, which come from up to `inputs` inputs."""
     inputs = fitted(layer.inputs, 1, inputs)
-    lanes = fitted(inputs * layer.coefficients, 16, lanes)
-    return Tile(rows, inputs, lanes // inputs, fitted(layer.outputs, 16, outputs), **options)
+    lanes = fitted(inputs * max(layer.coefficients, 1), 16, lanes)
+    return Tile(rows, inputs, lanes // inputs, fitted(layer.outputs, 8, 64), warps, stages, **more)
+
+
+def _busy(rows: int, layer: Layer) -> bool:
+    """Whether there is work enough for large tiles. Below this, latency is the limit."""
+    return rows >= 64 and rows * layer.inputs * (layer.coefficients + 1) * blocks(layer.outputs, 64) >= 2**21
+
+
+def _ragged(layer: Layer) -> bool:
+    """Whether rows of weights are misaligned. Each element is then loaded alone, through its own pointer."""
+    return layer.outputs % 8 != 0
 
 
 def dense_forward(rows: int, layer: Layer) -> Tile:
-    return _dense(layer, 64, 16, 16, 64, stages=3)
+    whole = 576 // (layer.coefficients + 1)
+    if layer.heavy:
+        return _dense(layer, 64, 16, 16, 4, 2, programs=528, whole=whole // 2)
+    if layer.outputs <= 16:  # 7.5 µs at 65536x8x8; pipelining so short a loop only slows it
+        height = 128 if rows >= 2**14 else 32
+        return _dense(layer, height, 16, 16, min(height // 16, 4), 1, programs=528, whole=whole)
+    if not _busy(rows, layer):  # 7.8 µs at 64x784x64
+        return _dense(layer, 16, 32 if layer.coefficients <= 16 else 8, 32, 4, 3, programs=528, whole=whole)
+    if layer.precision == "split":  # 100 µs at 4096x784x64; wgmma, which needs four warps, takes 113
+        return _dense(layer, 64, 8, 16, 2, 1, programs=528)
+    height = fitted(rows, 64, 128)
+    return _dense(layer, height, 32, 32, height // 16, 1 if layer.precision == "tf32" else 3)
 
 
 def dense_slope(rows: int, layer: Layer) -> Tile:
-    return _dense(layer, 64, 16, 16, 64, stages=3)
+    busy, split = _busy(rows, layer), layer.precision == "split"
+    if layer.outputs <= 16 and not layer.heavy:
+        tile = _dense(layer, 32, 16, 16, 1, 1) if split else _dense(layer, 64, 16, 16, 4, 1)
+        return replace(tile, outputs=16)
+    if layer.heavy or _ragged(layer):
+        return replace(_dense(layer, 64, 16 if busy else 4, 16, 4, 2), outputs=16)
+    if layer.outputs > 64:  # 106 µs at 1024x512x512; 64 outputs a turn spill before Hopper
+        return replace(_dense(layer, 64, 32 if busy else 8, 32, 4, 3), outputs=32)
+    if not busy:  # 5.3 µs at 64x784x64
+        return _dense(layer, 64, 8, 32, 4, 1)
+    return _dense(layer, 64, 16, 16, 2, 1) if split else _dense(layer, 64, 16, 16, 4, 3)
 
 
 def dense_weights(rows: int, layer: Layer) -> Tile:
-    tile = _dense(layer, 16, 64, 64, 64, stages=3)
-    return replace(tile, warps=tile.inputs * tile.coefficients // 16)
+    programs = 1056 if _busy(rows, layer) else 264
+    if layer.heavy:
+        tile = _dense(layer, 16, 16, 16, 1, 2, programs=2 * programs, whole=128)
+        return replace(tile, outputs=fitted(layer.outputs, 8, 32))
+    if layer.outputs <= 16:  # 13 µs at 65536x8x8; more warps would only repeat each other's work
+        return _dense(layer, 32, 16, 16, 1, 3, programs=programs, whole=256)
+    if layer.coefficients >= 64:  # 37 µs at 1024x64x64 on 100 intervals
+        return _dense(layer, 32, 16, 128, 8, 3, whole=256)
+    if _ragged(layer):
+        return _dense(layer, 16, 32, 32, 2, 2, programs=programs, whole=256)
+    if layer.operand.primitive_bitwidth == 16 and _busy(rows, layer):
+        return _dense(layer, 64, 64, 64, 4, 2, programs=programs, whole=256)
+    return _dense(layer, 32, 32, 32, 2, 2, programs=programs, whole=256)
+
+
+def _cublas_is_fast(layer: Layer) -> bool:
+    return layer.precision == "tf32" or layer.operand.primitive_bitwidth == 16
 
 
 def expands(rows: int, layer: Layer) -> bool:
-    """Whether to write the basis out, a bounded block at a time, and leave the products to cuBLAS."""
-    return layer.outputs >= 256 and rows >= 256
+    """Whether to write the basis out and leave the products to cuBLAS."""
+    work = rows * layer.inputs * (layer.coefficients + 1) * layer.outputs
+    return layer.outputs > (256 if layer.precision == "split" else 128) and rows >= 128 and work >= 2**27
 
 
 def expansion(layer: Layer) -> Tile:
     coefficients = fitted(layer.coefficients, 1, 32)
     inputs = fitted(layer.inputs, 1, 256 // coefficients)
-    return Tile(2048 // (inputs * coefficients), inputs, coefficients, 1)
+    return Tile((512 if layer.heavy else 2048) // (inputs * coefficients), inputs, coefficients, 1)
 
 
-def gathers(layer: Layer) -> bool:
-    """Whether a local basis reads only its live weights."""
-    return layer.coefficients >= 64
+def gathers(rows: int, layer: Layer) -> bool:
+    """Whether a local basis reads only its live weights, each of which costs as much as several dense ones."""
+    cost = (64 if expands(rows, layer) else 12) if _cublas_is_fast(layer) else 8
+    return layer.coefficients >= min(cost * (layer.order + 1), 256)
 
 
 def sorts(layer: Layer) -> bool:
-    """Whether a local basis sorts each input's rows for the weight gradient."""
+    """Whether a local basis sorts each input's values for the weight gradient."""
     return layer.coefficients >= 256
 
 
-def gather(rows: int, layer: Layer) -> Tile:
-    return Tile(16, 1, 1, fitted(layer.outputs, 8, 64), programs=1056)
+def gather(layer: Layer) -> Tile:
+    outputs = fitted(layer.outputs, 4, 64)
+    return Tile(512 // outputs, 1, 1, outputs, programs=1056, whole=8)
 
 
 def sorted_weights(layer: Layer) -> Tile:
-    return Tile(16, 1, 16, fitted(layer.outputs, 16, 64), warps=1)
+    return Tile(16, 1, 16, fitted(layer.outputs, 8, 32 if layer.heavy else 64), warps=1)
 
 
 def edge_forward(rows: int, layer: Layer) -> Tile:
-    return Tile(32, 1, 1, fitted(layer.outputs, 4, 64), stages=4, programs=528)
+    outputs = fitted(layer.outputs, 2, 32)
+    height = 4 if rows <= 4 else 32 if rows >= 2048 and outputs == 32 and not layer.heavy else 16
+    return Tile(height, 1, 1, outputs, warps=1, stages=1 if layer.heavy else 4, programs=1056, whole=32)
 
 
 def edge_input(rows: int, layer: Layer) -> Tile:
-    return Tile(32, fitted(layer.inputs, 4, 64), 1, 1, stages=4, programs=528)
+    outputs = fitted(layer.outputs, 1, 4)
+    inputs = fitted(layer.inputs, 1, 32 // outputs)
+    return Tile(16 if rows > 64 else 8, inputs, 1, outputs, 1, 1 if layer.heavy else 2, programs=1056, whole=256)
 
 
 def edge_weights(rows: int, layer: Layer) -> Tile:
-    return Tile(1, fitted(layer.inputs, 8, 16), 1, fitted(layer.outputs, 4, 64), stages=4, programs=528)
-
-
-def transposes(rows: int, layer: Layer) -> bool:
-    """Whether a wavelet's input gradient is worth a transposed copy of the parameters."""
-    return rows * layer.inputs * layer.outputs >= 2**24
+    outputs = fitted(layer.outputs, 1, 64)
+    edges = 2 if rows <= 64 else 4  # a thread; with 8, 4096x1024x1024 takes 4.4 ms instead of 2.8
+    inputs = fitted(layer.inputs, 1, max(2 * edges, 32 * edges // outputs))
+    warps = max(inputs * outputs // (32 * edges), 1)
+    return Tile(1, inputs, 1, outputs, warps, 2 if layer.heavy else 8, programs=2112 // warps, whole=64)
 
 
 def combiner(outputs: int, branches: int) -> Tile:
     width = fitted(outputs, 1, 32)
-    return Tile((1024 if branches <= 4 else 128) // width, 1, 1, width, programs=1056)
+    height = (1024 if branches <= 4 else 128) // width
+    return Tile(height, 1, 1, width, programs=1056, whole=4 * height)

@@ -53,3 +53,4 @@ def meyer(u):
 
 
 FORMULAS = {"dog": dog, "mexican_hat": mexican_hat, "morlet": morlet, "shannon": shannon, "meyer": meyer}
+HEAVY = ("morlet", "shannon", "meyer")  # long formulas, which gain nothing from unrolling

@@ -1,0 +1,165 @@
+"""The GPU tests, then the GPU benchmarks: `python -m bench.gpu`.
+
+Each workload is timed as Python launches it, and as a replayed CUDA graph, which leaves only the GPU's own
+time. Worker processes compile side by side and then take turns, so nothing else runs during a timing.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .peers import peers
+from .workloads import HEADLINE, Step, Workload
+
+ROOT = Path(__file__).parent.parent
+WORKERS = min(os.cpu_count() or 1, 16)
+TESTS = ("tests/kernels", "tests/triton/test_layers.py", "tests/ops", "tests/compat", "tests/training/test_cuda.py")
+ROUNDS, BURST_MS = 5, 8
+
+LARGE = tuple(
+    Workload(batch, widths, function, base=function == "bs")
+    for batch, widths in ((4096, (1024, 1024)), (65536, (16, 16)))
+    for function in ("dog", "bs", "rbf")
+)
+Case = tuple[Workload, str]
+
+
+def cases() -> Iterator[Case]:
+    for precision in ("float32", "tf32", "bfloat16"):
+        for workload in (*HEADLINE, *LARGE):
+            if (workload.function, precision) != ("dog", "tf32"):  # it has no matrix product
+                yield workload, precision
+
+
+def contenders(workload: Workload, precision: str) -> dict[str, Step]:
+    """Each contender's step, compiled and warm."""
+    typed = replace(workload, dtype=torch.bfloat16) if precision == "bfloat16" else workload
+    models = {"ours": typed.ours(), "rival": typed.rival()}
+    if inkan := peers(workload).get("inkan"):
+        models["inkan"] = inkan.to(typed.dtype)
+    steps = {name: typed.step(model, "cuda") for name, model in models.items()}
+    for step in (*steps.values(), *steps.values()):
+        step()
+    torch.cuda.empty_cache()
+    return steps
+
+
+def captured(step: Step) -> Step:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
+
+
+def milliseconds(step: Step, calls: int) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    for _ in range(calls):
+        step()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / calls
+
+
+def microseconds(steps: dict[str, Step]) -> dict[str, float]:
+    """Each step's median time. They take turns in short bursts."""
+    for step in steps.values():
+        milliseconds(step, 1)
+    calls = {name: max(1, round(BURST_MS / milliseconds(step, 2))) for name, step in steps.items()}
+    rounds = [{name: milliseconds(step, calls[name]) for name, step in steps.items()} for _ in range(ROUNDS)]
+    return {name: round(1000 * statistics.median(each[name] for each in rounds), 1) for name in steps}
+
+
+def peak_megabytes(step: Step) -> float:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    step()
+    return round((torch.cuda.max_memory_allocated() - before) / 1e6, 1)
+
+
+def measure(share: list[Case], compiled: Any, turn: Any) -> list[dict[str, Any]]:
+    """One worker's results. It waits at the barrier `compiled` for the others, then for the lock `turn`."""
+    torch.set_num_threads(1)
+    # inkan compiles one function for all its layers, and should get a kernel for each shape too.
+    torch._dynamo.config.automatic_dynamic_shapes = False
+    torch._dynamo.config.recompile_limit = 256
+    prepared, results = [], []
+    try:
+        for workload, precision in share:
+            torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
+            prepared.append(contenders(workload, precision))
+    finally:
+        compiled.wait()
+    with turn:
+        for (workload, precision), steps in zip(share, prepared, strict=True):
+            torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
+            result: dict[str, Any] = {"work": workload.name, "precision": precision}
+            result["eager_us"] = microseconds(steps)
+            result["peak_mb"] = {name: peak_megabytes(step) for name, step in steps.items()}
+            result["graph_us"] = microseconds({name: captured(step) for name, step in steps.items()})
+            results.append(result)
+            torch.cuda.empty_cache()
+            print(row(result), flush=True)
+    return results
+
+
+def row(result: dict[str, Any]) -> str:
+    """A line of a Markdown table: our time, and how many times as long the best other contender takes."""
+    cells = [result["work"], result["precision"]]
+    for times in (result["eager_us"], result["graph_us"]):
+        best = min(time for name, time in times.items() if name != "ours")
+        cells += [f"{times['ours']:,.0f} µs", f"{best / times['ours']:.2f}x"]
+    return f"| {' | '.join(cells)} |"
+
+
+def benchmark(chosen: list[Case]) -> list[dict[str, Any]]:
+    workers, context = min(WORKERS, len(chosen)), multiprocessing.get_context("spawn")
+    print("| Work | Precision | Eager | Speed-up | Graph | Speed-up |", flush=True)
+    with context.Manager() as manager, ProcessPoolExecutor(workers, context) as pool:
+        compiled, turn = manager.Barrier(workers), manager.Lock()
+        shares = [pool.submit(measure, chosen[k::workers], compiled, turn) for k in range(workers)]
+        return [shares[k % workers].result()[k // workers] for k in range(len(chosen))]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=ROOT / "bench/results/gpu.json")
+    parser.add_argument("--only", default="", help="time only the workloads whose names contain this")
+    parser.add_argument("--skip-tests", action="store_true")
+    options = parser.parse_args()
+    chosen = [case for case in cases() if options.only in case[0].name]
+    if not chosen:
+        parser.error(f"expected --only to be part of a workload's name, got {options.only!r}")
+    if not torch.cuda.is_available():
+        parser.error("expected a CUDA GPU, found none")
+    os.environ.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1")  # the workers fill the cores
+    if not options.skip_tests:
+        command = [sys.executable, "-m", "pytest", "-q", f"-n{WORKERS}", "-k", "triton or cuda", *TESTS]
+        if failed := subprocess.run(command, cwd=ROOT, check=False).returncode:
+            return failed
+    report = {
+        "gpu": torch.cuda.get_device_name(),
+        "torch": torch.__version__,
+        "triton": version("triton"),
+        "tests": "skipped" if options.skip_tests else "passed",
+        "results": benchmark(chosen),
+    }
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    options.output.write_text(json.dumps(report, indent=1) + "\n")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,142 @@
+"""Every kernel compiles for real GPUs, with no spills, within shared memory, and on the tensor cores."""
+
+import itertools
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.utils._pytree import tree_map_only
+
+from fckan_kernels.backends.reference.combine import ELEMENTWISE
+from fckan_kernels.functions import BSpline, Chebyshev, ReLUBump, SiLU
+from tests.kernels import test_combine, test_contraction, test_edge_sum
+from tests.kernels.harness import BF16, F16, F32, F64, call, label
+
+backend = pytest.importorskip("fckan_kernels.backends.triton")
+compiler = pytest.importorskip("tests.triton.compiler")
+
+ARCHITECTURES = (80, 89, 90, 100)
+BASES = test_contraction.BASES
+PRODUCTS = {"dense._forward", "dense._slope", "dense._weight_gradients", "local._weight_gradient"}
+# A kernel that has registers to spare may still have a few words of stack: CUDA's sine keeps a table there,
+# and ptxas sometimes trades a register for occupancy. One that ran out of registers may have none.
+MOST_REGISTERS, SMALL_STACK = 255, 32
+
+
+def on_meta(operator, *arguments, offset=0):
+    def moved(tensor):
+        return torch.empty(tensor.numel() + offset, dtype=tensor.dtype, device="meta")[offset:].view_as(tensor)
+
+    return call(backend, operator, tree_map_only(torch.Tensor, moved, arguments))
+
+
+def compiled(case, architecture, offset=0):
+    """The names of the kernels that both passes of `case` launch, once each is checked."""
+    with compiler.compiling_for(architecture) as binaries:
+        for arguments in (case.forward(), case.backward()):
+            on_meta(*arguments, offset=offset)
+    # Only the data-centre GPUs have float64 tensor cores, and Triton uses those of two.
+    check(binaries, case.grad_output.dtype is not F64 or architecture in (80, 90))
+    return {binary.name for binary in binaries}
+
+
+def check(binaries, tensor_cores=True):
+    """Triton itself refuses a kernel that needs more shared memory than the architecture has."""
+    assert binaries
+    for binary in binaries:
+        registers, stack = map(binary.usage().get, ("REG", "STACK"))
+        assert stack <= (SMALL_STACK if registers < MOST_REGISTERS else 0), f"{binary.name} spills {stack} bytes"
+        if binary.name in PRODUCTS and tensor_cores:
+            assert binary.uses_tensor_cores(), binary.name
+
+
+def contraction(function, shape, dtype=F32):
+    with torch.device("meta"):
+        return test_contraction.make(function, shape, dtype)
+
+
+def edge_sum(name, shape, dtype=F32):
+    with torch.device("meta"):
+        return test_edge_sum.make(name, shape, dtype)
+
+
+def combiner(name, count, architecture, shape=(1031, 67), dtype=F32):
+    with compiler.compiling_for(architecture) as binaries:
+        test_combine.run(on_meta, name, *test_combine.make(name, count, shape, dtype))
+    check(binaries)
+    return {binary.name for binary in binaries}
+
+
+def spread(*axes):
+    """Every combination on every architecture. One architecture of each runs by default, in rotation."""
+    return [
+        pytest.param(*values, architecture, marks=[] if (k + j) % len(ARCHITECTURES) == 0 else [pytest.mark.slow])
+        for k, values in enumerate(itertools.product(*axes))
+        for j, architecture in enumerate(ARCHITECTURES)
+    ]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_kernel_compiles_for_every_architecture(architecture):
+    names = compiled(contraction(BSpline(), (64, 784, 64)), architecture)
+    names |= compiled(contraction(BSpline(1000), (67, 5, 19)), architecture)
+    names |= compiled(contraction(BSpline(), (1024, 512, 512), BF16), architecture)
+    names |= compiled(edge_sum("dog", (64, 784, 64)), architecture)
+    names |= combiner("learned", 2, architecture)
+    assert names == compiler.kernel_names()
+
+
+@pytest.mark.parametrize(("name", "architecture"), spread([name for name in BASES if name != "bs"]))
+def test_every_basis_compiles_at_odd_sizes(name, architecture):
+    compiled(contraction(BASES[name], (301, 37, 67)), architecture)
+
+
+@pytest.mark.parametrize(("name", "architecture"), spread(test_edge_sum.WAVELETS))
+def test_every_wavelet_compiles_at_odd_sizes_and_misaligned(name, architecture):
+    compiled(edge_sum(name, (301, 37, 67)), architecture, offset=1)
+
+
+@pytest.mark.parametrize(("dtype", "architecture"), spread([F32, F64]), ids=label)
+def test_sizes_of_one_compile_misaligned(dtype, architecture):
+    compiled(contraction(BSpline(), (1, 1, 1), dtype), architecture, offset=1)
+    compiled(edge_sum("dog", (1, 1, 1), dtype), architecture, offset=1)
+    combiner("cubic", 2, architecture, (1, 1), dtype)
+
+
+@pytest.mark.parametrize(("function", "architecture"), spread([BSpline(5, 5), SiLU()]), ids=label)
+def test_the_highest_derivative_compiles(function, architecture):
+    case = contraction(function, (4096, 2, 16))
+    compiled(replace(case, factor=case.x, derivative=4), architecture)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(
+    "shape", [(3, 70, 1), (65536, 8, 8), (1024, 64, 64), (4096, 784, 64), (4099, 131, 101), (1024, 512, 512)], ids=label
+)
+@pytest.mark.parametrize("precision", [F32, "tf32", BF16, F16, F64], ids=label)
+def test_every_size_class_compiles_in_every_precision(precision, shape, architecture, monkeypatch):
+    dtype = F32 if precision == "tf32" else precision
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32" if precision == "tf32" else "ieee")
+    compiled(contraction(BSpline(), shape, dtype), architecture)
+    if precision != "tf32":
+        compiled(edge_sum("dog", shape, dtype), architecture)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(
+    "function",
+    [BSpline(5, 8), BSpline(5, 8, uneven=True), BSpline(100), BSpline(10_000, uneven=True), ReLUBump(300), Chebyshev(256)],
+    ids=lambda function: f"{function.name}{function.coefficients}",
+)
+def test_the_largest_settings_compile(function, architecture):
+    compiled(contraction(function, (4096, 64, 64)), architecture)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("count", [4, 16])
+@pytest.mark.parametrize("name", ELEMENTWISE)
+def test_every_combiner_compiles(name, count, architecture):
+    combiner(name, count, architecture)
