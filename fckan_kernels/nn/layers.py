@@ -15,7 +15,10 @@ Functions = str | Function | Sequence[str | Function]
 
 
 class Options(TypedDict, total=False):
-    """The keywords that all four classes take; `_Configured` has their defaults."""
+    """The keywords that all four classes take; `_Configured` has their defaults.
+
+    `device` is spelled out instead, because `nn.utils.skip_init` looks for it in the signature.
+    """
 
     norm: str | None
     dropout: float
@@ -25,7 +28,6 @@ class Options(TypedDict, total=False):
     spline_order: int
     grid_range: GridRange
     learn_grid: bool
-    device: Any
     dtype: torch.dtype | None
 
 
@@ -105,10 +107,17 @@ class FCKANLayer(_Configured):
         out_features: int,
         functions: Functions = ("dog", "bs"),
         combine: str = "learned",
+        *,
+        device: Any = None,
         **options: Unpack[Options],
     ) -> None:
         super().__init__(
-            "FCKANLayer", _layer_widths(in_features, out_features), functions, combine, **options
+            "FCKANLayer",
+            _layer_widths(in_features, out_features),
+            functions,
+            combine,
+            device=device,
+            **options,
         )
 
 
@@ -129,9 +138,11 @@ class FCKAN(_Configured):
         functions: Functions = ("dog", "bs"),
         combine: str = "learned",
         combine_at: str = "output",
+        *,
+        device: Any = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__("FCKAN", widths, functions, combine, combine_at, **options)
+        super().__init__("FCKAN", widths, functions, combine, combine_at, device=device, **options)
 
 
 class KANLayer(_Configured):
@@ -145,9 +156,17 @@ class KANLayer(_Configured):
     """
 
     def __init__(
-        self, in_features: int, out_features: int, function: str | Function = "bs", **options: Unpack[Options]
+        self,
+        in_features: int,
+        out_features: int,
+        function: str | Function = "bs",
+        *,
+        device: Any = None,
+        **options: Unpack[Options],
     ) -> None:
-        super().__init__("KANLayer", _layer_widths(in_features, out_features), function, **options)
+        super().__init__(
+            "KANLayer", _layer_widths(in_features, out_features), function, device=device, **options
+        )
 
 
 class KAN(_Configured):
@@ -159,9 +178,14 @@ class KAN(_Configured):
     """
 
     def __init__(
-        self, widths: Sequence[Width], function: str | Function = "bs", **options: Unpack[Options]
+        self,
+        widths: Sequence[Width],
+        function: str | Function = "bs",
+        *,
+        device: Any = None,
+        **options: Unpack[Options],
     ) -> None:
-        super().__init__("KAN", widths, function, **options)
+        super().__init__("KAN", widths, function, device=device, **options)
 
 
 Network.KINDS.update(FCKANLayer=FCKANLayer, FCKAN=FCKAN, KANLayer=KANLayer, KAN=KAN)

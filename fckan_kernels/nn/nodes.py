@@ -13,9 +13,8 @@ class LayerNorm(nn.LayerNorm):
     """In at least float32: half precision would round an input by a good part of a fine grid's interval."""
 
     def forward(self, input: Tensor) -> Tensor:
-        x, weight, bias = input, self.weight, self.bias
-        if x.dtype.itemsize < 4 or weight.dtype.itemsize < 4:
-            x, weight, bias = x.float(), weight.float(), bias.float()
+        tensors: tuple[Tensor, ...] = (input, self.weight, self.bias)
+        x, weight, bias = (each.float() if each.dtype.itemsize < 4 else each for each in tensors)
         return nn.functional.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
 
 

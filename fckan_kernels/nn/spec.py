@@ -153,20 +153,19 @@ def from_json(stored: dict[str, Any], functions: Iterable[Function | type[Functi
     """The inverse of `to_json` for a network. `functions` are the user's own."""
     own = tuple(functions)
 
+    def build(kind: Any, fields: dict[str, Any], **parsed: Any) -> Any:
+        return kind(**(fields | parsed))
+
     def term(fields: dict[str, Any]) -> TermSpec:
-        owner = fields.get("weight_from")
-        parsed = {
-            "function": function_from_json(fields["function"], own),
-            "weight_from": owner and tuple(owner),
-        }
-        return TermSpec(**(fields | parsed))
+        function, owner = function_from_json(fields["function"], own), fields.get("weight_from")
+        return build(TermSpec, fields, function=function, weight_from=owner and tuple(owner))
 
     def block(fields: dict[str, Any]) -> BlockSpec:
-        return BlockSpec(**(fields | {"terms": tuple(map(term, fields["terms"]))}))
+        return build(BlockSpec, fields, terms=tuple(map(term, fields["terms"])))
 
     def stage(fields: dict[str, Any]) -> StageSpec:
-        return StageSpec(
-            **(fields | {"branches": tuple(tuple(map(block, each)) for each in fields["branches"])})
+        return build(
+            StageSpec, fields, branches=tuple(tuple(map(block, each)) for each in fields["branches"])
         )
 
-    return NetworkSpec(**(stored | {"stages": tuple(map(stage, stored["stages"]))}))
+    return build(NetworkSpec, stored, stages=tuple(map(stage, stored["stages"])))

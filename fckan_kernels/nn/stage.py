@@ -21,6 +21,7 @@ class Stage(nn.Module):
     `concat_linear`'s map; `bias` is added last.
     """
 
+    branches: Any
     coefficients: nn.Parameter | None
     mixing: nn.Parameter | None
     bias: nn.Parameter | None
@@ -30,10 +31,11 @@ class Stage(nn.Module):
         super().__init__()
         self._spec = spec
         self.combine = spec.combine
-        self.branches: Any = nn.ModuleList()
+        self.branches = nn.ModuleList()
         for branch in spec.branches:
+            earlier: list[Any] = list(self.branches)
             blocks = [
-                Block(block, [earlier[depth] for earlier in self.branches if depth < len(earlier)], **factory)
+                Block(block, [each[depth] for each in earlier if depth < len(each)], **factory)
                 for depth, block in enumerate(branch)
             ]
             self.branches.append(nn.ModuleList(blocks))

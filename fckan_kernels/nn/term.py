@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses import FakeTensor
 
 from .. import ops
 from ..functions import Basis, GridBasis, Linear, SiLU, Wavelet
@@ -65,7 +66,8 @@ class Term(nn.Module):
 
     @torch.no_grad()
     def _draw(self) -> None:
-        if self.owner.weight is not None and self.owner.weight.is_meta:
+        weight = self.owner.weight
+        if weight is not None and (weight.is_meta or isinstance(weight, FakeTensor)):
             return
         if self.scale is not None:
             self.scale.fill_(1)

@@ -95,7 +95,8 @@ class _Backward(BackwardOperator):
                 y = _forward((*inputs[:4], None, inputs[4]), (basis, order, grad.dtype), _on(forced, order))
             return y, *_pull_back(grad, inputs, basis, order, wanted, forced)
 
-        first = second = (None,) * 5
+        first: Gradients = (None,) * 5
+        second = first
         if for_slope is not None:
             inputs = (x, for_slope, weight, base_weight, grid)
             first = through(inputs, function, n + 1, (needed[1], False, *needed[3:5]))

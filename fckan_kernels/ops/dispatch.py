@@ -5,7 +5,7 @@ the operators are registered by hand. `tests/compat` covers each private name of
 """
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -30,12 +30,13 @@ Tensors = Sequence[Any]
 Settings = tuple[Any, ...]
 """An operator's other arguments. The first is its function, or the name of its combiner."""
 Gradients = Sequence[Tensor | None]
+AnyFunction = TypeVar("AnyFunction", bound=Function)
 
 _LIBRARY = torch.library.Library("fckan", "DEF")
 _PLAIN = (Tensor, nn.Parameter)
 
 
-def prepare(function: Function) -> Function:
+def prepare(function: AnyFunction) -> AnyFunction:
     """Have `function` carry its token, since `torch.compile` cannot trace the making of one."""
     if function.built_in:
         vars(function)["_token"] = function.token()

@@ -70,6 +70,13 @@ def test_export(case):
     assert_near(torch.func.jacfwd(loaded)(x), torch.func.jacrev(layer)(x))
 
 
+@costly("FCKANLayer")
+def test_strict_export(case):
+    """`torch.export(strict=True)`, and its decompositions"""
+    layer, x = case.layer(), case.input()
+    assert_near(torch.export.export(layer, (x,), strict=True).run_decompositions().module()(x), layer(x))
+
+
 def check_onnx(layer, example, x):
     onnxruntime = pytest.importorskip("onnxruntime")
     model = torch.onnx.export(layer.eval(), (example,), dynamic_shapes=ANY_BATCH, verbose=False).model_proto
@@ -116,4 +123,5 @@ def test_modes(case):
         assert_near(y, expected[0])
         assert_near(torch.autograd.grad(y.sin().sum(), list(layer.parameters())), expected[2:])
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-        assert layer(mode.from_tensor(x)).shape == expected[0].shape
+        for each in (layer, case.build(device=case.device, dtype=x.dtype)):
+            assert each(mode.from_tensor(x)).shape == expected[0].shape

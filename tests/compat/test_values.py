@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 
@@ -117,6 +118,16 @@ def test_a_layer_swapped_into_a_transformer_works_in_eval_mode():
         assert_near(block.eval()(x), expected, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [(fk.FCKANLayer, (3, 2)), (fk.KANLayer, (3, 2)), (fk.FCKAN, ([3, 2],)), (fk.KAN, ([3, 2],))],
+)
+def test_skip_init_then_loading(kind, arguments):
+    source, target, x = kind(*arguments), torch.nn.utils.skip_init(kind, *arguments), torch.randn(4, 3)
+    target.load_state_dict(source.state_dict())
+    assert torch.equal(target(x), source(x))
+
+
 def test_sparse_tensors():
     layer, x = fk.FCKANLayer(3, 2), torch.randn(4, 3).relu()
     assert torch.equal(layer(x.to_sparse()), layer(x))
@@ -158,12 +169,18 @@ def test_a_limit_itself_works_and_more_is_refused(build, limit):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("function", ["bs", "rbf", "dog"])
-def test_offsets_past_two_to_the_31(function):
-    """The input, its gradient and so their offsets pass 2³¹ elements: 9 GB in bfloat16."""
+@pytest.mark.parametrize("widths", [(1024, 1), (1, 1024)])
+def test_tensors_of_more_than_two_to_the_31_elements(function, widths):
+    """Needs 9 GB on a CPU: NumPy's zeros take no memory until they are written."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    layer = fk.KANLayer(1024, 1, function, device=device, dtype=torch.bfloat16)
-    x = torch.zeros(2**21 + 8, 1024, device=device, dtype=torch.bfloat16)
-    x[-8:].normal_()
-    y = layer(x.requires_grad_())[-8:]
-    found = torch.autograd.grad(y.double().sin().sum(), [x, *layer.parameters()])
-    assert_near([y, found[0][-8:], *found[1:]], exact(outputs_and_gradients, layer, x[-8:]), 0.03)
+    layer = fk.KANLayer(*widths, function, base=function != "dog", device=device)  # one operator call
+    x, incoming = (torch.from_numpy(np.zeros((2**21 + 8, width), np.float32)).to(device) for width in widths)
+    x[-8:], incoming[-8:] = torch.randn_like(x[-8:]), torch.randn_like(incoming[-8:])
+
+    def last_rows(layer, x):
+        y = layer(x.requires_grad_())
+        grad_x, *others = torch.autograd.grad(y, [x, *layer.parameters()], incoming[-len(x) :].to(y.dtype))
+        return [y[-8:], grad_x[-8:], *others]
+
+    tail = x[-8:].clone()
+    assert_near(last_rows(layer, x), exact(last_rows, layer, tail), 1e-4)
