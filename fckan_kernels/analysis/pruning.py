@@ -151,8 +151,8 @@ def prune(model: Network, x: Tensor, threshold: float = 1e-2, *, polish: bool = 
             outputs.polish(small, (p for block in changed for p in block.parameters() if p.requires_grad), 2)
             if (change := outputs.change(small)) > WARN_ABOVE:
                 warnings.warn(
-                    f"pruning at threshold={threshold} moved the outputs on x by {change:.2g} of the largest; "
-                    "lower the threshold, or train the result",
+                    f"pruning at threshold={threshold} moved the outputs on x by {change:.2g} of the "
+                    "largest; lower the threshold, or train the result",
                     stacklevel=4,
                 )
     return small.train(model.training)
