@@ -152,7 +152,7 @@ def race(seeds, limit):
 
 
 def pykan_formulas(x, y, seed):
-    """Its formula with its default preference for simple functions, and with none. It scales data as we do."""
+    """Its formula with its default preference for simple functions, and with none, on scaled data."""
     middle, half = (x.amax(0) + x.amin(0)) / 2, (x.amax(0) - x.amin(0)) / 2
     scaled = (x - middle) / half, (y - y.mean()) / y.std()
     data, found = dataset(*scaled, *scaled), []

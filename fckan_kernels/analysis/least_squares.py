@@ -1,20 +1,23 @@
 """A network's mean squared error as a problem for Levenberg-Marquardt."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.nn.utils import parameters_to_vector
 
 from ..nn import Network
 from .jacobian import jacobian, trained
-from .levenberg import Local, minimize
+from .levenberg import Local
 from .probe import require_finite
 
 # A step solves a dense system: at this size, 130 MB a matrix and 17 million products for each target value.
 MAX_PARAMETERS = 4096
+FAR_OFF = 10.0  # times the error of guessing the mean
 CHUNK_ELEMENTS = 2**22  # of the Jacobian, which is never held whole
 
 
@@ -57,7 +60,28 @@ class SquaredError:
         self.units = torch.cat(
             [p.new_full((p.numel(),), spread if p in last else 1) for p in self.parameters]
         )
-        self.start = parameters_to_vector(self.parameters).detach() / self.units
+        self.start = self._point()
+        if FAR_OFF < self(self.start) < math.inf:
+            self._match_moments(shares, spread, [p for p in self.parameters if p in last])
+            self.start = min(self.start, self._point(), key=self)
+
+    def _point(self) -> Tensor:
+        return parameters_to_vector(self.parameters).detach() / self.units
+
+    @torch.no_grad()
+    def _outputs(self) -> Tensor:
+        return torch.cat([self.model(rows) for rows in self.x.split(self.rows)])
+
+    @torch.no_grad()
+    def _match_moments(self, shares: Tensor, spread: float, linear: list[Parameter]) -> None:
+        """Give the outputs y's mean and at most its spread, which the first steps would do by force."""
+        own = float(self._outputs().var(0, correction=0).sum().sqrt())
+        for parameter in linear:
+            parameter.mul_(spread / max(own, spread))
+        stage = self.model.stages[-1]
+        bias = stage.branches[0][-1].bias if stage.bias is None else stage.bias
+        if bias is not None and bias.requires_grad and bias.shape == self.y.shape[1:]:
+            bias.add_((shares * (self.y - self._outputs())).sum(0))
 
     @torch.no_grad()
     def write(self, point: Tensor, model: Network) -> None:
@@ -70,8 +94,7 @@ class SquaredError:
     @torch.no_grad()
     def __call__(self, point: Tensor) -> float:
         self.write(point, self.model)
-        outputs = torch.cat([self.model(rows) for rows in self.x.split(self.rows)])
-        return float(((outputs - self.y) * self.factors).square().sum())
+        return float(((self._outputs() - self.y) * self.factors).square().sum())
 
     def linearize(self, point: Tensor) -> Local:
         self.write(point, self.model)
@@ -88,14 +111,6 @@ class SquaredError:
         return Local(value, gradient * self.units, curvature.mul_(self.units).mul_(self.units[:, None]), self)
 
 
-def fit_network(model: Network, x: Tensor, y: Tensor, steps: int) -> int:
-    """Bring `model(x)` near `y`, in place, and return the number of steps taken."""
-    error = SquaredError(model, x, y)
-    point, taken = minimize(error.linearize, error.start, steps)
-    error.write(point, model)
-    return taken
-
-
 def as_rows(values: Any, name: str, width: int, rows: int | None = None) -> Tensor:
     """A tensor or array `[..., width]` as finite `[rows, width]` in float64. A column may be a vector."""
     table = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=float))
@@ -104,7 +119,7 @@ def as_rows(values: Any, name: str, width: int, rows: int | None = None) -> Tens
         table = table[..., None] if table.dim() == 1 or table.numel() == rows else table
     if table.dim() == 0 or table.shape[-1] != width or table.numel() == 0:
         raise ValueError(f"expected {name} to have shape [rows, {width}] and at least one row, got {shape}")
-    table = table.reshape(-1, width).double()
+    table = table.reshape(-1, width).to(torch.float64, copy=True)  # never an inference tensor
     if rows is not None and len(table) != rows:
         raise ValueError(f"expected {name} to have {rows} rows, one for each row of x, got shape {shape}")
     require_finite(table, name)

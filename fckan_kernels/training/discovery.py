@@ -33,7 +33,7 @@ PRICE = 0.05
 
 
 def _shapes(inputs: int, outputs: int) -> Iterator[list[Width]]:
-    """Sums, functions and products of sums, sums of those, and products of more than two factors."""
+    """Sums, then functions and products of sums, then sums of those."""
     yield [inputs, outputs]
     if inputs > 1:
         yield [inputs, outputs, outputs]
@@ -41,8 +41,6 @@ def _shapes(inputs: int, outputs: int) -> Iterator[list[Width]]:
     yield [inputs, 5 * outputs, outputs]
     if inputs > 1:
         yield [inputs, (2 * outputs, 2 * outputs), outputs]
-    if inputs > 2:
-        yield [inputs, (outputs, 2 * outputs), (0, outputs)]
 
 
 def _standardized(table: Tensor, by_range: bool) -> tuple[Tensor, tuple[Tensor, Tensor]]:
@@ -68,7 +66,7 @@ def _cost(found: Formulas) -> float:
 
 
 def _train(model: Network, x: Tensor, y: Tensor) -> Network:
-    fit(model, x, y, sparsity=SPARSITY, steps=60)
+    fit(model, x, y, sparsity=SPARSITY, steps=150)
     model = prune(model, x, polish=False)
     fit_grid(model, x, tolerance=None)
     fit(model, x, y, sparsity=LASTING_SPARSITY, steps=20)
@@ -82,6 +80,7 @@ def _train(model: Network, x: Tensor, y: Tensor) -> Network:
     return model
 
 
+@torch.inference_mode(False)
 def discover(
     x: Any,
     y: Any,

@@ -11,7 +11,7 @@ from ..analysis.levenberg import minimize
 from ..analysis.probe import as_network
 from ..limits import whole_number
 from .loop import predict
-from .sparsity import SparseError
+from .sparsity import minimize_sparse
 
 
 class Fit(NamedTuple):
@@ -21,8 +21,9 @@ class Fit(NamedTuple):
     steps: int
 
 
+@torch.inference_mode(False)  # the Jacobian needs autograd
 def fit(
-    model: nn.Module, x: Any, y: Any, *, steps: int = 100, sparsity: float = 0.0, weights: Any = None
+    model: nn.Module, x: Any, y: Any, *, steps: int = 200, sparsity: float = 0.0, weights: Any = None
 ) -> Fit:
     """Minimise the squared error of a small model by Levenberg-Marquardt, in place.
 
@@ -43,7 +44,7 @@ def fit(
         True
     """
     network = as_network(model, "fit")
-    whole_number("steps", steps, 0)
+    whole_number("steps", steps, 1)
     if not 0 <= sparsity < math.inf:
         raise ValueError(f"expected sparsity to be finite and at least 0, got {sparsity!r}")
     like = next(network.parameters())
@@ -61,8 +62,11 @@ def fit(
         error = SquaredError(network, x, y, weights)
         if not math.isfinite(error(error.start)):
             raise ValueError("expected the model's outputs on x to be finite, got NaN or inf")
-        problem = SparseError(error, sparsity) if sparsity else error
-        point, taken = minimize(problem.linearize, error.start, steps)
+        point, taken = (
+            minimize_sparse(error, sparsity, steps)
+            if sparsity
+            else minimize(error.linearize, error.start, steps)
+        )
         error.write(point, network)
         squares = (predict(network, x.to(like.dtype)) - y).square().mean(1)
     return Fit(float((squares @ weights / weights.sum()).sqrt()), taken)

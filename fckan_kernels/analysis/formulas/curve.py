@@ -8,7 +8,7 @@ import sympy
 from scipy.optimize import leastsq
 
 from .library import LIBRARY, Shape, p, u
-from .program import Array, Program
+from .program import Array, substitute
 
 POINTS = 192
 # One more unit of complexity has to divide the error by 1.5.
@@ -42,7 +42,7 @@ class Candidate(NamedTuple):
             if self.shape.exponential
             else t
         )
-        (form,) = Program([self.shape.form]).rebuild([], symbols={u: a * bent + b, p: sympy.Float(exponent)})
+        form = substitute(self.shape.form, {u: a * bent + b, p: sympy.Float(exponent)})
         return sympy.Add(self.amplitude * form, *(c * t**k for k, c in enumerate(self.polynomial.tolist())))
 
 

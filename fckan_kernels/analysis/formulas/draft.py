@@ -10,7 +10,7 @@ import torch
 
 from .curve import EXACT, Candidate, candidates
 from .graph import Curve, Node, Operation, Sum
-from .program import Array, Program, apply
+from .program import Array, Program, apply, finish, substitute
 
 # Several edges are written out one by one only if that is this many times closer than one shape for all.
 WORTH_SPLITTING = 3
@@ -92,16 +92,22 @@ class Draft:
         self._needed = self._reachable()
         self.slots = [each for each in self._needed.values() if isinstance(each, Slot)]
 
-    def expressions(self, choices: Mapping[Slot, Candidate]) -> list[sympy.Expr]:
-        """The outputs, with each slot filled."""
+    def expressions(self, choices: Mapping[Slot, Candidate], *, merged: bool = True) -> list[sympy.Expr]:
+        """The outputs, with each slot filled.
+
+        `merged` lets sympy simplify across nodes. In a large network that is slow, and multiplying each node
+        out at every use gives far more constants than there are edges.
+        """
         known: dict[sympy.Symbol, sympy.Expr] = {}
+        whole: dict[sympy.Symbol, sympy.Expr] = {}
         for symbol, definition in self._needed.items():
             if isinstance(definition, Slot):
                 known[symbol] = choices[definition].of(known.get(definition.source, definition.source))
+            elif merged:
+                known[symbol] = substitute(definition, known)
             else:
-                program = Program([definition])
-                (known[symbol],) = program.rebuild(program.constants, symbols=known)
-        return [known[symbol] for symbol in self._outputs]
+                whole[symbol] = substitute(substitute(definition, known), whole, finish)
+        return [(known if merged else whole)[symbol] for symbol in self._outputs]
 
     def _reachable(self) -> dict[sympy.Symbol, Slot | sympy.Expr]:
         used = set(self._outputs)
@@ -165,7 +171,9 @@ class Draft:
             exact, values, weights, (float(both.min()), float(both.max())), self.tolerance, self._thorough
         )
         labels = [part.label if isinstance(part, Curve) else "a product of nodes" for part in parts]
-        whole = self._define(Slot(symbol, options, " together with ".join(labels)))
+        whole = self._define(
+            Slot(symbol, options, labels[0] + (f", summed with {len(parts) - 1} more," if parts[1:] else ""))
+        )
         if (direct and len(parts) == 1) or options[0].error <= WORTH_SPLITTING * self.tolerance / EXACT:
             return whole
 
@@ -175,5 +183,5 @@ class Draft:
         pieces = [(source, [part]) for part in parts] if direct else groups.items()
         apart = sympy.Add(*(self._together(node, *piece) for piece in pieces))
         errors = [_effect(Program([each])(self._drafted)[0] - values, weights) for each in (whole, apart)]
-        margin = WORTH_SPLITTING if errors[0] <= self.tolerance else 1
+        margin = WORTH_SPLITTING if errors[0] <= WORTH_SPLITTING * self.tolerance else 1
         return apart if errors[1] * margin < errors[0] else whole

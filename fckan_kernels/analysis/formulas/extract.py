@@ -15,7 +15,7 @@ from ..probe import as_network, finite_trace, require_finite
 from .result import Formulas, spreads
 
 MAX_EDGES = 1000
-# Constants are polished on at most this many rows, or on 16 for each edge. Errors are reported on all.
+# Constants are polished on about this many target values, or 12 for each edge. Errors are reported on all.
 ROWS = 4000
 
 
@@ -61,6 +61,7 @@ def _sample(tables: list[Tensor], count: int) -> np.ndarray:
     return np.concatenate([ends, shuffled[~np.isin(shuffled, ends)][:count]])
 
 
+@torch.inference_mode(False)  # autograd tells how much each edge matters
 def formula(
     model: nn.Module,
     x: Any,
@@ -113,7 +114,7 @@ def formula(
     columns = _in_units(x, input_units, "input_units")[0]
     modelled, offsets, scales = _in_units(outputs, output_units, "output_units")
     values = _in_units(wanted, output_units, "output_units")[0]
-    rows = _sample(list(inputs.values()), max(ROWS, 16 * edges))
+    rows = _sample(list(inputs.values()), max(ROWS // 4, max(ROWS, 12 * edges) // network.out_features))
     for _ in range(3):
         data = (each[:, rows] for each in (columns, modelled, values))
         result = solve(network, x[rows], listed, *data, offsets=offsets, scales=scales, tolerance=tolerance)

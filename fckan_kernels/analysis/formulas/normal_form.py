@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy
 
-from .program import Program, apply
+from .program import ORIGINALS, Program, apply
 
 
 def _leading(expression: sympy.Expr, signed: bool) -> tuple[Any, sympy.Expr]:
@@ -36,6 +36,8 @@ def _normal(kind: Any, *arguments: sympy.Expr) -> sympy.Expr:
         angle = first - quarters * math.pi / 2
         turns = (quarters + (kind is sympy.cos)) % 4
         return (sympy.cos if turns % 2 else sympy.sin)(angle) * (-1 if turns >= 2 else 1)
+    if ORIGINALS.get(kind) and first.could_extract_minus_sign():
+        return kind(-first) * (-1 if ORIGINALS[kind] is sympy.tanh else 1)
     if kind is sympy.Mul and sum(not each.is_number for each in arguments) > 1:
         pairs = (_leading(each, signed=True) if each.is_Add else (each,) for each in arguments)
         arguments = tuple(part for pair in pairs for part in pair)
@@ -51,7 +53,7 @@ def normal_form(expressions: list[sympy.Expr]) -> list[sympy.Expr]:
 
 
 def multiplied_out(expression: sympy.Expr) -> sympy.Expr:
-    """The outer products and whole powers of sums, expanded. sympy's `expand` would rework denominators too."""
+    """Outer products and powers of sums, expanded. sympy's `expand` would rework denominators too."""
     if expression.is_Add:
         return sympy.Add(*map(multiplied_out, expression.args))
     if expression.is_Pow and expression.exp in (2, 3):

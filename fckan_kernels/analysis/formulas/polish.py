@@ -58,7 +58,8 @@ class Target:
 
         outputs, slopes = program.jacobian(self.columns, constants)
         residuals = torch.from_numpy((outputs - self.values) * self._factors).flatten()
-        jacobian = torch.from_numpy(slopes[free] * self._factors).flatten(1)
+        slopes *= self._factors
+        jacobian = torch.from_numpy(slopes if free.all() else slopes[free]).flatten(1)
         return Local(self.miss(outputs), jacobian @ residuals, jacobian @ jacobian.T, loss)
 
     def polish(

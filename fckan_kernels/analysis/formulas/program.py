@@ -22,12 +22,16 @@ UNARY: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
     sympy.tan: (np.tan, lambda u, value: 1 + value**2),
     sympy.tanh: (np.tanh, lambda u, value: 1 - value**2),
     sympy.cosh: (np.cosh, lambda u, value: np.sinh(u)),
-    sympy.sinh: (np.sinh, lambda u, value: np.cosh(u)),
     sympy.asin: (np.arcsin, lambda u, value: (1 - u**2) ** -0.5),
     sympy.atan: (np.arctan, lambda u, value: 1 / (1 + u**2)),
     sympy.atanh: (np.arctanh, lambda u, value: 1 / (1 - u**2)),
     sympy.Abs: (np.abs, lambda u, value: np.sign(u)),
 }
+# To learn whether these are real, sympy splits their whole argument into real and imaginary parts, which on a
+# deep one never ends. Until a formula is finished, look-alikes that it knows nothing of stand in.
+STAND_INS = {kind: sympy.Function(kind.__name__) for kind in (sympy.tanh, sympy.cosh)}
+ORIGINALS = {stand_in: kind for kind, stand_in in STAND_INS.items()}
+UNARY |= {stand_in: UNARY[kind] for kind, stand_in in STAND_INS.items()}
 FOLDED = {
     sympy.Add: np.add,
     sympy.Mul: np.multiply,
@@ -39,7 +43,12 @@ FOLDED = {
 
 def apply(kind: Any, *arguments: sympy.Expr) -> sympy.Expr:
     """`kind(*arguments)`, without sympy's slow search for signs or its complex forms of `abs`."""
-    return kind(*arguments, evaluate=kind not in (sympy.Min, sympy.Max, sympy.Abs))
+    return STAND_INS.get(kind, kind)(*arguments, evaluate=kind not in (sympy.Min, sympy.Max, sympy.Abs))
+
+
+def finish(kind: Any, *arguments: sympy.Expr) -> sympy.Expr:
+    """`kind(*arguments)` exactly as it stands, in sympy's own functions."""
+    return ORIGINALS.get(kind, kind)(*arguments, evaluate=False)
 
 
 def _slope(kind: Any, arguments: list[Any], value: Any, k: int) -> Any:
@@ -118,7 +127,8 @@ class Program:
             for row, k in zip(result, self._floats, strict=True):
                 row[output] = reach.get(k, 0.0)
         # A root is infinitely steep at 0; such a row must not stop all the others from being fitted.
-        result[~np.isfinite(result)] = 0
+        # The far tails of Gaussians go too, as their products would be slow denormals.
+        result[~np.isfinite(result) | ((result < 1e-100) & (result > -1e-100))] = 0
         return outputs, result
 
     def rebuild(
@@ -136,3 +146,13 @@ class Program:
             else:
                 parts.append(numbers[k] if part.is_Float else (symbols or {}).get(part, part))
         return [parts[k] for k in self._outputs]
+
+
+def substitute(
+    expression: sympy.Expr,
+    symbols: Mapping[sympy.Symbol, sympy.Expr],
+    make: Callable[..., sympy.Expr] = apply,
+) -> sympy.Expr:
+    """`expression` with `symbols` replaced, each node from `make(kind, *arguments)`."""
+    program = Program([expression])
+    return program.rebuild(program.constants, make, symbols)[0]

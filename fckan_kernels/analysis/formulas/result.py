@@ -57,7 +57,7 @@ class Formulas(list["sympy.Expr"]):
     def warn_of_misfits(self, tolerance: float) -> None:
         """Name the worst of the `unfitted` edges, unless polishing brought the error within `tolerance`."""
         if self.unfitted and not all(share <= tolerance for share in self.relative_error):
-            warnings.warn("; ".join(self._misfit_lines()), FormulaWarning, stacklevel=3)
+            warnings.warn("; ".join(self._misfit_lines()), FormulaWarning, stacklevel=4)  # past a decorator
 
     def _misfit_lines(self) -> list[str]:
         more = len(self.unfitted) - 3

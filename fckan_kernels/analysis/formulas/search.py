@@ -30,7 +30,7 @@ def search(draft: Draft, target: Target) -> list[sympy.Expr]:
     """
     choices = {slot: slot.options[0] for slot in draft.slots}
     if len(choices) > MAX_SLOTS:
-        return draft.expressions(choices)
+        return draft.expressions(choices, merged=False)
     sample, floor = target.first(ROWS), (draft.tolerance / (EXACT_ON_DATA if target.noise else EXACT)) ** 2
 
     def attempt(chosen: dict[Slot, Candidate]) -> tuple[float, Program, list[float]]:
@@ -49,7 +49,7 @@ def search(draft: Draft, target: Target) -> list[sympy.Expr]:
         return math.log((error - noise + floor) / (than - noise + floor)) / 2 + PRICE * complexity < -1e-3
 
     best = attempt(choices)
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS if len(choices) <= MAX_SLOTS // 2 else 1):
         before = best
         for slot in choices:
             for rival in _rivals(slot, choices[slot]):

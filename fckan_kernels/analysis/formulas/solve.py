@@ -1,7 +1,6 @@
 """From a model and a sample of rows to finished expressions."""
 
 import math
-from typing import Any
 
 import sympy
 import torch
@@ -11,7 +10,7 @@ from ...nn import Network
 from . import graph
 from .draft import Draft
 from .polish import Target
-from .program import Array, Program
+from .program import Array, Program, finish
 from .result import Formulas, Misfit, spreads
 from .search import search
 from .tidy import tidy
@@ -24,10 +23,6 @@ FAR = 100
 def _origin(column: Array) -> float:
     mean, deviation = float(column.mean()), float(column.std())
     return round(mean, -math.floor(math.log10(deviation)) - 1) if 0 < FAR * deviation < abs(mean) else 0.0
-
-
-def _unevaluated(kind: Any, *arguments: sympy.Expr) -> sympy.Expr:
-    return kind(*arguments, evaluate=False)
 
 
 def solve(
@@ -62,10 +57,8 @@ def solve(
     shifted = {
         s: s - (int(origin) if origin.is_integer() else origin) for s, origin in origins.items() if origin
     }
-    if shifted:
-        program = Program(expressions)
-        expressions = program.rebuild(program.constants, _unevaluated, shifted)
-    result = Formulas(expressions)
+    program = Program(expressions)
+    result = Formulas(program.rebuild(program.constants, finish, shifted))
     nearest = [(slot, min(slot.options, key=lambda each: each.error)) for slot in draft.slots]
     misfits = [
         Misfit(slot.label, each.shape.name, each.error) for slot, each in nearest if each.error > tolerance

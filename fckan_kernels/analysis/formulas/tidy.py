@@ -8,7 +8,7 @@ import sympy
 
 from .normal_form import multiplied_out, normal_form
 from .polish import Target
-from .program import Array, Program
+from .program import Array, Program, apply, finish
 
 # Each exact constant is tried with all the others polished again, which only a short formula repays.
 MAX_CONSTANTS = 60
@@ -58,7 +58,7 @@ class Tidier:
         allowed, indices = min(self._grown(error, ONE_GROWTH), self.ceiling), np.flatnonzero(free)
         if not curvature.isfinite().all():
             return None
-        sizes = np.sqrt(curvature.diagonal().numpy()).clip(1e-150)
+        sizes = np.sqrt(curvature.diagonal().numpy()).clip(1e-140)
         scales = np.outer(sizes, sizes)
         covariance = np.linalg.inv(curvature.numpy() / scales + 1e-13 * np.eye(len(sizes))) / scales
         # What fixing a constant costs once the others have made up for it, were the formula linear in them.
@@ -100,21 +100,22 @@ class Tidier:
                 break
         return expressions
 
-    def shorten(self, program: Program, constants: Array) -> list[sympy.Expr]:
-        """The expressions with as few digits as keep their error."""
+    def shorten(self, program: Program, constants: Array) -> list[float]:
+        """The constants with as few digits as keep their error."""
         allowed = self._grown(self.target.error(program, constants), 1.02) - 0.99 * ROUNDING
         for digits in range(3, 18):
             rounded = np.array([float(f"{value:.{digits}g}") for value in constants])
             if self.target.error(program, rounded) <= allowed:
                 break
-        return program.rebuild(rounded.tolist())
+        return rounded.tolist()
 
 
+@np.errstate(all="ignore")
 def tidy(expressions: list[sympy.Expr], target: Target, tolerance: float) -> list[sympy.Expr]:
     """The expressions with their constants polished on `target`, and then made as plain as it allows."""
     program = Program(expressions)
     short = len(program.constants) <= MAX_CONSTANTS
-    constants, error = target.polish(program, 100 if short else 20)
+    constants, error = target.polish(program, 100 if short else 12)
     tidier = Tidier(target, error, tolerance)
     if short and math.isfinite(error):
         expressions = tidier.snap(program.rebuild(constants.tolist()))
@@ -125,4 +126,4 @@ def tidy(expressions: list[sympy.Expr], target: Target, tolerance: float) -> lis
                 expressions = min(expressions, tidier.snap(expanded), key=sympy.count_ops)
         program = Program(expressions)
         constants = program.constants
-    return tidier.shorten(program, constants)
+    return program.rebuild(tidier.shorten(program, constants), apply if short else finish)
