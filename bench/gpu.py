@@ -11,7 +11,8 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from importlib.metadata import version
@@ -25,7 +26,17 @@ from .workloads import HEADLINE, Step, Workload
 
 ROOT = Path(__file__).parent.parent
 WORKERS = min(os.cpu_count() or 1, 16)
-TESTS = ("tests/kernels", "tests/triton/test_layers.py", "tests/ops", "tests/compat", "tests/training/test_cuda.py")
+TESTS = [
+    f"tests/{path}"
+    for path in (
+        "kernels",
+        "triton/test_layers.py",
+        "ops",
+        "compat",
+        "training/test_cuda.py",
+        "analysis/test_cuda.py",
+    )
+]
 ROUNDS, BURST_MS = 5, 8
 
 LARGE = tuple(
@@ -52,7 +63,6 @@ def contenders(workload: Workload, precision: str) -> dict[str, Step]:
     steps = {name: typed.step(model, "cuda") for name, model in models.items()}
     for step in (*steps.values(), *steps.values()):
         step()
-    torch.cuda.empty_cache()
     return steps
 
 
@@ -89,29 +99,40 @@ def peak_megabytes(step: Step) -> float:
     return round((torch.cuda.max_memory_allocated() - before) / 1e6, 1)
 
 
-def measure(share: list[Case], compiled: Any, turn: Any) -> list[dict[str, Any]]:
+def timed(steps: dict[str, Step]) -> dict[str, dict[str, float]]:
+    return {
+        "eager_us": microseconds(steps),
+        "peak_mb": {name: peak_megabytes(step) for name, step in steps.items()},
+        "graph_us": microseconds({name: captured(step) for name, step in steps.items()}),
+    }
+
+
+def attempt(case: Case, action: Callable[..., Any], *arguments: Any) -> Any:
+    """`action`'s result at the case's precision, or `None`: one failure should not cost the whole run."""
+    torch.set_float32_matmul_precision("high" if case[1] == "tf32" else "highest")
+    try:
+        return action(*arguments)
+    except Exception:
+        print(f"{case[0].name} in {case[1]} failed:\n{traceback.format_exc()}", file=sys.stderr)
+        return None
+    finally:
+        torch.cuda.empty_cache()
+
+
+def measure(share: list[Case], compiled: Any, turn: Any) -> list[dict[str, Any] | None]:
     """One worker's results. It waits at the barrier `compiled` for the others, then for the lock `turn`."""
-    torch.set_num_threads(1)
     # inkan compiles one function for all its layers, and should get a kernel for each shape too.
     torch._dynamo.config.automatic_dynamic_shapes = False
     torch._dynamo.config.recompile_limit = 256
-    prepared, results = [], []
-    try:
-        for workload, precision in share:
-            torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
-            prepared.append(contenders(workload, precision))
-    finally:
-        compiled.wait()
+    prepared = [attempt(case, contenders, *case) for case in share]
+    results = []
+    compiled.wait()
     with turn:
-        for (workload, precision), steps in zip(share, prepared, strict=True):
-            torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
-            result: dict[str, Any] = {"work": workload.name, "precision": precision}
-            result["eager_us"] = microseconds(steps)
-            result["peak_mb"] = {name: peak_megabytes(step) for name, step in steps.items()}
-            result["graph_us"] = microseconds({name: captured(step) for name, step in steps.items()})
+        for case, steps in zip(share, prepared, strict=True):
+            if result := steps and attempt(case, timed, steps):
+                result = {"work": case[0].name, "precision": case[1], **result}
+                print(row(result), flush=True)
             results.append(result)
-            torch.cuda.empty_cache()
-            print(row(result), flush=True)
     return results
 
 
@@ -124,7 +145,7 @@ def row(result: dict[str, Any]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def benchmark(chosen: list[Case]) -> list[dict[str, Any]]:
+def benchmark(chosen: list[Case]) -> list[dict[str, Any] | None]:
     workers, context = min(WORKERS, len(chosen)), multiprocessing.get_context("spawn")
     print("| Work | Precision | Eager | Speed-up | Graph | Speed-up |", flush=True)
     with context.Manager() as manager, ProcessPoolExecutor(workers, context) as pool:
@@ -149,16 +170,17 @@ def main() -> int:
         command = [sys.executable, "-m", "pytest", "-q", f"-n{WORKERS}", "-k", "triton or cuda", *TESTS]
         if failed := subprocess.run(command, cwd=ROOT, check=False).returncode:
             return failed
+    results = benchmark(chosen)
     report = {
         "gpu": torch.cuda.get_device_name(),
         "torch": torch.__version__,
         "triton": version("triton"),
         "tests": "skipped" if options.skip_tests else "passed",
-        "results": benchmark(chosen),
+        "results": [result for result in results if result],
     }
     options.output.parent.mkdir(parents=True, exist_ok=True)
     options.output.write_text(json.dumps(report, indent=1) + "\n")
-    return 0
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

@@ -27,9 +27,7 @@ LAYOUTS = {
 
 def large(*values):
     """A case that would take the interpreter too long."""
-    return pytest.param(
-        *values, marks=[pytest.mark.slow] if INTERPRETED else []
-    )
+    return pytest.param(*values, marks=[pytest.mark.slow] if INTERPRETED else [])
 
 
 def label(value):

@@ -30,6 +30,7 @@ BASES = {
     "fourier": Fourier(),
     "base": SiLU(),
 }
+LARGE_GRIDS = {"bs_fine": BSpline(300), "relu_fine_uneven": ReLUBump(300, uneven=True)}
 SMALL = (19, 7, 5)  # rows, inputs, outputs
 
 
@@ -213,9 +214,9 @@ def test_an_empty_batch_gives_zero_gradients(target, name):
     make(BASES[name], (0, 7, 5)).check(target)
 
 
-@pytest.mark.parametrize("name", BASES)
+@pytest.mark.parametrize("name", [*BASES, *map(large, LARGE_GRIDS)])
 def test_a_nan_fills_its_own_row_and_no_other(target, name):
-    case = make(BASES[name])
+    case = make((BASES | LARGE_GRIDS)[name])
     if case.weight is not None:
         case.base_weight = None  # SiLU would carry the NaN for a basis that dropped it
     clean = case.call(target)
@@ -226,9 +227,9 @@ def test_a_nan_fills_its_own_row_and_no_other(target, name):
     assert_same_bits([y[others], slope[others]], [clean[0][others], clean[1][others]])
 
 
-@pytest.mark.parametrize("name", [name for name in BASES if name != "fourier"])
+@pytest.mark.parametrize("name", [*(name for name in BASES if name != "fourier"), *map(large, LARGE_GRIDS)])
 def test_huge_inputs_match(target, name):
-    case = make(BASES[name])
+    case = make((BASES | LARGE_GRIDS)[name])
     if case.weight is not None:
         case.base_weight = None  # SiLU does not decay, and would hide everything else
     case.x[:6, 1] = torch.tensor([1e30, -1e30, 1e10, -1e10, 100, -100])

@@ -25,7 +25,9 @@ MOST_REGISTERS, SMALL_STACK = 255, 32
 
 def on_meta(operator, *arguments, offset=0):
     def moved(tensor):
-        return torch.empty(tensor.numel() + offset, dtype=tensor.dtype, device="meta")[offset:].view_as(tensor)
+        return torch.empty(tensor.numel() + offset, dtype=tensor.dtype, device="meta")[offset:].view_as(
+            tensor
+        )
 
     return call(backend, operator, tree_map_only(torch.Tensor, moved, arguments))
 
@@ -45,7 +47,9 @@ def check(binaries, tensor_cores=True):
     assert binaries
     for binary in binaries:
         registers, stack = map(binary.usage().get, ("REG", "STACK"))
-        assert stack <= (SMALL_STACK if registers < MOST_REGISTERS else 0), f"{binary.name} spills {stack} bytes"
+        assert stack <= (SMALL_STACK if registers < MOST_REGISTERS else 0), (
+            f"{binary.name} spills {stack} bytes"
+        )
         if binary.name in PRODUCTS and tensor_cores:
             assert binary.uses_tensor_cores(), binary.name
 
@@ -70,7 +74,9 @@ def combiner(name, count, architecture, shape=(1031, 67), dtype=F32):
 def spread(*axes):
     """Every combination on every architecture. One architecture of each runs by default, in rotation."""
     return [
-        pytest.param(*values, architecture, marks=[] if (k + j) % len(ARCHITECTURES) == 0 else [pytest.mark.slow])
+        pytest.param(
+            *values, architecture, marks=[] if (k + j) % len(ARCHITECTURES) == 0 else [pytest.mark.slow]
+        )
         for k, values in enumerate(itertools.product(*axes))
         for j, architecture in enumerate(ARCHITECTURES)
     ]
@@ -112,12 +118,16 @@ def test_the_highest_derivative_compiles(function, architecture):
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize(
-    "shape", [(3, 70, 1), (65536, 8, 8), (1024, 64, 64), (4096, 784, 64), (4099, 131, 101), (1024, 512, 512)], ids=label
+    "shape",
+    [(3, 70, 1), (65536, 8, 8), (1024, 64, 64), (4096, 784, 64), (4099, 131, 101), (1024, 512, 512)],
+    ids=label,
 )
 @pytest.mark.parametrize("precision", [F32, "tf32", BF16, F16, F64], ids=label)
 def test_every_size_class_compiles_in_every_precision(precision, shape, architecture, monkeypatch):
     dtype = F32 if precision == "tf32" else precision
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32" if precision == "tf32" else "ieee")
+    monkeypatch.setattr(
+        torch.backends.cuda.matmul, "fp32_precision", "tf32" if precision == "tf32" else "ieee"
+    )
     compiled(contraction(BSpline(), shape, dtype), architecture)
     if precision != "tf32":
         compiled(edge_sum("dog", shape, dtype), architecture)
@@ -127,7 +137,14 @@ def test_every_size_class_compiles_in_every_precision(precision, shape, architec
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize(
     "function",
-    [BSpline(5, 8), BSpline(5, 8, uneven=True), BSpline(100), BSpline(10_000, uneven=True), ReLUBump(300), Chebyshev(256)],
+    [
+        BSpline(5, 8),
+        BSpline(5, 8, uneven=True),
+        BSpline(100),
+        BSpline(10_000, uneven=True),
+        ReLUBump(300),
+        Chebyshev(256),
+    ],
     ids=lambda function: f"{function.name}{function.coefficients}",
 )
 def test_the_largest_settings_compile(function, architecture):

@@ -72,7 +72,9 @@ def _forward(
 
 
 @triton.jit
-def _slope(values, total, product, squares, coefficients, o, K: tl.constexpr, NAME: tl.constexpr, LAYER: tl.constexpr):
+def _slope(
+    values, total, product, squares, coefficients, o, K: tl.constexpr, NAME: tl.constexpr, LAYER: tl.constexpr
+):
     """The result's derivative with respect to branch `K`."""
     if NAME == "min" or NAME == "max":
         best, ties = _extreme(values, NAME), tl.zeros_like(total)

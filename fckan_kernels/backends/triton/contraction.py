@@ -18,7 +18,9 @@ from .tiles import Layer
 class _Plan:
     """The launches for one shape. `plain` means that there is no factor and no derivative."""
 
-    def __init__(self, rows: int, curve: object, interval: object, layer: Layer, base: bool, plain: bool) -> None:
+    def __init__(
+        self, rows: int, curve: object, interval: object, layer: Layer, base: bool, plain: bool
+    ) -> None:
         gathers = interval is not None and tiles.gathers(rows, layer)
         expands = plain and not gathers and tiles.expands(rows, layer)
         self.expansion = Expansion(rows, curve, layer) if expands else None
@@ -53,11 +55,22 @@ def _cached_plan(
     wide = wide_dtype(dtype)
     # Derivatives grow with the grid past float16's range, and the interpreter cannot multiply bfloat16.
     operand = dtype if plain and not (INTERPRETED and dtype is torch.bfloat16) else wide
-    precision = "ieee" if operand is not torch.float32 else "tf32" if tf32 or dtype is not wide else "split"
+    precision = "ieee"
+    if operand is torch.float32:
+        precision = "split" if dtype is torch.float32 and not tf32 else "tf32"
     coefficients = shape[1] if len(shape) == 3 else 0
     heavy = wide is torch.float64 or name == "fourier" or order > 5 or (name == "bs" and uneven)
     layer = Layer(
-        shape[0], shape[-1], TYPES[wide], TYPES[operand], precision, coefficients, grid_columns, order, derivative, heavy
+        shape[0],
+        shape[-1],
+        TYPES[wide],
+        TYPES[operand],
+        precision,
+        coefficients,
+        grid_columns,
+        order,
+        derivative,
+        heavy,
     )
     return _Plan(rows, *formulas(name, uneven), layer, base, plain)
 
@@ -137,5 +150,10 @@ def backward(
             plan.sorted_gradient(grad_output, ascending, ranking, factor, grid, grads[0])
             remaining = [None, grads[1]]
         if remaining[0] is not None or remaining[1] is not None:
-            run_split(plan.weight_gradients, (grad_output, x, factor, grid), remaining, wide_dtype(grad_output.dtype))
+            run_split(
+                plan.weight_gradients,
+                (grad_output, x, factor, grid),
+                remaining,
+                wide_dtype(grad_output.dtype),
+            )
     return [slope, *grads]

@@ -23,7 +23,7 @@ def _lanes(TILE: tl.constexpr):
 
 @triton.jit
 def curves(x, i, g, grid, CURVE: tl.constexpr, COUNT: tl.constexpr, N: tl.constexpr, LAYER: tl.constexpr):
-    """Derivative `N` of the curves at `x`. Padding repeats the last, which keeps the formulas free of masks."""
+    """Derivative `N` of the curves at `x`. Padding repeats the last, so that formulas need no masks."""
     if grid is not None:
         grid += tl.minimum(i, LAYER.inputs - 1) * LAYER.grid_columns
     return CURVE(x, tl.minimum(g, COUNT - 1), grid, LAYER.order, LAYER.derivative + N)
@@ -75,7 +75,9 @@ def _add_term(
     for first in range(0, COUNT, TILE.coefficients):
         g = first + _lanes(TILE)[1]
         values = curves(at, i[None, :], g[None, :], grid, CURVE, COUNT, 0, LAYER)
-        w = load(weight, weight_row(i, g, COUNT, LAYER, TILE)[:, None], o, LAYER.inputs * COUNT, LAYER.outputs)
+        w = load(
+            weight, weight_row(i, g, COUNT, LAYER, TILE)[:, None], o, LAYER.inputs * COUNT, LAYER.outputs
+        )
         total = product(scaled(values, factor, row, i[None, :], rows, LAYER), w, total, LAYER)
     return total
 
@@ -93,7 +95,9 @@ def _forward(
         i = tl.cast(first, tl.int64) // TILE.inputs * TILE.inputs + _lanes(TILE)[0]  # shows its alignment
         at = load(x, row, i[None, :], rows, LAYER.inputs).to(LAYER.wide)
         if weight is not None:
-            total = _add_term(total, at, factor, weight, grid, row, i, o, rows, CURVE, LAYER.coefficients, LAYER, TILE)
+            total = _add_term(
+                total, at, factor, weight, grid, row, i, o, rows, CURVE, LAYER.coefficients, LAYER, TILE
+            )
         if base_weight is not None:
             total = _add_term(total, at, factor, base_weight, None, row, i, o, rows, silu, 1, LAYER, TILE)
     store_part(y, row, o, rows, LAYER.outputs, with_bias(total, bias, o, LAYER.outputs))
@@ -130,7 +134,9 @@ def _slope(
     at = load(x, row, i, rows, LAYER.inputs).to(LAYER.wide)
     total = tl.zeros_like(at)
     if weight is not None:
-        total += _term_slope(at, grad_output, weight, grid, row, i, rows, CURVE, LAYER.coefficients, LAYER, TILE)
+        total += _term_slope(
+            at, grad_output, weight, grid, row, i, rows, CURVE, LAYER.coefficients, LAYER, TILE
+        )
     if base_weight is not None:
         total += _term_slope(at, grad_output, base_weight, None, row, i, rows, silu, 1, LAYER, TILE)
     if TILE.coefficients > 1:
@@ -150,7 +156,9 @@ def _term_gradient(
         at = load(x, row[None, :], i, rows, LAYER.inputs).to(LAYER.wide)
         values = scaled(curves(at, i, g, grid, CURVE, COUNT, 0, LAYER), factor, row[None, :], i, rows, LAYER)
         total = product(values, load(grad_output, row[:, None], o, rows, LAYER.outputs), total, LAYER)
-    store_part(grad_weight, weight_row(i, g, COUNT, LAYER, TILE), o, LAYER.inputs * COUNT, LAYER.outputs, total)
+    store_part(
+        grad_weight, weight_row(i, g, COUNT, LAYER, TILE), o, LAYER.inputs * COUNT, LAYER.outputs, total
+    )
 
 
 @kernel
@@ -162,20 +170,27 @@ def _weight_gradients(
     block, o = place(LAYER.outputs, TILE.outputs)
     i, g = _lanes(TILE)
     i, g, group = (block // GROUPS).to(tl.int64) * TILE.inputs + i[:, None], g[:, None], block % GROUPS
-    if grad_weight is not None:
+    if grad_weight is not None:  # noqa: SIM102 (this test is made in compiling, the next in running)
         if group * TILE.coefficients < LAYER.coefficients:
             own = group * TILE.coefficients + g
-            _term_gradient(grad_output, x, factor, grid, grad_weight, i, own, o, rows, span, CURVE, LAYER.coefficients, LAYER, TILE)
-    if grad_base_weight is not None:
+            _term_gradient(
+                grad_output, x, factor, grid, grad_weight, i, own, o, rows, span,
+                CURVE, LAYER.coefficients, LAYER, TILE,
+            )  # fmt: skip
+    if grad_base_weight is not None:  # noqa: SIM102
         if group == GROUPS - 1:
-            _term_gradient(grad_output, x, factor, None, grad_base_weight, i, g, o, rows, span, silu, 1, LAYER, TILE)
+            _term_gradient(
+                grad_output, x, factor, None, grad_base_weight, i, g, o, rows, span, silu, 1, LAYER, TILE
+            )
 
 
 def forward(rows: int, curve: object, layer: Layer) -> Launch:
     tile = tiles.dense_forward(rows, layer)
     count = blocks(rows, tile.rows) * blocks(layer.outputs, tile.outputs)
     span, splits = tiles.split(layer.inputs, tile.inputs, count, tile)
-    return Launch(_forward, count, rows, span, curve, layer, tile, splits=splits, warps=tile.warps, stages=tile.stages)
+    return Launch(
+        _forward, count, rows, span, curve, layer, tile, splits=splits, warps=tile.warps, stages=tile.stages
+    )
 
 
 def slope(rows: int, curve: object, layer: Layer) -> Launch:

@@ -70,8 +70,12 @@ def _input_gradient(
     for first in tl.range(start, end, TILE.outputs, loop_unroll_factor=TILE.stages):
         o = first + tl.arange(0, TILE.outputs)[None, None, :]
         w, per_scale, centre, _ = _edges(weight, scale, translation, i, o, LAYER)
-        incoming = tl.load(grad_output + o, (LAYER.outputs % TILE.outputs == 0) | (o < LAYER.outputs), other=0.0)
-        total += incoming.to(LAYER.wide) * _evaluate(at, per_scale, centre, FORMULA, REACH)[2] * (w * per_scale)
+        incoming = tl.load(
+            grad_output + o, (LAYER.outputs % TILE.outputs == 0) | (o < LAYER.outputs), other=0.0
+        )
+        total += (
+            incoming.to(LAYER.wide) * _evaluate(at, per_scale, centre, FORMULA, REACH)[2] * (w * per_scale)
+        )
     store_part(grad_x, own_row, own, rows, LAYER.inputs, tl.sum(total, 2))
 
 
@@ -93,7 +97,9 @@ def _weight_gradients(
         slopes += incoming * slope
         moments += incoming * slope * u
     store_part(grad_weight, i, o, LAYER.inputs, LAYER.outputs, values)
-    store_part(grad_scale, i, o, LAYER.inputs, LAYER.outputs, tl.where(floored, 0.0, -w * per_scale * moments))
+    store_part(
+        grad_scale, i, o, LAYER.inputs, LAYER.outputs, tl.where(floored, 0.0, -w * per_scale * moments)
+    )
     store_part(grad_translation, i, o, LAYER.inputs, LAYER.outputs, -w * per_scale * slopes)
 
 

@@ -3,7 +3,7 @@
 The basis is written out for a bounded block of rows at a time, and is not kept for the backward pass.
 """
 
-import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -66,67 +66,81 @@ def _collapse(
     store(slope, row, i, rows, LAYER.inputs, total)
 
 
+def _add_product(total: Tensor, a: Tensor, b: Tensor, first: bool) -> None:
+    """Add `a @ b` to `total`, or set it the `first` time. Passing `out` keeps autocast away."""
+    if first and total.dtype is a.dtype:
+        torch.mm(a, b, out=total)
+    else:
+        part = torch.mm(a, b, out=a.new_empty(total.shape))
+        (total.copy_ if first else total.add_)(part)
+
+
 class Expansion:
     """Both passes for one shape. `weights` and `grads` are the basis's and the SiLU term's, or `None`."""
 
     def __init__(self, rows: int, curve: object, layer: Layer) -> None:
-        self.rows, self.curve, self.layer = rows, curve, layer
+        self.rows, self.layer = rows, layer
         most = max(MAX_ELEMENTS // (layer.inputs * (layer.coefficients + 1)), 1)
-        self.step = blocks(rows, blocks(rows, most))
-        self.launch = functools.cache(self._launch)
+        self.step, tile = blocks(rows, blocks(rows, most)), tiles.expansion(layer)
 
-    def _launch(self, kernel: object, rows: int) -> Launch:
-        tile = tiles.expansion(self.layer)
-        count = blocks(rows, tile.rows) * blocks(self.layer.inputs, tile.inputs)
-        return Launch(kernel, count, rows, self.curve, self.layer, tile, warps=tile.warps)
+        def launches(kernel: object) -> dict[int, Launch]:
+            """By the height of the block, as the last may be shorter."""
+            across = blocks(layer.inputs, tile.inputs)
+            heights = (self.step, rows % self.step)
+            return {n: Launch(kernel, blocks(n, tile.rows) * across, n, curve, layer, tile) for n in heights}
 
-    def _blocks(self, *tensors: Any) -> Any:
+        self.expand, self.collapse = launches(_expand), launches(_collapse)
+
+    def _blocks(self, matrices: list[Any], *tensors: Any) -> Iterator[tuple[Any, ...]]:
+        """For each block of rows: room for the two bases, then those rows of `tensors`."""
+        bases = [None if w is None else w.new_empty((self.step, w.shape[0])) for w in matrices]
         if self.step == self.rows:
-            return [tensors]
-        starts = range(0, self.rows, self.step)
-        return [[None if t is None else t[start : start + self.step] for t in tensors] for start in starts]
+            yield bases, *tensors
+            return
+        for start in range(0, self.rows, self.step):
+            room = [None if basis is None else basis[: self.rows - start] for basis in bases]
+            yield room, *(None if t is None else t[start : start + self.step] for t in tensors)
 
     def _matrices(self, weights: list[Any], dtype: torch.dtype) -> list[Any]:
         return [None if w is None else w.view(-1, self.layer.outputs).to(dtype) for w in weights]
 
-    def forward(self, x: Tensor, weights: list[Any], bias: Tensor | None, grid: Tensor | None, y: Tensor) -> None:
+    def forward(
+        self, x: Tensor, weights: list[Any], bias: Tensor | None, grid: Tensor | None, y: Tensor
+    ) -> None:
         matrices = self._matrices(weights, y.dtype)
-        for block, result in self._blocks(x, y):
-            rows = block.shape[0]
-            bases = [None if w is None else w.new_empty((rows, w.shape[0])) for w in matrices]
-            self.launch(_expand, rows)(block, grid, *bases)
+        for bases, block, result in self._blocks(matrices, x, y):
+            self.expand[block.shape[0]](block, grid, *bases)
             total = None if bias is None else bias.to(y.dtype)
             for basis, w in zip(bases, matrices, strict=True):
-                if w is not None:  # `out` also keeps autocast away
-                    total = torch.mm(basis, w, out=result) if total is None else torch.addmm(total, basis, w, out=result)
-            del bases, basis
+                if w is not None:
+                    total = (
+                        torch.mm(basis, w, out=result)
+                        if total is None
+                        else torch.addmm(total, basis, w, out=result)
+                    )
 
     def backward(
-        self, grad_output: Tensor, x: Tensor, weights: list[Any], grid: Tensor | None, slope: Tensor | None, grads: list[Any]
+        self,
+        grad_output: Tensor,
+        x: Tensor,
+        weights: list[Any],
+        grid: Tensor | None,
+        slope: Tensor | None,
+        grads: list[Any],
     ) -> None:
-        dtype = grad_output.dtype
-        matrices = self._matrices(weights, dtype)
-        # Several blocks are summed at full precision.
-        sums = [None if grad is None else grad.view(-1, self.layer.outputs) for grad in grads]
-        several = self.step < self.rows
-        if several:
-            sums = [None if s is None else torch.zeros_like(s, dtype=wide_dtype(dtype)) for s in sums]
-        for incoming, block, block_slope in self._blocks(grad_output, x, slope):
-            rows = block.shape[0]
-            bases = [None if w is None else w.new_empty((rows, w.shape[0])) for w in matrices]
-            if any(total is not None for total in sums):
-                self.launch(_expand, rows)(block, grid, *bases)
+        matrices, wide = self._matrices(weights, grad_output.dtype), wide_dtype(grad_output.dtype)
+        several = self.step < self.rows  # blocks, which are summed at full precision
+        sums = [None if grad is None else grad.to(wide) if several else grad for grad in grads]
+        for k, (bases, incoming, block, result) in enumerate(self._blocks(matrices, grad_output, x, slope)):
+            if sums[0] is not None or sums[1] is not None:
+                self.expand[block.shape[0]](block, grid, *bases)
             for basis, w, total in zip(bases, matrices, sums, strict=True):
-                if total is not None and not several and total.dtype is dtype:
-                    torch.mm(basis.T, incoming, out=total)
-                elif total is not None:
-                    part = torch.mm(basis.T, incoming, out=torch.empty_like(w))
-                    total.add_(part) if several else total.copy_(part)
-                if w is not None and slope is not None:
+                if total is not None:
+                    _add_product(total.view_as(w), basis.T, incoming, first=k == 0)
+                if w is not None and result is not None:
                     torch.mm(incoming, w.T, out=basis)
-            if slope is not None:
-                self.launch(_collapse, rows)(block, grid, *bases, block_slope)
-            del bases, basis
+            if result is not None:
+                self.collapse[block.shape[0]](block, grid, *bases, result)
         for grad, total in zip(grads, sums, strict=True):
-            if several and grad is not None:
-                grad.view_as(total).copy_(total)
+            if grad is not total:
+                grad.copy_(total)

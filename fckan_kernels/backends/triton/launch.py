@@ -32,15 +32,14 @@ def contiguous(*tensors: Tensor | None) -> list[Any]:
 
 
 def _specialization(pointers: tuple[Any, ...]) -> tuple[Any, ...]:
-    """All that Triton's choice of a compiled kernel reads from tensors."""
-    return tuple(
-        [
-            each and _specialization(each)
-            if each is None or type(each) is tuple
-            else (each.dtype, each.data_ptr() & 15)
-            for each in pointers
-        ]
-    )
+    """All that Triton's choice of a compiled kernel reads from tensors, and from tuples of them."""
+    found: list[Any] = []
+    for each in pointers:
+        if type(each) is tuple:
+            found.append(_specialization(each))
+        else:
+            found.append(None if each is None else (each.dtype, each.data_ptr() & 15))
+    return tuple(found)
 
 
 class Launch:
@@ -64,7 +63,11 @@ class Launch:
         with torch.cuda.device(device):
             if compiled := self.compiled.get(key):
                 # As Inductor launches: with no profiler's hooks, which would cost more than the rest.
-                where = (driver.active.get_current_stream(device), compiled.function, compiled.packed_metadata)
+                where = (
+                    driver.active.get_current_stream(device),
+                    compiled.function,
+                    compiled.packed_metadata,
+                )
                 compiled.run(*self.grid, *where, None, None, None, *pointers, *self.arguments)
             else:  # always, in the interpreter, which compiles nothing
                 self.compiled[key] = self.kernel[self.grid](*pointers, *self.arguments, **self.options)

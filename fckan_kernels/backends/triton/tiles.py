@@ -142,7 +142,7 @@ def expansion(layer: Layer) -> Tile:
 
 
 def gathers(rows: int, layer: Layer) -> bool:
-    """Whether a local basis reads only its live weights, each of which costs as much as several dense ones."""
+    """Whether a local basis reads only its live weights, each at the cost of several dense ones."""
     cost = (64 if expands(rows, layer) else 12) if _cublas_is_fast(layer) else 8
     return layer.coefficients >= min(cost * (layer.order + 1), 256)
 
@@ -170,7 +170,9 @@ def edge_forward(rows: int, layer: Layer) -> Tile:
 def edge_input(rows: int, layer: Layer) -> Tile:
     outputs = fitted(layer.outputs, 1, 4)
     inputs = fitted(layer.inputs, 1, 32 // outputs)
-    return Tile(16 if rows > 64 else 8, inputs, 1, outputs, 1, 1 if layer.heavy else 2, programs=1056, whole=256)
+    return Tile(
+        16 if rows > 64 else 8, inputs, 1, outputs, 1, 1 if layer.heavy else 2, programs=1056, whole=256
+    )
 
 
 def edge_weights(rows: int, layer: Layer) -> Tile:
