@@ -123,11 +123,10 @@ def test_the_highest_derivative_compiles(function, architecture):
     ids=label,
 )
 @pytest.mark.parametrize("precision", [F32, "tf32", BF16, F16, F64], ids=label)
-def test_every_size_class_compiles_in_every_precision(precision, shape, architecture, monkeypatch):
+def test_every_size_class_compiles_in_every_precision(precision, shape, architecture, request):
     dtype = F32 if precision == "tf32" else precision
-    monkeypatch.setattr(
-        torch.backends.cuda.matmul, "fp32_precision", "tf32" if precision == "tf32" else "ieee"
-    )
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
     compiled(contraction(BSpline(), shape, dtype), architecture)
     if precision != "tf32":
         compiled(edge_sum("dog", shape, dtype), architecture)

@@ -106,7 +106,9 @@ def dense_slope(rows: int, layer: Layer) -> Tile:
         return replace(_dense(layer, 64, 32 if busy else 8, 32, 4, 3), outputs=32)
     if not busy:  # 5.3 µs at 64x784x64
         return _dense(layer, 64, 8, 32, 4, 1)
-    return _dense(layer, 64, 16, 16, 2, 1) if split else _dense(layer, 64, 16, 16, 4, 3)
+    if split:  # 64 outputs a turn spill
+        return replace(_dense(layer, 64, 16, 16, 2, 1), outputs=32)
+    return _dense(layer, 64, 16, 16, 4, 3)
 
 
 def dense_weights(rows: int, layer: Layer) -> Tile:
