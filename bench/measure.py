@@ -28,7 +28,7 @@ def race(steps: dict[str, Step], rounds: int = 11) -> dict[str, float]:
     calls = {}
     for name, step in steps.items():
         step()
-        calls[name] = max(1, round(BURST_SECONDS / _seconds(step, 2)))
+        calls[name] = max(1, round(BURST_SECONDS / _seconds(step, 1)))
     times: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(rounds):
         for name, step in steps.items():
