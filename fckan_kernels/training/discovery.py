@@ -1,5 +1,6 @@
 """From a table of data to a formula, in one call."""
 
+import copy
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from torch import Tensor
 from ..analysis import fit_grid, prune, refine
 from ..analysis.formulas import Formulas, FormulaWarning, formula
 from ..analysis.formulas.extract import checked_names
-from ..analysis.least_squares import as_rows
+from ..analysis.least_squares import MAX_PARAMETERS, as_rows
 from ..nn import KAN, Network
 from ..nn.layout import Width
 from .least_squares import fit
@@ -56,6 +57,10 @@ def _error(model: Network, x: Tensor, y: Tensor) -> float:
     return float((predict(model, x) - y).square().mean(0).sum().sqrt())
 
 
+def _too_large(model: Network) -> bool:
+    return sum(parameter.numel() for parameter in model.parameters()) > MAX_PARAMETERS
+
+
 def _length(found: Formulas) -> int:
     return sum(expression.count_ops() for expression in found)
 
@@ -70,14 +75,13 @@ def _train(model: Network, x: Tensor, y: Tensor) -> Network:
     model = prune(model, x, polish=False)
     fit_grid(model, x, tolerance=None)
     fit(model, x, y, sparsity=LASTING_SPARSITY, steps=20)
-    # A finer grid is kept only if rows that it was not fitted on gain by it: otherwise it follows noise.
-    held = len(x) // 5
-    if held >= ROWS_PER_INTERVAL:
-        finer = prune(model, x, threshold=0)
-        refine(finer, x, grid_size=min(GRID_SIZE, len(x) // ROWS_PER_INTERVAL + 5), tolerance=None)
-        fit(finer, x[held:], y[held:], sparsity=LASTING_SPARSITY / 100, steps=30)
-        model = min(model, finer, key=lambda each: _error(each, x[:held], y[:held]))
-    return model
+    finer, held = copy.deepcopy(model), len(x) // 5
+    refine(finer, x, grid_size=min(GRID_SIZE, len(x) // ROWS_PER_INTERVAL + 5), tolerance=None)
+    if held < ROWS_PER_INTERVAL or _too_large(finer):
+        return model
+    # The finer grid is kept only if rows that it was not fitted on gain by it: otherwise it follows noise.
+    fit(finer, x[held:], y[held:], sparsity=LASTING_SPARSITY / 100, steps=30)
+    return min(model, finer, key=lambda each: _error(each, x[:held], y[:held]))
 
 
 @torch.inference_mode(False)
@@ -107,7 +111,8 @@ def discover(
         >>> discover(x, x[:, 0] * x[:, 1] ** 2 / 2, names=["m", "v"])
         [m*v**2/2]
     """
-    names = getattr(x, "columns", None) if names is None else names
+    if names is None and all(isinstance(name, str) for name in getattr(x, "columns", [0])):
+        names = x.columns
     inputs, outputs = (np.shape(table)[-1] if np.ndim(table) > 1 else 1 for table in (x, y))
     x = as_rows(x, "x", inputs).cpu()
     x, input_units = _standardized(x, by_range=True)
@@ -126,7 +131,10 @@ def discover(
         if error < EXACT:
             break
         with seeded(seed):
-            model = _train(KAN(shape, dtype=torch.float64), x[rows], y[rows])
+            model = KAN(shape, dtype=torch.float64)
+        if best and _too_large(model):
+            continue
+        model = _train(model, x[rows], y[rows])
         if error > tolerance and _error(model, x[rows], y[rows]) > NO_GAIN * error:
             continue
         with warnings.catch_warnings(action="ignore", category=FormulaWarning):

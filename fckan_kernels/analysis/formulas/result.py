@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..least_squares import as_rows
+from ..least_squares import CHUNK_ELEMENTS, as_rows
 
 if TYPE_CHECKING:
     import sympy
@@ -51,8 +51,14 @@ class Formulas(list["sympy.Expr"]):
         """`[rows, in]` to `[rows, out]`, in float64 and in the formulas' own units."""
         from .program import Program
 
-        columns = as_rows(x, "x", len(self.symbols)).cpu().numpy().T
-        return Program(self)(dict(zip(self.symbols, columns, strict=True))).T
+        program = Program(self)
+        # A program holds every step's values at once.
+        chunks = (
+            as_rows(x, "x", len(self.symbols)).cpu().split(max(256, CHUNK_ELEMENTS // len(program.steps)))
+        )
+        return np.concatenate(
+            [program(dict(zip(self.symbols, rows.numpy().T, strict=True))).T for rows in chunks]
+        )
 
     def warn_of_misfits(self, tolerance: float) -> None:
         """Name the worst of the `unfitted` edges, unless polishing brought the error within `tolerance`."""
