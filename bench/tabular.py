@@ -3,7 +3,7 @@
     python bench/tabular.py [--repeats N]
 
 Every model has its default settings and the same folds. The MLP gets standardised columns and targets and
-enough epochs to converge. Prints Markdown tables of the scores and of the seconds that a fit takes.
+enough epochs to converge. Prints a Markdown table of the scores and of the seconds that a fit takes.
 """
 
 import argparse
@@ -43,17 +43,17 @@ TABLES = {
 }
 
 
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(row), "|")
-    print()
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=1, help="of the 5-fold cross-validation")
     repeats = parser.parse_args().repeats
-    scores, seconds = [], []
+    header = ["Data", "Rows, columns", "Score", *NAMES, "Seconds a fit"]
+    print_row(*header)
+    print_row(*["---"] * len(header))
     for name, (models, (X, y)) in TABLES.items():
         classes = models is CLASSIFIERS
         folds = (RepeatedStratifiedKFold if classes else RepeatedKFold)(n_repeats=repeats, random_state=0)
@@ -61,10 +61,8 @@ def main():
         results = np.array([run["test_score"] for run in runs])
         errors = results.std(1, ddof=1) / np.sqrt(results.shape[1])
         cells = [f"{mean:.3f} ± {error:.3f}" for mean, error in zip(results.mean(1), errors, strict=True)]
-        scores.append([name, f"{len(X):,}, {X.shape[1]}", "accuracy" if classes else "R²", *cells])
-        seconds.append([name, *(f"{np.median(run['fit_time']):.2f}" for run in runs)])
-    print_table(["Data", "Rows, columns", "Score", *NAMES], scores)
-    print_table(["Seconds a fit", *NAMES], seconds)
+        seconds = " / ".join(f"{np.median(run['fit_time']):.2f}" for run in runs)
+        print_row(name, f"{len(X):,}, {X.shape[1]}", "accuracy" if classes else "R²", *cells, seconds)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 # Training rows that a fitted estimator keeps, to be plotted, pruned and read on.
 SAMPLE_ROWS = 1000
 
+# Fewer held-out rows than this cannot choose between two fits.
+MIN_JUDGES = 14
+
 # Weights are drawn from the process's one generator, which fits in other threads would disturb.
 _drawing = threading.Lock()
 
@@ -103,7 +106,7 @@ class FCKANEstimator(BaseEstimator):
         max_iter: int = 1000,
         early_stopping: bool = True,
         validation_fraction: float = 0.15,
-        n_iter_no_change: int = 15,
+        n_iter_no_change: int = 12,
         tol: float = 0.01,
         device: str | torch.device = "cpu",
         random_state: Any = None,
@@ -139,7 +142,7 @@ class FCKANEstimator(BaseEstimator):
         return X, y, _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
 
     def _split(self, X: Array, weights: Array, strata: Any) -> tuple[Rows, int]:
-        """Fit the scales to rows that all have a positive weight. Returns them, yet without targets, and a seed."""
+        """Fit the scales. Returns the scaled rows, as yet without targets, and a seed."""
         random = check_random_state(self.random_state)
         self.scales_ = [Scale.of(column) for column in X.T]
         self._sample = X[random.permutation(len(X))[:SAMPLE_ROWS]]
@@ -155,7 +158,7 @@ class FCKANEstimator(BaseEstimator):
         rows = Rows(*(column.to(self.device) for column in rows))
         smooth = self._attempt(rows, outputs, seed, SMOOTH)
         held = int(rows.held.sum())
-        if not (held and isinstance(self.alpha, str)) or smooth.noise < self._SMALL_LOSS:
+        if held < MIN_JUDGES or not isinstance(self.alpha, str) or smooth.noise < self._SMALL_LOSS:
             return smooth
         flexible = self._attempt(rows, outputs, seed, FLEXIBLE)
         chance = min(2 / held**0.5, 0.5)  # the share by which two equally good fits may differ
@@ -248,7 +251,7 @@ class FCKANEstimator(BaseEstimator):
         return self._formula(X, None, method, tolerance)
 
     def plot(self, X: Any = None, **options: Any) -> "Figure":
-        """`fckan_kernels.plot` of `model_` with the columns' names, by default on a sample of the training rows."""
+        """`fckan_kernels.plot` with the columns' names, by default on a sample of the training rows."""
         x = self._scaled(self._rows(X))
         return analysis.plot(self.model_, x, **{"feature_names": self._names(), **options})
 

@@ -19,14 +19,14 @@ from .prior import complexity
 MIN_HELD_OUT = 5
 MAX_HELD_OUT = 10_000
 # A small table's epoch is a step or two, too few to judge progress by.
-STEPS_PER_CHECK = 16
+STEPS_PER_CHECK = 12
 # An epoch of more steps than this counts as several checks, up to five.
 LONG_EPOCH = 64
 # On each plateau the rate falls by this factor; the last plateau ends the training.
 RATE_FACTOR = 0.3
 PLATEAUS = 3
-# A network whose complexity falls to this share is still making progress.
-SIMPLER = 0.93
+# Past this many columns, a network whose complexity falls to this share is still making progress.
+MANY_COLUMNS, SIMPLER = 20, 0.93
 # The share of the epochs so far that is then spent on all the rows, the held-out ones too.
 LAST_SHARE = 0.2
 # A loss this small is as good as none: targets have a variance of 1.
@@ -98,7 +98,7 @@ class Fitting:
             if loss < self.best:
                 self.best, state = loss, copy.deepcopy(self.model.state_dict())
             # Among many columns the loss only falls once the prior has removed the useless ones.
-            if self.alpha and not plateaus:
+            if self.alpha and not plateaus and self.model.in_features > MANY_COLUMNS:
                 size = float(complexity(self.model).detach())
                 if size > largest:
                     largest = smallest = size

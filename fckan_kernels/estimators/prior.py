@@ -24,7 +24,7 @@ class Style(NamedTuple):
 
 
 SMOOTH = Style(alpha=1.0, grid_size=5)
-# A smooth fit takes a fine pattern (a spiral, `sin 10x`) for noise, and its prior then keeps it from learning.
+# A smooth fit takes a fine pattern (a spiral, `sin 10x`) for noise, and its prior then stops it learning.
 FLEXIBLE = Style(alpha=0.003, grid_size=16)
 
 
