@@ -65,7 +65,9 @@ def jacobian(model: Network, x: Tensor) -> tuple[Tensor, Tensor]:
     parameters = trained(model)
     result = y.new_zeros(*y.shape, sum(p.numel() for p in parameters.values()))
     parts = result.split([p.numel() for p in parameters.values()], dim=2)
-    columns = {p: part.view(*y.shape, *p.shape) for p, part in zip(parameters.values(), parts, strict=True)}
+    columns: dict[Tensor, Tensor] = {
+        p: part.view(*y.shape, *p.shape) for p, part in zip(parameters.values(), parts, strict=True)
+    }
     done = set()
     for (term, (inputs, mask, bias, _), _), *reaches in zip(calls, *by_output, strict=True):
         reach = torch.stack(reaches, dim=1)  # [rows, out, nodes]

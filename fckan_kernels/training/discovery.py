@@ -131,7 +131,7 @@ def discover(
         if error < EXACT:
             break
         with seeded(seed):
-            model = KAN(shape, dtype=torch.float64)
+            model: Network = KAN(shape, dtype=torch.float64)
         if best and _too_large(model):
             continue
         model = _train(model, x[rows], y[rows])
