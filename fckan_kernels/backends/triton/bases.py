@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs, disable-error-code="assignment, misc"
 """Each basis as one formula: derivative `N` of curve `g` at `x`.
 
 `x`, `g` and `grid`, which points at the input's row of the grid, broadcast against each other.

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs, disable-error-code="assignment, misc"
 """The element-wise combiners, each pass in one kernel."""
 
 import functools

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """The contraction's fused kernels: matrix products, one operand of which is evaluated in registers.
 
 The axis that runs over the basis is tiled as a few coefficients of each of a few inputs, so that even a

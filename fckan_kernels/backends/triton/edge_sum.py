@@ -1,13 +1,15 @@
+# mypy: allow-untyped-defs
 """A sum of wavelets. Each kernel keeps a tile of results in registers and loops over the summed axis."""
 
 import functools
+from typing import cast
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...functions import Wavelet, base
+from ...functions import Wavelet, base, resolve
 from . import tiles
 from .elementary import limited
 from .launch import TYPES, Launch, contiguous, kernel, wide_dtype
@@ -106,12 +108,13 @@ def _weight_gradients(
 class _Plan:
     """The three launches for one shape."""
 
-    def __init__(self, kind: type[Wavelet], rows: int, inputs: int, outputs: int, wide: torch.dtype) -> None:
-        layer = Layer(inputs, outputs, TYPES[wide], heavy=wide is torch.float64 or kind.name in HEAVY)
+    def __init__(self, name: str, rows: int, inputs: int, outputs: int, wide: torch.dtype) -> None:
+        reach = cast(Wavelet, resolve(name)).reach
+        layer = Layer(inputs, outputs, TYPES[wide], heavy=wide is torch.float64 or name in HEAVY)
 
         def launch(kernel: object, tile: tiles.Tile, count: int, summed: int, step: int = 1) -> Launch:
             span, splits = tiles.split(summed, step, count, tile)
-            arguments = (rows, span, FORMULAS[kind.name], kind.reach, layer, tile)
+            arguments = (rows, span, FORMULAS[name], reach, layer, tile)
             return Launch(kernel, count, *arguments, splits=splits, warps=tile.warps)
 
         tile = tiles.edge_forward(rows, layer)
@@ -139,7 +142,7 @@ def forward(
     rows, wide = x.shape[0], wide_dtype(dtype)
     y = x.new_empty((rows, weight.shape[1]), dtype=dtype)
     if rows:
-        plan = _plan(type(function), rows, *weight.shape, wide)
+        plan = _plan(function.name, rows, *weight.shape, wide)
         run_split(plan.forward, contiguous(x, weight, scale, translation, bias), (y,), wide)
     return y
 
@@ -160,7 +163,7 @@ def backward(
     grads = [torch.empty_like(tensor) if need_weights else None for tensor in edges]
     if not rows:
         return [None if grad is None else grad.zero_() for grad in (grad_x, *grads)]
-    plan = _plan(type(function), rows, *weight.shape, wide)
+    plan = _plan(function.name, rows, *weight.shape, wide)
     if need_weights:
         run_split(plan.weight_gradients, (grad_output, x, *edges), grads, wide)
     if need_input:

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """Elementary functions for the formulas, in float32 or float64. All of them pass a NaN on.
 
 A Python number keeps its precision beside a float64 tensor in arithmetic and in `tl.where`, but is

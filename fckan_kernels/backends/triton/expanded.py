@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """The contraction of a wide layer, where the matrix product is the limit and cuBLAS does it best.
 
 The basis is written out for a bounded block of rows at a time, and is not kept for the backward pass.

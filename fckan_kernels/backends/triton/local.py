@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """The contraction on a large grid of a local basis, at a cost that does not grow with the grid.
 
 The output and the slope gather the `order + 1` live rows of each input's weights. The weight gradient

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """How kernels find their tile, and read and write it. Indices are 64-bit."""
 
 import triton

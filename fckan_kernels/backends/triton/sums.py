@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """Sums that are split among programs to fill the GPU. Each writes its part, and a second kernel adds them."""
 
 import functools

@@ -83,7 +83,7 @@ def _ragged(layer: Layer) -> bool:
 def dense_forward(rows: int, layer: Layer) -> Tile:
     whole = 576 // (layer.coefficients + 1)
     if layer.heavy:
-        return _dense(layer, 64, 16, 16, 4, 2, programs=528, whole=whole // 2)
+        return _dense(layer, 64, 8, 16, 4, 1, programs=528, whole=whole // 2)
     if layer.outputs <= 16:  # 7.5 µs at 65536x8x8; pipelining so short a loop only slows it
         height = 128 if rows >= 2**14 else 32
         return _dense(layer, height, 16, 16, min(height // 16, 4), 1, programs=528, whole=whole)
@@ -102,13 +102,14 @@ def dense_slope(rows: int, layer: Layer) -> Tile:
         return replace(tile, outputs=16)
     if layer.heavy or _ragged(layer):
         return replace(_dense(layer, 64, 16 if busy else 4, 16, 4, 2), outputs=16)
-    if layer.outputs > 64:  # 106 µs at 1024x512x512; 64 outputs a turn spill before Hopper
-        return replace(_dense(layer, 64, 32 if busy else 8, 32, 4, 3), outputs=32)
-    if not busy:  # 5.3 µs at 64x784x64
-        return _dense(layer, 64, 8, 32, 4, 1)
-    if split:  # 64 outputs a turn spill
-        return replace(_dense(layer, 64, 16, 16, 2, 1), outputs=32)
-    return _dense(layer, 64, 16, 16, 4, 3)
+    if layer.outputs > 64:  # 106 µs at 1024x512x512
+        tile = _dense(layer, 64, 32 if busy else 8, 32, 4, 3)
+    elif busy:
+        tile = _dense(layer, 64, 16, 16, 2, 1) if split else _dense(layer, 64, 16, 16, 4, 3)
+    else:
+        tile = _dense(layer, 64, 8, 32, 4, 1)
+    # With 64 outputs a turn, these spill.
+    return replace(tile, outputs=32) if split or layer.outputs > 64 else tile
 
 
 def dense_weights(rows: int, layer: Layer) -> Tile:
@@ -133,6 +134,8 @@ def _cublas_is_fast(layer: Layer) -> bool:
 
 def expands(rows: int, layer: Layer) -> bool:
     """Whether to write the basis out and leave the products to cuBLAS."""
+    if layer.heavy and layer.grid_columns > 2 and layer.order >= 5:
+        return True  # splines of such orders on uneven knots leave no registers for a product
     work = rows * layer.inputs * (layer.coefficients + 1) * layer.outputs
     return layer.outputs > (256 if layer.precision == "split" else 128) and rows >= 128 and work >= 2**27
 

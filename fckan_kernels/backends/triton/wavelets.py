@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """Each wavelet as one formula: its value and slope at `u`. The compiler drops whichever is not used."""
 
 import math
