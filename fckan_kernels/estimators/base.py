@@ -136,7 +136,7 @@ class FCKANEstimator(BaseEstimator):
         raise NotImplementedError
 
     def _validated(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> tuple[Array, Any, Array]:
-        vars(self).pop("model_", None)  # a failed fit must not leave an old model with new columns
+        self.__dict__.pop("model_", None)  # a failed fit must not leave an old model with new columns
         self._validate_params()
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, **checks)
         return X, y, _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
@@ -165,7 +165,7 @@ class FCKANEstimator(BaseEstimator):
         return flexible if flexible.best < smooth.best - chance * smooth.noise else smooth
 
     def _attempt(self, rows: Rows, outputs: int, seed: int, style: Style) -> Fitting:
-        sizes = self.hidden_layer_sizes
+        sizes: Any = self.hidden_layer_sizes
         with _drawing, seeded(seed):
             model = FCKAN(
                 [self.n_features_in_, *(sizes if hasattr(sizes, "__len__") else [sizes]), outputs],

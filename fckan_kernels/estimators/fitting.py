@@ -27,6 +27,8 @@ RATE_FACTOR = 0.3
 PLATEAUS = 3
 # Past this many columns, a network whose complexity falls to this share is still making progress.
 MANY_COLUMNS, SIMPLER = 20, 0.93
+# Sorting out more columns than this takes longer, up to three times.
+WIDE_TABLE = 100
 # The share of the epochs so far that is then spent on all the rows, the held-out ones too.
 LAST_SHARE = 0.2
 # A loss this small is as good as none: targets have a variance of 1.
@@ -88,6 +90,7 @@ class Fitting:
         )
         trainer = self._trainer(training, self.max_iter, self.learning_rate, "constant")
         patience = self.n_iter_no_change * min(max(LONG_EPOCH / trainer.steps_per_epoch, 0.2), 1)
+        patience *= min(max(self.model.in_features / WIDE_TABLE, 1), 3)
         largest = smallest = 0.0
         self._measure(judged)
         while plateaus < PLATEAUS and (left := self.max_iter - trainer.epochs_done):

@@ -62,7 +62,7 @@ class _Conv(nn.Module):
         self._spans = [self._window.span(axis) for axis in (0, 1)][-axes:]
         self._margins = self._padding_of_each_side()
         self.in_channels = int(in_channels)
-        self.layers: Any = nn.ModuleList(
+        layers = [
             FCKANLayer(
                 in_channels // groups * math.prod(self.kernel_size),
                 out_channels // groups,
@@ -74,8 +74,9 @@ class _Conv(nn.Module):
                 **self._options_of_group(group, options),
             )
             for group in range(groups)
-        )
-        self.out_channels = groups * self.layers[0].out_features
+        ]
+        self.layers: Any = nn.ModuleList(layers)
+        self.out_channels = sum(layer.out_features for layer in layers)
 
     def _padding_of_each_side(self) -> list[tuple[int, int]]:
         if not isinstance(self.padding, str):
@@ -91,7 +92,7 @@ class _Conv(nn.Module):
         """A grid setting for each channel becomes one for each value in the group's patches."""
         options = dict(options)
         for name, dimensions in (("grid_size", 1), ("grid_range", 2)):
-            if np.ndim(options.get(name)) == dimensions and len(options[name]) == self.in_channels:
+            if np.ndim(options.get(name, 0)) == dimensions and len(options[name]) == self.in_channels:
                 channels = np.split(np.asarray(options[name]), self.groups)[group]
                 options[name] = channels.repeat(math.prod(self.kernel_size), axis=0)
         return options
