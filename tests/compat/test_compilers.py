@@ -23,7 +23,8 @@ def fresh_compiler():
 def check_compiled(case, compiler):
     layer = case.layer()
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=compiler)
-    for rows, stance in ((7, "default"), (11, "fail_on_recompile")):
+    # Inductor itself compiles a matrix product of up to 32 elements apart.
+    for rows, stance in ((37, "default"), (41, "fail_on_recompile")):
         x = case.input(rows)
         with torch.compiler.set_stance(stance):
             assert_near(outputs_and_gradients(layer, x, compiled), exact(outputs_and_gradients, layer, x))
