@@ -90,7 +90,7 @@ def dense_forward(rows: int, layer: Layer) -> Tile:
     if not _busy(rows, layer):  # 7.8 µs at 64x784x64
         return _dense(layer, 16, 32 if layer.coefficients <= 16 else 8, 32, 4, 3, programs=528, whole=whole)
     if layer.precision == "split":  # 100 µs at 4096x784x64; wgmma, which needs four warps, takes 113
-        return _dense(layer, 64, 8, 16, 2, 1, programs=528)
+        return _dense(layer, 64, 8, 16, 2, 1 if _ragged(layer) else 3, programs=528)
     height = fitted(rows, 64, 128)
     return _dense(layer, height, 32, 32, height // 16, 1 if layer.precision == "tf32" else 3)
 
