@@ -23,7 +23,9 @@ def result_dtype(x: Tensor, in_features: int, weight: Tensor) -> torch.dtype:
     if x.device != weight.device and not _is_sharded(weight):
         raise RuntimeError(f"expected an input on {weight.device}, where the model is, got one on {x.device}")
     device = "cpu" if x.is_cpu else x.device.type
-    autocast = (x.is_cpu or torch.amp.is_autocast_available(device)) and torch.is_autocast_enabled(device)
+    autocast = (
+        x.is_cpu or x.is_cuda or torch.amp.is_autocast_available(device)
+    ) and torch.is_autocast_enabled(device)
     if autocast and dtype.is_floating_point and torch.float64 not in (dtype, weight.dtype):
         return torch.get_autocast_dtype(device)
     if dtype != weight.dtype and not (_is_sharded(weight) and dtype.is_floating_point):
