@@ -40,7 +40,7 @@ _BESIDE = (
 _TIMED = "Seconds are the epochs times one epoch of a short run that had the device to itself."
 EXPERIMENTS = {
     "table2": Experiment("Table 2: models", _BESIDE, plans.models, 5, tables.beside_paper),
-    "table3": Experiment("Table 3: combiners of DoG+BS", _BESIDE, plans.combiners, 3, tables.beside_paper),
+    "table3": Experiment("Table 3: combiners of DoG+BS", _BESIDE, plans.combiners, 5, tables.beside_paper),
     "figure5": Experiment(
         "Figure 5: training loss", "The first seed's.", plans.kinds, 1, tables.losses, figures.losses
     ),

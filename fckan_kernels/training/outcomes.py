@@ -32,7 +32,7 @@ class Sample:
         """The gap, marked as noise unless Welch's test separates the two."""
         from scipy.stats import ttest_ind_from_stats
 
-        gap = f"{self.mean - other.mean:+.2f}"
+        gap = f"{self.mean - other.mean:+z.2f}"
         if min(len(self.values), len(other.values)) < 2:
             return gap
         mine, theirs = (

@@ -30,41 +30,37 @@ PAPER = Recipe(
     learning_rate=1e-3, weight_decay=1e-4, schedule="exponential", shuffle=False, label_smoothing=0
 )
 
-BEST = {
-    "digits": Recipe(),
-    "mnist": Recipe(augment=Augment(jitter=0.15, shift=2)),
-    "fashion-mnist": Recipe(augment=Augment(shift=1, share=0.5)),
-}
-BEST_FOR_BASELINES = {data: {"matched_mlp": BEST[data], "spline_mlp": BEST[data]} for data in BEST}
-
-_OPTIMIZERS = (
-    (64, 3e-3, 0.01),
-    (128, 3e-3, 0.01),
-    (128, 1e-2, 0.01),
-    (128, 3e-3, 0.1),
-    (128, 1e-2, 0.1),
-    (128, 1.5e-3, 0.2),
+# What was tried for each family of models: a first round, then five more around what did best in it.
+_OPTIMIZERS = ((64, 3e-3, 0.01), (128, 3e-3, 0.1), (128, 6e-3, 0.05), (128, 1e-2, 0.02), (128, 1e-2, 0.1))
+_MNIST = (
+    *(Recipe(*each, augment=Augment(0.15, 2)) for each in _OPTIMIZERS),
+    Recipe(128, 6e-3, 0.05, augment=Augment(0.15, 1)),
+    Recipe(128, 6e-3, 0.05, augment=Augment(0.1, 1, 1.0)),
+    Recipe(128, 6e-3, 0.05, augment=Augment(0.15, 1, 1.5)),
+    Recipe(128, 6e-3, 0.05, augment=Augment(0.1, 1, 2.0, 0.8)),
+    _MILD_WARP := Recipe(64, 3e-3, 0.01, augment=Augment(0.1, 1, 0.7)),
+    Recipe(128, 6e-3, 0.01, augment=Augment(0.1, 1, 0.7)),
+    Recipe(128, 6e-3, 0.01, augment=Augment(0.12, 1)),
+    _LESS_SMOOTHING := Recipe(128, 6e-3, 0.01, label_smoothing=0.03, augment=Augment(0.1, 1, 1.0)),
+    Recipe(128, 3e-3, 0.01, augment=Augment(0.1, 1, 1.0)),
 )
-_AUGMENTS = {
-    "mnist": (
-        Augment(0.15, 2),
-        Augment(0.15, 1),
-        Augment(0.1, 1, 1.0),
-        Augment(0.15, 1, 1.5),
-        Augment(0.1, 1, 2.0, 0.8),
-    ),
-    "fashion-mnist": (
-        Augment(shift=1, share=0.5),
-        Augment(shift=1),
-        Augment(shift=1, share=0.5, erase=8),
-        Augment(shift=1, share=0.5, flip=0.25),
-        Augment(0.05, 1, 0.5, 0.5),
-    ),
-}
-CANDIDATES = {
-    data: (
-        *(Recipe(*each, augment=first) for each in _OPTIMIZERS),
-        *(Recipe(128, augment=each) for each in others),
-    )
-    for data, (first, *others) in _AUGMENTS.items()
+_FASHION = (
+    *(Recipe(*each, augment=Augment(shift=1, share=0.5)) for each in _OPTIMIZERS),
+    Recipe(128, 6e-3, 0.05, augment=Augment(shift=1)),
+    Recipe(128, 6e-3, 0.05, augment=Augment(shift=1, share=0.5, erase=8)),
+    Recipe(128, 6e-3, 0.05, augment=Augment(shift=1, share=0.5, flip=0.25)),
+    Recipe(128, 6e-3, 0.05, augment=Augment(0.05, 1, 0.5, 0.5)),
+    _LOW_RATE := Recipe(64, 2e-3, 0.05, augment=Augment(0.05, 1, 0.5, 0.5)),
+    Recipe(128, 3e-3, 0.03, augment=Augment(0.05, 1, 0.5, 0.35)),
+    Recipe(128, 3e-3, 0.03, augment=Augment(0.04, 0, 0.5)),
+    _MIRRORED := Recipe(128, 3e-3, 0.03, augment=Augment(0.05, 1, 0.5, 0.5, flip=0.25)),
+    Recipe(128, 3e-3, 0.03, label_smoothing=0.2, augment=Augment(0.05, 1, 0.5, 0.5)),
+)
+CANDIDATES = {"mnist": _MNIST, "fashion-mnist": _FASHION}
+
+# The winners in results/search.md. The digits were not searched.
+BEST = {"digits": Recipe(), "mnist": _MILD_WARP, "fashion-mnist": _MIRRORED}
+BEST_FOR_BASELINES = {
+    "mnist": {"matched_mlp": _MILD_WARP, "spline_mlp": _LESS_SMOOTHING},
+    "fashion-mnist": {"matched_mlp": _LOW_RATE, "spline_mlp": _LOW_RATE},
 }

@@ -46,7 +46,7 @@ def beside_paper(data: str, rows: Rows) -> str:
             "Model": label,
             "Paper": f"{theirs.test:.2f} ± {theirs.error:.2f}",
             "Ours, best epoch": best,
-            "Difference": f"{best.mean - theirs.test:+.2f}",
+            "Difference": f"{best.mean - theirs.test:+z.2f}",
             "Ours, last epoch": outcome.percent("test_accuracy"),
             f"Against {baseline}": "" if label == baseline else best.against(lead),
             "Train (paper)": _beside(outcome.percent_at_best_epoch("train_accuracy").mean, theirs.train),
@@ -98,7 +98,7 @@ def comparison(data: str, rows: Rows) -> str:
             "Parameters": f"{outcome.runs[0]['parameters']:,}",
             "Last epoch": last,
             f"Against {OURS}": "" if label == OURS else last.against(rows[OURS,].percent("test_accuracy")),
-            **{f"Seconds, {name}": f"{outcome.seconds(name):.0f}" for name in machines(rows)},
+            **{f"Seconds, {name}": f"{outcome.seconds(name):.1f}" for name in machines(rows)},
         }
 
     return markdown(row(label, outcome) for (label,), outcome in rows.items())

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from fckan_kernels.training import jobs
+from fckan_kernels.training import jobs, paper, plans
+from fckan_kernels.training.ledger import Ledger
 from fckan_kernels.training.outcomes import Sample
 
 from .made_up import write_images
@@ -81,3 +82,15 @@ def test_a_gap_is_noise_unless_the_seeds_separate():
     assert str(base) == "97.10 ± 0.06"
     assert Sample([97.1, 97.2, 97.3]).against(base) == "+0.10 (noise)"
     assert Sample([96.0, 96.1, 96.2]).against(base) == "-1.00"
+
+
+@pytest.mark.parametrize("data", paper.DATA)
+def test_the_shipped_recipes_are_those_that_won_on_validation_data(data):
+    ledger = Ledger(Path(__file__).parents[2] / "results/runs.jsonl")
+    (fingerprint,) = {
+        run["data_fingerprint"] for run in ledger.records.values() if run["settings"]["data"] == data
+    }
+    for (family,), shipped in plans.best(data).items():
+        tried = [settings for (_, label), settings in plans.search(data).items() if label == family]
+        winner = max(tried, key=lambda settings: ledger.get(settings, fingerprint)["test_accuracy"])
+        assert winner.validation and winner.recipe == shipped.recipe
