@@ -39,7 +39,7 @@ def _legend_below(figure: Figure) -> Figure:
         handles,
         labels,
         loc="outside lower center",
-        ncols=min(len(labels), 3 * len(figure.axes), 7),
+        ncols=3,
         frameon=False,
     )
     return figure
