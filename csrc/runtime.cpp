@@ -63,16 +63,12 @@ Scratch::~Scratch() {
 }
 
 void run_tasks(int parts, [[maybe_unused]] int threads, Task work, Task finish) {
-  if (parts == 1) {
-    run(work, 0);
-    run(finish, 0);
-    return;
-  }
+  if (parts == 1) return run(work, 0);
   std::exception_ptr failure;
   // The team is always PyTorch's whole one: OpenMP ends and restarts threads when its size changes.
 #pragma omp parallel num_threads(threads)
   {
-#pragma omp for schedule(static, 1)
+#pragma omp for schedule(static, 1) nowait
     for (int part = 0; part < parts; ++part) {
       try {
         run(work, part);
@@ -81,8 +77,11 @@ void run_tasks(int parts, [[maybe_unused]] int threads, Task work, Task finish) 
         failure = std::current_exception();
       }
     }
+    if (finish.call) {  // on a busy machine each barrier can cost a time slice
+#pragma omp barrier
 #pragma omp for schedule(static, 1) nowait
-    for (int part = 0; part < parts; ++part) run(finish, part);
+      for (int part = 0; part < parts; ++part) run(finish, part);
+    }
   }
   if (failure) std::rethrow_exception(failure);
 }

@@ -31,14 +31,20 @@ struct Task {
   void (*call)(const void* closure, int part);
 };
 
+template <class Body>
+Task task(const Body& body) {
+  return {&body, [](const void* closure, int part) { (*static_cast<const Body*>(closure))(part); }};
+}
+
+// `finish` may be empty.
 void run_tasks(int parts, int threads, Task work, Task finish);
 
-// Call `work(part)` for each part and, once all are done, `finish(part)`, in one parallel region and with
-// denormals flushed to zero. A single part runs on the calling thread.
+// Call `work(part)` for each part and, once all are done and if it `finishes`, `finish(part)`, in one
+// parallel region and with denormals flushed to zero. A single part runs on the calling thread, and has
+// nothing to finish.
 template <class Work, class Finish>
-void parallel(int parts, int threads, const Work& work, const Finish& finish) {
-  run_tasks(parts, threads, {&work, [](const void* f, int part) { (*static_cast<const Work*>(f))(part); }},
-            {&finish, [](const void* f, int part) { (*static_cast<const Finish*>(f))(part); }});
+void parallel(int parts, int threads, const Work& work, bool finishes, const Finish& finish) {
+  run_tasks(parts, threads, task(work), finishes ? task(finish) : Task{});
 }
 
 }  // namespace fckan

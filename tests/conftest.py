@@ -1,6 +1,9 @@
 import os
 import tempfile
 
+# Set before torch loads: test processes share the cores, where threads that spin starve each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
 import torch
 from hypothesis import settings

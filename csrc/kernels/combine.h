@@ -112,7 +112,7 @@ inline void combine_forward(const Combine<Real>& p) {
                  store(p.y + element, meeting.value(p.combiner) + lines.constant(3, column), count);
                });
   };
-  parallel(lines.parts, p.threads, work, [](int) {});
+  run_tasks(lines.parts, p.threads, task(work), {});
 }
 
 inline void combine_backward(const Combine<Real>& p) {
@@ -139,7 +139,8 @@ inline void combine_backward(const Combine<Real>& p) {
         copy({sums[k], p.outputs}, {result[part] + k * p.outputs, 0}, lines.repeats, p.outputs, Write::add);
     });
   };
-  parallel(lines.parts, p.threads, work, [&](int part) { result.add_up(part, lines.parts); });
+  parallel(lines.parts, p.threads, work, p.grad_coefficients,
+           [&](int part) { result.add_up(part, lines.parts); });
 }
 
 }  // namespace fckan::FCKAN_ISA

@@ -43,33 +43,59 @@ void expand_all(const Expansion& shared) {
 // In each lane, line `first + k` of `to` gets `live[k]` and the other lines get `rest`.
 template <int Live>
 FCKAN_INLINE void spread(const Vec* live, IntVec first, Vec rest, Target to, int lines) {
-  IntVec offset = -first;
-  for (int line = 0; line < lines; ++line, offset += 1) {
-    Vec value = rest;
+  Vec curves[Live], pending[Live];
+  FCKAN_UNROLL
+  for (int k = 0; k < Live; ++k) curves[k] = live[k], pending[k] = rest;
+  // A lane takes up its curves at line `first`, and gives out one at each line from there.
+  const auto advance = [&]() FCKAN_LAMBDA {
+    const auto begins = first == 0;
     FCKAN_UNROLL
-    for (int k = 0; k < Live; ++k) value = offset == k ? live[k] : value;
-    store(to[line], value);
+    for (int k = 0; k < Live; ++k)
+      pending[k] = begins ? curves[k] : k + 1 < Live ? pending[(k + 1) % Live] : rest;
+    first -= 1;
+  };
+  first += Live - 1;
+  FCKAN_UNROLL
+  for (int k = 1; k < Live; ++k) advance();
+  for (int line = 0; line < lines; ++line) {
+    advance();
+    store(to[line], pending[0]);
   }
 }
 
+// A vector's three steps form one long chain of dependent operations, so each step runs on several vectors
+// before the next begins.
 template <class Basis, template <int> class Knots, int Order>
 void expand_live(const Expansion& shared) {
+  constexpr int kBatch = 8;
   const Expansion job = shared;
   const Index stride = job.x.stride;
   const IntVec last_start = IntVec{} + (job.coefficients - job.lines);
-  for (Index input = 0; input < job.inputs; ++input)
-    for (Index row = 0; row < job.rows; row += kLanes) {
-      const Vec x = load(job.x[input] + row);
-      const Knots<Order> knots(x, job.settings(input));
-      const IntVec start = knots.first < 0 ? IntVec{} : knots.first < last_start ? knots.first : last_start;
-      if (job.starts) std::memcpy(job.starts + input * stride + row, &start, sizeof start);
-      for (int sloped = 0; sloped <= (job.slopes != nullptr); ++sloped) {
-        Vec live[Order + 1];
-        Basis::template at<Order>(knots, job.derivative + sloped, live);
-        Real* to = (sloped ? job.slopes : job.values) + input * job.lines * stride + row;
-        spread<Order + 1>(live, knots.first - start, x == x ? Vec{} : x, {to, stride}, job.lines);
+  for (Index input = 0, row = 0; input < job.inputs;) {
+    Knots<Order> knots[kBatch];
+    Index points[kBatch], corners[kBatch];
+    int count = 0;
+    for (; count < kBatch && input < job.inputs; ++count) {
+      points[count] = input * stride + row, corners[count] = input * job.lines * stride + row;
+      knots[count].locate(load(job.x.data + points[count]), job.settings(input));
+      if ((row += kLanes) >= job.rows) row = 0, ++input;
+    }
+    for (int n = 0; n < count && job.starts; ++n) {
+      IntVec& first = knots[n].first;
+      const IntVec capped = first < last_start ? first : last_start, start = capped > 0 ? capped : IntVec{};
+      std::memcpy(job.starts + points[n], &start, sizeof start);
+      first -= start;
+    }
+    for (int sloped = 0; sloped <= (job.slopes != nullptr); ++sloped) {
+      Vec live[kBatch][Order + 1];
+      for (int n = 0; n < count; ++n) Basis::template at<Order>(knots[n], job.derivative + sloped, live[n]);
+      for (int n = 0; n < count; ++n) {
+        const Vec x = load(job.x.data + points[n]);
+        spread<Order + 1>(live[n], knots[n].first, x == x ? Vec{} : x,
+                          {(sloped ? job.slopes : job.values) + corners[n], stride}, job.lines);
       }
     }
+  }
 }
 
 template <class Basis>

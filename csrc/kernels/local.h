@@ -53,9 +53,6 @@ __attribute__((noinline)) void gather_strip(const Expansion job, Range inputs, S
     for (; row < job.rows; ++row) gather_tile<1, Vectors, Ragged>(job, inputs, row, weight, y, columns);
 }
 
-// Whether the rows read each weight often enough to repay an aligned, contiguous copy.
-inline bool repays_packing(const Expansion& job) { return job.rows * job.lines >= 16 * job.coefficients; }
-
 constexpr Index kGatherBytes = kRegisters == 32 ? 32768 : 20480;
 
 // `y[rows, columns] += values · weight`.
@@ -66,7 +63,8 @@ inline void gather(const Expansion& job, Source weight, Target y, Index columns)
     const Index group = job.rows * job.lines < 2 * job.coefficients
                             ? job.inputs
                             : most(2, kGatherBytes / Index(sizeof(Real)) / each);
-    const bool packs = repays_packing(job) && weight.stride != padded(width);
+    // An aligned, contiguous copy repays its making if the rows read each weight often.
+    const bool packs = job.rows * job.lines >= 16 * job.coefficients && weight.stride != padded(width);
     const Buffer<Real> strip(packs ? group * each : 0);
     for_pieces({0, job.inputs}, group, 1, [&](Index input, Index count) {
       Source source = weight.at(input * job.coefficients, column);
@@ -83,76 +81,89 @@ inline void gather(const Expansion& job, Source weight, Target y, Index columns)
   });
 }
 
-// A vector of one input's weights beside its gradient. A strip holds `pitch` of them, one for each
-// coefficient, for each vector of outputs, so that all that a row touches is at fixed offsets from one
-// address.
-struct Slot {
-  Vec weight, gradient;
+// One input's rows, chained by their first live coefficient: `heads[start]` is a row, and `next[row]`
+// another.
+struct Chains {
+  std::int32_t *heads, *next;
+
+  void link(const Int* starts, Index rows, Index count) const {
+    std::memset(heads, -1, count * sizeof *heads);
+    for (Index row = rows - 1; row >= 0; --row)
+      next[row] = std::exchange(heads[starts[row]], std::int32_t(row));
+  }
 };
 
-// Both gradients of one input in one pass over `grad_y`, whose rows are padded. The input's gradient in each
-// row is left as the lanes of `partial[row]`.
-template <int Live, bool ForInput, bool ForWeight>
-__attribute__((noinline)) void scatter_input(const Expansion& job, Index input, Source grad_y, Slot* strip,
-                                             Index pitch, Index vectors, Vec* partial) {
-  const Index stride = job.x.stride, rows = job.rows;
-  const Int* starts = job.starts + input * stride;
-  const Source all_values = Source{job.values, stride}.at(input * Live, 0),
-               all_slopes = Source{job.slopes, stride}.at(input * Live, 0);
-  for (Index row = 0; row < rows; ++row) {
-    Vec values[Live], slopes[Live], sum{};
+constexpr int scatter_vectors(int live) { return int(least(4, most(1, kRegisters / 2 / live))); }
+
+// Both gradients of one input in one pass over a strip of `grad_y`, whose rows are padded. The rows of a
+// chain share their weights, so those weights' gradients stay in registers and no store waits for another.
+// The input's gradient in each row is added to the lanes of `partial[row]`.
+template <int Live, int Vectors, bool ForInput, bool ForWeight>
+__attribute__((noinline)) void scatter_strip(const Expansion& job, Index input, Chains chains, Source grad_y,
+                                             Source weight, Target grad_weight, Write how, Vec* partial,
+                                             Index columns) {
+  const Index last = columns - (Vectors - 1) * kLanes, coefficients = job.coefficients;
+  const Source values = Source{job.values, job.x.stride}.at(input * Live, 0),
+               slopes = Source{job.slopes, job.x.stride}.at(input * Live, 0);
+  // A window of `Live` coefficients slides over the grid, so each weight is read once and each gradient
+  // written once.
+  Vec weights[Live][Vectors] = {}, sums[Live][Vectors] = {};
+  for (Index start = 1 - Live; start < coefficients; ++start) {
+    const bool whole = start + Live <= coefficients;
     FCKAN_UNROLL
-    for (int k = 0; k < Live; ++k) {
-      if constexpr (ForWeight) values[k] = splat(all_values[k][row]);
-      if constexpr (ForInput) slopes[k] = splat(all_slopes[k][row]);
+    for (int v = 0; v < Vectors; ++v) {
+      FCKAN_UNROLL
+      for (int k = 1; k < Live; ++k) weights[k - 1][v] = weights[k][v], sums[k - 1][v] = sums[k][v];
+      sums[Live - 1][v] = Vec{};
+      if (ForInput && whole)
+        weights[Live - 1][v] = load(weight[start + Live - 1] + v * kLanes, v == Vectors - 1 ? last : kLanes);
     }
-    Index v = 0, at = starts[row];
-    do {
-      Slot* slots = strip + at;
-      const Vec grad = load(grad_y[row] + v * kLanes);
-      if constexpr (ForInput) {
-        Vec slope = slopes[0] * slots[0].weight;
+    if (start < 0) continue;
+    for (Index row = whole ? chains.heads[start] : -1; row >= 0; row = chains.next[row]) {
+      Vec grads[Vectors];
+      FCKAN_UNROLL
+      for (int v = 0; v < Vectors; ++v) grads[v] = load(grad_y[row] + v * kLanes);
+      Vec total = ForInput ? partial[row] : Vec{};
+      FCKAN_UNROLL
+      for (int k = 0; k < Live; ++k) {
+        Vec dot = weights[k][0] * grads[0];
         FCKAN_UNROLL
-        for (int k = 1; k < Live; ++k) slope += slopes[k] * slots[k].weight;
-        sum += slope * grad;
+        for (int v = 0; v < Vectors; ++v) {
+          if (v) dot += weights[k][v] * grads[v];
+          if constexpr (ForWeight) sums[k][v] += values[k][row] * grads[v];
+        }
+        if constexpr (ForInput) total += slopes[k][row] * dot;
       }
-      if constexpr (ForWeight) {
-        FCKAN_UNROLL
-        for (int k = 0; k < Live; ++k) slots[k].gradient += values[k] * grad;
-      }
-      at += pitch;
-    } while (++v < vectors);
-    if constexpr (ForInput) partial[row] = sum;
+      if constexpr (ForInput) partial[row] = total;
+    }
+    FCKAN_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      if constexpr (ForWeight)
+        write(grad_weight[start] + v * kLanes, sums[0][v], v == Vectors - 1 ? last : kLanes, how);
   }
 }
 
 // `grad_x`, a line for each input, is added to if the job has slopes. `grad_weight` may be null.
 inline void scatter(const Expansion& job, Source grad_y, Source weight, Target grad_weight, Write how,
                     Target grad_x, Index columns) {
-  const Index pitch = job.coefficients | 1;  // odd, or loads would seem to alias stores 4 KB away
-  const Index most_vectors = most(256 / kVectorBytes, kGatherBytes * 2 / 3 / (pitch * Index(sizeof(Slot))));
   const Buffer<Vec> partial(padded(job.rows));
-  const Buffer<Slot> strip(pitch * least(most_vectors, ceil_div(columns, kLanes)));
-  decltype(&scatter_input<2, true, true>) kernel = nullptr;
+  const Buffer<std::int32_t> heads(job.coefficients), next(job.rows);
+  const Chains chains = {heads, next};
   with_constant<kMaxOrder>(job.lines - 1, [&](auto order) {
-    kernel = !grad_weight.data ? scatter_input<order + 1, true, false>
-             : !job.slopes     ? scatter_input<order + 1, false, true>
-                               : scatter_input<order + 1, true, true>;
-  });
-  for_pieces({0, columns}, most_vectors * kLanes, kLanes, [&](Index column, Index width) {
-    const Index coefficients = job.coefficients;
+    constexpr int kLive = order + 1, kMost = scatter_vectors(kLive);
     for (Index input = 0; input < job.inputs; ++input) {
-      const Source source = weight.at(input * coefficients, column);
-      const Target result = grad_weight.at(input * coefficients, column);
-      for (Index g = 0; g < coefficients; ++g)
-        for_vectors(width, [&](Index k, Index count) FCKAN_LAMBDA {
-          strip[k / kLanes * pitch + g] = {load(source[g] + k, count), Vec{}};
+      chains.link(job.starts + input * job.x.stride, job.rows, job.coefficients);
+      for (Index row = 0; row < job.rows; ++row) partial[row] = Vec{};
+      for (Index column = 0; column < columns; column += kMost * kLanes) {
+        const Index width = least(kMost * kLanes, columns - column), line = input * job.coefficients;
+        with_constant<kMost>(ceil_div(width, kLanes), [&](auto vectors) {
+          const auto kernel = !grad_weight.data ? scatter_strip<kLive, vectors, true, false>
+                              : !job.slopes     ? scatter_strip<kLive, vectors, false, true>
+                                                : scatter_strip<kLive, vectors, true, true>;
+          kernel(job, input, chains, grad_y.at(0, column), weight.at(line, column),
+                 grad_weight.at(line, column), how, partial, width);
         });
-      kernel(job, input, grad_y.at(0, column), strip, pitch, ceil_div(width, kLanes), partial);
-      for (Index g = 0; g < coefficients && result.data; ++g)
-        for_vectors(width, [&](Index k, Index count) FCKAN_LAMBDA {
-          write(result[g] + k, strip[k / kLanes * pitch + g].gradient, count, how);
-        });
+      }
       if (job.slopes) sum_each(partial, grad_x[input], job.rows, Write::add);
     }
   });

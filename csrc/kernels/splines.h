@@ -15,7 +15,8 @@ struct EvenKnots {
   Vec fraction;
   Real density;
 
-  FCKAN_INLINE EvenKnots(Vec x, BasisSettings settings) : density(settings.grid[1]) {
+  FCKAN_INLINE void locate(Vec x, BasisSettings settings) {
+    density = settings.grid[1];
     const Vec steps = (x - settings.grid[0]) * density;
     const auto inside = (steps >= Real(-Order)) & (steps < Real(settings.coefficients));
     // The select also keeps the product above from fusing with a sum, so knots fall where the reference's do.
@@ -36,7 +37,7 @@ struct UnevenKnots {
   Vec x, knots[2 * Order + 2];
   static constexpr Real density = 1;
 
-  FCKAN_INLINE UnevenKnots(Vec point, BasisSettings settings) {
+  FCKAN_INLINE void locate(Vec point, BasisSettings settings) {
     const Real* table = settings.grid;
     const Int size = settings.coefficients + Order + 1;
     const auto inside = (point >= table[0]) & (point < table[size - 1]);
@@ -64,8 +65,8 @@ struct UnevenKnots {
 struct BSpline {
   // Cox-de Boor. Differentiating turns the weights of its last rounds into constants.
   template <int Order, class Knots>
-  FCKAN_INLINE static void at(const Knots& knots, int derivative, Vec* values) {
-    values[0] = splat(derivative > Order ? 0 : 1);
+  FCKAN_INLINE static void at(const Knots& knots, int derivative, Vec* __restrict values) {
+    values[0] = derivative > Order ? Vec{} : splat(1);
     FCKAN_UNROLL
     for (int degree = 1; degree <= Order; ++degree) {
       const bool differentiated = degree + derivative > Order;
@@ -84,7 +85,7 @@ struct BSpline {
 
 struct ReLUBump {
   template <int Order, class Knots>
-  FCKAN_INLINE static void at(const Knots& knots, int derivative, Vec* values) {
+  FCKAN_INLINE static void at(const Knots& knots, int derivative, Vec* __restrict values) {
     FCKAN_UNROLL
     for (int k = 0; k <= Order; ++k) {
       const Vec inverse = knots.inverse_gap(k - Order, k + 1), along = knots.past(k - Order) * inverse;

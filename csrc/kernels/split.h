@@ -97,7 +97,8 @@ void split_forward(const Problem& problem, const Split& split, const Body& body)
     body(split.rows(problem, part), split.inputs(problem, part), Target{y[copy], problem.outputs},
          copy ? nullptr : problem.bias);
   };
-  parallel(split.parts(), problem.threads, work, [&](int part) { y.add_up(part, split.parts()); });
+  parallel(split.parts(), problem.threads, work, split.input_parts > 1,
+           [&](int part) { y.add_up(part, split.parts()); });
 }
 
 // Run `body(rows, inputs, gradients)`, which sets those inputs' share of each gradient to those rows' sum.
@@ -109,7 +110,7 @@ void split_backward(const Shape& shape, const Split& split, const PartialSums (&
     for (int k = 0; k < Count; ++k) gradients[k] = sums[k][split.row_part(part)];
     body(split.rows(shape, part), split.inputs(shape, part), gradients);
   };
-  parallel(split.parts(), shape.threads, work, [&](int part) {
+  parallel(split.parts(), shape.threads, work, split.row_parts > 1, [&](int part) {
     for (const PartialSums& sum : sums) sum.add_up(part, split.parts());
   });
 }

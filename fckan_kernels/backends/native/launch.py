@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ._kernels import INSTRUCTION_SETS
 
+_CPU = torch.device("cpu")
 _active = [next(iter(INSTRUCTION_SETS.values()))]
 
 
@@ -56,7 +57,7 @@ class Launch:
         return address
 
     def result(self, shape: tuple[int, ...]) -> Tensor:
-        return torch.empty(shape, dtype=self.dtype, device="cpu")
+        return torch.empty(*shape, dtype=self.dtype, device=_CPU)
 
     def gradient(self, of: Tensor | None, needed: bool, rows: int) -> Tensor | None:
         """Memory for a gradient. No kernel runs on an empty batch, so then it is zero."""
