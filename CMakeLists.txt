@@ -37,8 +37,11 @@ endfunction()
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(fckan PRIVATE FCKAN_X86)
-  add_instruction_set(avx2 -mavx2 -mfma)
-  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT FCKAN_SANITIZE)
+    set(interleave -fschedule-insns -fsched-pressure) # the wavelets' unrolled loops gain 10 %
+  endif()
+  add_instruction_set(avx2 -mavx2 -mfma ${interleave})
+  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma ${interleave})
 endif()
 
 if(FCKAN_SANITIZE)

@@ -28,10 +28,12 @@ def race(steps: dict[str, Step], rounds: int = 11) -> dict[str, float]:
     calls = {}
     for name, step in steps.items():
         step()
-        calls[name] = max(1, round(BURST_SECONDS / _seconds(step, 1)))
+        calls[name] = max(1, round(BURST_SECONDS / min(_seconds(step, 1) for _ in range(min(3, rounds)))))
     times: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(rounds):
         for name, step in steps.items():
+            if rounds > 1:
+                step()  # the first call after another contender finds cold caches and sleeping threads
             times[name].append(_seconds(step, calls[name]))
     return {name: statistics.median(found) for name, found in times.items()}
 

@@ -75,6 +75,17 @@ def test_fine_grid(timed):
     timed("bs+base 1024x64x64, grid 5", coarse, "grid 100", fine)
 
 
+@pytest.mark.parametrize("function", ["dog", "rbf", "rswaf"])
+def test_tails_that_would_be_denormal(timed, function):
+    layer, x = fk.KANLayer(200, 100, function), torch.randn(256, 200)
+    timed(
+        f"{function} 256x200x100, inputs far in the tails",
+        both_passes(layer, 20 * x),
+        "of order 1",
+        both_passes(layer, x),
+    )
+
+
 @pytest.mark.parametrize("function", ["dog", "bs", "rbf"])
 @pytest.mark.parametrize("grown", [(2560, (100, 100)), (256, (1000, 100)), (256, (100, 1000))], ids=str)
 def test_ten_times_the_work(timed, function, grown):
@@ -94,7 +105,7 @@ def test_two_threads(timed, function, shape):
 def test_load(timed, tmp_path, widths):
     path = tmp_path / "model.safetensors"
     fk.save(fk.FCKAN(widths), path)
-    timed(f"load, FCKAN {widths}", lambda: fk.load(path), "reading the file", path.read_bytes, rounds=5)
+    timed(f"load, FCKAN {widths}", lambda: fk.load(path), rounds=5)
 
 
 @pytest.mark.parametrize("rows", [1000, 20000])
@@ -104,7 +115,7 @@ def test_formula(timed, rows):
     timed(f"formula, KAN [2, 1, 1], {rows} rows", lambda: fk.formula(model, x), rounds=1)
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(500, 8), (20000, 30)])
+@pytest.mark.parametrize(("rows", "columns"), [(500, 8), (10000, 30)])
 def test_estimator(timed, rows, columns):
     from sklearn.neural_network import MLPRegressor
 

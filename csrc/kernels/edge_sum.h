@@ -20,20 +20,20 @@ struct EdgeLoops {
     return clamp((point - edges.translation) * edges.inverse_scale, -Psi::kReach, Psi::kReach);
   }
 
-  static void forward(const Edges& shared, const Real* x, Vec* y, Index steps) {
+  static void forward(const Edges& shared, const Real* x, Vec* __restrict y, Index steps) {
     const Edges edges = shared;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (Index step = 0; step < steps; ++step)
       y[step] += edges.weight * Psi::at(argument(edges, x, step)).value;
   }
 
   // `sums` are the gradients of the weight, the scale and the translation.
-  static void backward(const Edges& shared, const Real* x, const Vec* grad_y, Vec* grad_x, Vec* sums,
-                       Index steps) {
+  static void backward(const Edges& shared, const Real* x, const Vec* grad_y, Vec* __restrict grad_x,
+                       Vec* sums, Index steps) {
     const Edges edges = shared;
     const Vec rate = edges.weight * edges.inverse_scale;
     Vec by_value{}, by_stretch{}, by_slope{};
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (Index step = 0; step < steps; ++step) {
       const Vec u = argument(edges, x, step), grad = grad_y[step];
       const Point psi = Psi::at(u);

@@ -34,9 +34,11 @@ constexpr Polynomial<Terms> series(double first, Ratio ratio) {
 constexpr Polynomial<6> kExp2Single = {
     {1, 0.693146978, 0.240222421, 0.0555073375, 0.00967151297, 0.00132647274}};
 constexpr auto kExp2Double = series<14>(1, [](int k) { return 0.69314718055994530942 / k; });
-// In the square of an angle of at most π/2.
-constexpr auto kSinc = series<kSingle ? 6 : 11>(1, [](int k) { return -1.0 / (2 * k * (2 * k + 1)); });
-constexpr auto kCosine = series<kSingle ? 7 : 12>(1, [](int k) { return -1.0 / (2 * k * (2 * k - 1)); });
+// In the square of an angle of at most π/2. The single-precision ones are minimax fits, within 6e-8.
+constexpr Polynomial<5> kSincSingle = {{1, -0.166666604, 0.00833308631, -0.000198109615, 2.60856802e-06}};
+constexpr Polynomial<5> kCosineSingle = {{1, -0.499999316, 0.0416639692, -0.00138557624, 2.31904134e-05}};
+constexpr auto kSincDouble = series<11>(1, [](int k) { return -1.0 / (2 * k * (2 * k + 1)); });
+constexpr auto kCosineDouble = series<12>(1, [](int k) { return -1.0 / (2 * k * (2 * k - 1)); });
 
 // 2 to the power `rate * x`, which must lie in [-kExponentBias, 0]. The lower end gives exactly 0.
 FCKAN_INLINE Vec exp2(Real rate, Vec x) {
@@ -64,7 +66,11 @@ struct Angle {
   Vec sin, cos;
 
   // For |x| <= π/2.
-  FCKAN_INLINE static Angle acute(Vec x) { return {x * kSinc(x * x), kCosine(x * x)}; }
+  FCKAN_INLINE static Angle acute(Vec x) {
+    const Vec square = x * x;
+    return {x * (kSingle ? kSincSingle(square) : kSincDouble(square)),
+            kSingle ? kCosineSingle(square) : kCosineDouble(square)};
+  }
 
   // For |x| <= kLimit, where the products with the leading parts of π are exact.
   static constexpr Real kLimit = kSingle ? 8192 : 1e6;

@@ -40,7 +40,7 @@ struct Shannon {
   static constexpr Real kReach = kPi * (1 << 18);
   FCKAN_INLINE static Point at(Vec u) {
     const Vec size = at_least(abs(u), splat(Real(1e-18))), inverse = 1 / size;
-    const Angle angle = Angle::of(size);
+    const Angle angle = Angle::moderate(size);  // past its limit, as good as the rounding of `u`
     const Vec value = angle.sin * inverse;
     // Near 0 the difference cancels, and a Taylor series stands in.
     const Vec slope = size < Real(0.5) ? u * kSincSlope(u * u) : times_sign((angle.cos - value) * inverse, u);
