@@ -7,6 +7,8 @@ MAX_GRID_SIZE = 10_000
 MAX_SPLINE_ORDER = 8
 MAX_DEGREE = 256
 MAX_BRANCHES = 16
+# A grid's ends are within this, and at least its reciprocal apart, so that float32 holds its spacing.
+MAX_GRID_END = 1e30
 
 
 def whole_number(name: str, value: Any, low: int, high: int | None = None) -> int:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..limits import MAX_GRID_SIZE, MAX_SPLINE_ORDER, whole_number
+from ..limits import MAX_GRID_END, MAX_GRID_SIZE, MAX_SPLINE_ORDER, whole_number
 from .base import Basis
 
 GridSize = int | Sequence[int]
@@ -39,6 +39,11 @@ def _checked_pair(pair: Any) -> Range:
     numbers = len(ends) == 2 and all(isinstance(end, int | float) and math.isfinite(end) for end in ends)
     if not numbers or ends[0] >= ends[1]:
         raise ValueError(f"expected grid_range to be finite (low, high) with low < high, got {pair!r}")
+    if max(map(abs, ends)) > MAX_GRID_END or ends[1] - ends[0] < 1 / MAX_GRID_END:
+        raise ValueError(
+            f"expected grid_range to lie within ±{MAX_GRID_END:g} and be at least {1 / MAX_GRID_END:g} wide, "
+            f"got {pair!r}; rescale the input"
+        )
     return float(ends[0]), float(ends[1])
 
 

@@ -75,3 +75,9 @@ def test_a_degree_past_the_limit():
 def test_a_wrong_input(x, error, message):
     with pytest.raises(error, match=message):
         fk.FCKANLayer(16, 2)(x)
+
+
+@pytest.mark.parametrize("grid_range", [(0, 1e-50), (-1e40, 1e40)])
+def test_a_range_that_float32_cannot_hold_is_refused(grid_range):
+    with pytest.raises(ValueError, match="rescale the input"):
+        fk.KANLayer(3, 4, grid_range=grid_range)
