@@ -30,7 +30,7 @@ def inference(model: nn.Module, x: Tensor) -> Step:
 
 
 def training_step(model: nn.Module, x: Tensor) -> Step:
-    """Cross-entropy and fused AdamW. The rate is tiny so that the weights stay typical however long it runs."""
+    """Cross-entropy and fused AdamW. The rate is tiny, so the weights stay typical over many steps."""
     optimizer = torch.optim.AdamW(
         model.parameters(), lr=1e-6, weight_decay=1e-4, fused=True, capturable=x.is_cuda
     )

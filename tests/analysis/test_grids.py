@@ -192,7 +192,9 @@ def test_functions_with_no_grid_are_left_alone(call, function):
 
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(
-    "make", [torch.optim.SGD, torch.optim.LBFGS, lambda p: torch.optim.AdamW(p, fused=True)], ids=str
+    "make",
+    [torch.optim.SGD, torch.optim.LBFGS, lambda p: torch.optim.AdamW(p, fused=True)],
+    ids=lambda make: make.__name__,
 )
 def test_a_stale_optimizer_raises(call, make):
     model, x = fk.FCKAN([2, 3, 1]), torch.randn(20, 2)

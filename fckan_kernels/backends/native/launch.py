@@ -46,7 +46,8 @@ class Launch:
             return 0
         if tensor.shape != shape or not tensor.is_cpu:
             raise ValueError(
-                f"expected {name} to have shape {list(shape)} on the CPU, got {list(tensor.shape)} on {tensor.device}"
+                f"expected {name} to have shape {list(shape)} on the CPU, "
+                f"got {list(tensor.shape)} on {tensor.device}"
             )
         if tensor.dtype is not self.dtype or not tensor.is_contiguous() or tensor.is_neg():
             tensor = tensor.to(self.dtype, memory_format=torch.contiguous_format, copy=True)

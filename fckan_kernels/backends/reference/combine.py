@@ -14,7 +14,7 @@ ELEMENTWISE = ("sum", "mean", "product", "sum_product", "quadratic", "cubic", "m
 def forward(
     branches: Sequence[Tensor], coefficients: Tensor | None, bias: Tensor | None, name: str
 ) -> Tensor:
-    """Combine `[rows, out]` branches. `coefficients` is `(a, b, c)`, `[3, out]`, and only `learned` has it."""
+    """Combine `[rows, out]` branches. Only `learned` has `coefficients`: a, b and c as `[3, out]`."""
     dtype = branches[0].dtype
     outputs = [widened(branch, dtype) for branch in branches]
     total = functools.reduce(torch.add, outputs)

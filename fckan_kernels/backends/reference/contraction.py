@@ -32,7 +32,7 @@ def forward(
 ) -> Tensor:
     """With `n = derivative`, and each part that is `None` left out:
 
-    `y[b,o] = bias[o] + Σ_i factor[b,i] · (Σ_g φ_g⁽ⁿ⁾(x[b,i]) weight[i,g,o] + silu⁽ⁿ⁾(x[b,i]) base_weight[i,o])`
+    `y[o] = bias[o] + Σ_i factor[i] · (Σ_g φ_g⁽ⁿ⁾(x[i]) weight[i,g,o] + silu⁽ⁿ⁾(x[i]) base_weight[i,o])`
 
     `weight` is `None` just when `function` is `base`. `factor` and `derivative` make the operator closed
     under differentiation; kernels see them only for functions that have `any_derivative`.
