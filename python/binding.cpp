@@ -1,115 +1,123 @@
-// The Python binding of csrc/. It trusts its addresses and sizes: backends/native/launch.py checks them.
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
+// The Python binding of csrc/. A call with a `grad_y` is a backward pass, and `results` are what the pass
+// writes: the output alone, or the gradients in the order of the reference's.
+#include "arguments.h"
 
-#include <cstdint>
-#include <string>
-#include <vector>
-
-#include "fckan.h"
-
-namespace py = pybind11;
 using namespace fckan;
 
 namespace {
 
-struct Address {
-  std::uintptr_t value;
+using Tensor = py::handle;
 
-  template <class T>
-  operator T*() const {
-    return reinterpret_cast<T*>(value);
+void require(bool condition, const char* expectation) {
+  if (!condition) throw py::value_error(std::string("expected ") + expectation);
+}
+
+template <class Problem>
+void launch(void (*kernel)(const Problem&), const Problem& problem) {
+  if (!problem.rows || !problem.inputs || !problem.outputs) return;
+  const py::gil_scoped_release release;
+  kernel(problem);
+}
+
+template <class T>
+void contraction(const Kernels<T>& kernels, Index rows, Index inputs, Index outputs, int threads, int basis,
+                 int coefficients, int order, bool uneven, Index grid_columns, int derivative, Tensor x,
+                 Tensor factor, Tensor weight, Tensor base_weight, Tensor grid, Tensor bias, Tensor grad_y,
+                 const py::list& results) {
+  require(Basis(basis) == Basis::base ? weight.is_none() && !base_weight.is_none() : !weight.is_none(),
+          "a base weight alone for base, and a weight for any other basis");
+  require(grid.is_none() == !grid_columns, "a grid just where the basis has one");
+  require(derivative >= 0 &&
+              derivative <= (Basis(basis) == Basis::base || Basis(basis) == Basis::bs ? kMaxDerivative : 0),
+          "a derivative that the native kernels have");
+  Arguments<T> arguments;
+  Contraction<T> p = {{rows, inputs, outputs, threads},
+                      Basis(basis),
+                      coefficients,
+                      order,
+                      derivative,
+                      uneven,
+                      arguments.read("the input", x, {rows, inputs}),
+                      arguments.read("the factor", factor, {rows, inputs}),
+                      arguments.read("the weight", weight, {inputs, coefficients, outputs}),
+                      arguments.read("the base weight", base_weight, {inputs, outputs}),
+                      arguments.read("the bias", bias, {outputs}),
+                      arguments.read("the grid", grid, {inputs, grid_columns}),
+                      arguments.read("the output's gradient", grad_y, {rows, outputs})};
+  if (grad_y.is_none()) {
+    p.y = arguments.write("the output", results[0], {rows, outputs});
+    return launch(kernels.contraction_forward, p);
   }
-};
+  p.grad_x = arguments.write("a gradient", results[0], {rows, inputs});
+  p.grad_weight = arguments.write("a gradient", results[1], {inputs, coefficients, outputs});
+  p.grad_base_weight = arguments.write("a gradient", results[2], {inputs, outputs});
+  if (p.grad_x || p.grad_weight || p.grad_base_weight) launch(kernels.contraction_backward, p);
+}
 
-using Pointer = std::uintptr_t;
+template <class T>
+void edge_sum(const Kernels<T>& kernels, Index rows, Index inputs, Index outputs, int threads, int wavelet,
+              T min_scale, Tensor x, Tensor weight, Tensor scale, Tensor translation, Tensor bias,
+              Tensor grad_y, const py::list& results) {
+  require(!weight.is_none() && !scale.is_none() && !translation.is_none(),
+          "a weight, a scale and a translation");
+  Arguments<T> arguments;
+  EdgeSum<T> p = {{rows, inputs, outputs, threads},
+                  Wavelet(wavelet),
+                  min_scale,
+                  arguments.read("the input", x, {rows, inputs}),
+                  arguments.read("the weight", weight, {inputs, outputs}),
+                  arguments.read("the scale", scale, {inputs, outputs}),
+                  arguments.read("the translation", translation, {inputs, outputs}),
+                  arguments.read("the bias", bias, {outputs}),
+                  arguments.read("the output's gradient", grad_y, {rows, outputs})};
+  if (grad_y.is_none()) {
+    p.y = arguments.write("the output", results[0], {rows, outputs});
+    return launch(kernels.edge_sum_forward, p);
+  }
+  p.grad_x = arguments.write("a gradient", results[0], {rows, inputs});
+  p.grad_weight = arguments.write("a gradient", results[1], {inputs, outputs});
+  p.grad_scale = arguments.write("a gradient", results[2], {inputs, outputs});
+  p.grad_translation = arguments.write("a gradient", results[3], {inputs, outputs});
+  launch(kernels.edge_sum_backward, p);
+}
 
-// Each call is a backward pass if it has a `grad_y`.
+template <class T>
+void combine(const Kernels<T>& kernels, Index rows, Index outputs, int threads, int combiner,
+             const py::sequence& branches, Tensor coefficients, Tensor bias, Tensor grad_y,
+             const py::list& results) {
+  const Index count = branches.size();
+  require(count >= 1 && count <= kMaxBranches, "1 to 16 branches");
+  Arguments<T> arguments;
+  Combine<T> p = {{rows, count, outputs, threads},
+                  Combiner(combiner),
+                  {},
+                  arguments.read("the coefficients", coefficients, {3, outputs}),
+                  arguments.read("the bias", bias, {outputs}),
+                  arguments.read("the output's gradient", grad_y, {rows, outputs})};
+  for (Index k = 0; k < count; ++k)
+    p.branches[k] = arguments.read("a branch", py::object(branches[k]), {rows, outputs});
+  if (grad_y.is_none()) {
+    p.y = arguments.write("the output", results[0], {rows, outputs});
+    return launch(kernels.combine_forward, p);
+  }
+  p.grad_coefficients = arguments.write("a gradient", results[0], {3, outputs});
+  for (Index k = 0; k < count; ++k)
+    p.grad_branches[k] = arguments.write("a gradient", results[k + 1], {rows, outputs});
+  launch(kernels.combine_backward, p);
+}
+
 template <class T>
 void bind(py::module_& module, const char* name) {
-  const py::call_guard<py::gil_scoped_release> release_gil;
   py::class_<Kernels<T>>(module, name)
-      .def(
-          "contraction",
-          [](const Kernels<T>& kernels, Index rows, Index inputs, Index outputs, int threads, int basis,
-             int coefficients, int order, bool uneven, int derivative, Pointer x, Pointer factor,
-             Pointer weight, Pointer base_weight, Pointer grid, Pointer bias, Pointer y, Pointer grad_y,
-             Pointer grad_x, Pointer grad_weight, Pointer grad_base_weight) {
-            if (!rows || !inputs || !outputs) return;
-            (grad_y ? kernels.contraction_backward
-                    : kernels.contraction_forward)({{rows, inputs, outputs, threads},
-                                                    Basis(basis),
-                                                    coefficients,
-                                                    order,
-                                                    derivative,
-                                                    uneven,
-                                                    Address{x},
-                                                    Address{factor},
-                                                    Address{weight},
-                                                    Address{base_weight},
-                                                    Address{bias},
-                                                    Address{grid},
-                                                    Address{grad_y},
-                                                    Address{y},
-                                                    Address{grad_x},
-                                                    Address{grad_weight},
-                                                    Address{grad_base_weight}});
-          },
-          release_gil)
-      .def(
-          "edge_sum",
-          [](const Kernels<T>& kernels, Index rows, Index inputs, Index outputs, int threads, int wavelet,
-             T min_scale, Pointer x, Pointer weight, Pointer scale, Pointer translation, Pointer bias,
-             Pointer y, Pointer grad_y, Pointer grad_x, Pointer grad_weight, Pointer grad_scale,
-             Pointer grad_translation) {
-            if (!rows || !inputs || !outputs) return;
-            (grad_y ? kernels.edge_sum_backward : kernels.edge_sum_forward)({{rows, inputs, outputs, threads},
-                                                                             Wavelet(wavelet),
-                                                                             min_scale,
-                                                                             Address{x},
-                                                                             Address{weight},
-                                                                             Address{scale},
-                                                                             Address{translation},
-                                                                             Address{bias},
-                                                                             Address{grad_y},
-                                                                             Address{y},
-                                                                             Address{grad_x},
-                                                                             Address{grad_weight},
-                                                                             Address{grad_scale},
-                                                                             Address{grad_translation}});
-          },
-          release_gil)
-      .def(
-          "combine",
-          [](const Kernels<T>& kernels, Index rows, Index outputs, int threads, int combiner,
-             const std::vector<Pointer>& branches, Pointer coefficients, Pointer bias, Pointer y,
-             Pointer grad_y, Pointer grad_coefficients, const std::vector<Pointer>& grad_branches) {
-            if (!rows || !outputs) return;
-            if (branches.empty() || branches.size() > kMaxBranches ||
-                (grad_y && grad_branches.size() != branches.size()))
-              throw py::value_error("expected 1 to " + std::to_string(kMaxBranches) + " branches, got " +
-                                    std::to_string(branches.size()));
-            Combine<T> problem = {{rows, Index(branches.size()), outputs, threads},
-                                  Combiner(combiner),
-                                  {},
-                                  Address{coefficients},
-                                  Address{bias},
-                                  Address{grad_y},
-                                  Address{y},
-                                  Address{grad_coefficients},
-                                  {}};
-            for (std::size_t k = 0; k < branches.size(); ++k) {
-              problem.branches[k] = Address{branches[k]};
-              if (grad_y) problem.grad_branches[k] = Address{grad_branches[k]};
-            }
-            (grad_y ? kernels.combine_backward : kernels.combine_forward)(problem);
-          },
-          release_gil);
+      .def("contraction", contraction<T>)
+      .def("edge_sum", edge_sum<T>)
+      .def("combine", combine<T>);
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_kernels, module) {
+  dlpack::exchange = dlpack::torch_exchange();
   bind<float>(module, "Float32");
   bind<double>(module, "Float64");
 
@@ -117,7 +125,6 @@ PYBIND11_MODULE(_kernels, module) {
   for (const InstructionSet* set = instruction_sets(); set->name; ++set)
     sets[set->name] = py::make_tuple<py::return_value_policy::reference>(set->float32, set->float64);
   module.attr("INSTRUCTION_SETS") = sets;
-  module.attr("MAX_DERIVATIVE") = kMaxDerivative;
 
 #define FCKAN_NAMED(type, name) py::arg(#name) = int(type::name)
   module.attr("BASES") =

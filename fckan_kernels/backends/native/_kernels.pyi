@@ -1,7 +1,6 @@
 from typing import Any
 
 INSTRUCTION_SETS: dict[str, tuple[Any, Any]]
-MAX_DERIVATIVE: int
 BASES: dict[str, int]
 WAVELETS: dict[str, int]
 COMBINERS: dict[str, int]

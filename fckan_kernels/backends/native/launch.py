@@ -1,7 +1,8 @@
-"""The one place where tensors become addresses: the C++ trusts whatever passes here."""
+"""Which kernels serve a call, and the memory for its results. `python/arguments.h` checks its tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,53 +30,24 @@ def use_instruction_set(name: str) -> Iterator[None]:
         _active[0] = previous
 
 
-class Launch:
-    """The arguments of one kernel call whose result has `dtype`. It keeps their copies alive."""
-
-    __slots__ = ("_kept", "dtype", "kernels")
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        double = dtype is torch.float64
-        self.dtype = dtype if double else torch.float32
-        self.kernels = _active[0][double]
-        self._kept: list[Tensor] = []
-
-    def read(self, name: str, tensor: Tensor | None, shape: tuple[int, ...]) -> int:
-        """The address of `tensor`, contiguous and in the kernel's precision; 0 for `None`."""
-        if tensor is None:
-            return 0
-        if tensor.shape != shape or not tensor.is_cpu:
-            raise ValueError(
-                f"expected {name} to have shape {list(shape)} on the CPU, "
-                f"got {list(tensor.shape)} on {tensor.device}"
-            )
-        if tensor.dtype is not self.dtype or not tensor.is_contiguous() or tensor.is_neg():
-            tensor = tensor.to(self.dtype, memory_format=torch.contiguous_format, copy=True)
-            self._kept.append(tensor)
-        address = tensor.data_ptr()
-        if not address and tensor.numel():
-            raise ValueError(f"expected {name} to hold data, but its storage is empty")
-        return address
-
-    def result(self, shape: tuple[int, ...]) -> Tensor:
-        return torch.empty(*shape, dtype=self.dtype, device=_CPU)
-
-    def gradient(self, of: Tensor | None, needed: bool, rows: int) -> Tensor | None:
-        """Memory for a gradient. No kernel runs on an empty batch, so then it is zero."""
-        if of is None or not needed:
-            return None
-        return self.result(of.shape) if rows else self.result(of.shape).zero_()
+def select(dtype: torch.dtype) -> tuple[Any, torch.dtype]:
+    """The kernels for a result of `dtype`, and the precision that they work in."""
+    return (_active[0][1], dtype) if dtype is torch.float64 else (_active[0][0], torch.float32)
 
 
-def address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
+def output(rows: int, outputs: int, precision: torch.dtype) -> Tensor:
+    return torch.empty(rows, outputs, dtype=precision, device=_CPU)
 
 
-def narrowed(gradients: list[Tensor | None], of: tuple[Tensor | None, ...]) -> list[Tensor | None]:
-    """Each gradient in the dtype of what it is the gradient of."""
+def gradients(sources: Sequence[Tensor | None], rows: int, precision: torch.dtype) -> list[Tensor | None]:
+    """Memory for the gradient of each source that is there. No kernel runs on an empty batch."""
+    make = torch.empty if rows else torch.zeros
+    return [None if each is None else make(*each.shape, dtype=precision, device=_CPU) for each in sources]
+
+
+def narrowed(found: list[Tensor | None], sources: Sequence[Any]) -> list[Tensor | None]:
+    """Each gradient in the dtype of its source."""
     return [
-        gradient
-        if gradient is None or source is None or gradient.dtype is source.dtype
-        else gradient.to(source.dtype)
-        for gradient, source in zip(gradients, of, strict=True)
+        each if each is None or each.dtype is source.dtype else each.to(source.dtype)
+        for each, source in zip(found, sources, strict=True)
     ]

@@ -1,0 +1,93 @@
+// The one place where tensors become pointers, and so where their shapes, dtypes and strides are checked.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+#include "fckan.h"
+
+namespace py = pybind11;
+
+// Version 1 of DLPack's C interface, as far as it is used here. PyTorch describes a tensor through it in
+// one call, where asking for the shape, dtype, device, strides and address takes longer than a small kernel.
+namespace dlpack {
+
+constexpr std::int32_t kCpu = 1;
+constexpr std::uint8_t kFloat = 2;
+
+struct Tensor {
+  char* data;
+  std::int32_t device_type, device_id, dimensions;
+  std::uint8_t type_code, bits;
+  std::uint16_t lanes;
+  const std::int64_t *shape, *strides;
+  std::uint64_t byte_offset;
+};
+
+struct Exchange {
+  std::uint32_t major, minor;
+  const Exchange* older;
+  void* unused[3];
+  int (*describe)(void* object, Tensor* out);
+};
+
+inline const Exchange* torch_exchange() {
+  const py::capsule capsule = py::module_::import("torch").attr("Tensor").attr("__dlpack_c_exchange_api__");
+  for (const Exchange* found = capsule; found; found = found->older)
+    if (found->major == 1 && found->describe) return found;
+  throw py::import_error("this PyTorch does not offer version 1 of DLPack");
+}
+
+inline const Exchange* exchange = nullptr;  // set at import
+
+}  // namespace dlpack
+
+// The tensors of one kernel call in precision `T`. It keeps their copies alive. `None` gives null.
+template <class T>
+class Arguments {
+  using Shape = std::initializer_list<fckan::Index>;
+
+ public:
+  // `tensor` itself if it is contiguous and of type `T`, or else a copy that is.
+  const T* read(const char* name, py::handle tensor, Shape shape) {
+    if (tensor.is_none()) return nullptr;
+    if (const T* data = direct(name, tensor, shape)) return data;
+    return write(
+        name, copies_.emplace_back(tensor.attr(sizeof(T) == 4 ? "float" : "double")().attr("contiguous")()),
+        shape);
+  }
+
+  static T* write(const char* name, py::handle tensor, Shape shape) {
+    if (tensor.is_none()) return nullptr;
+    T* data = direct(name, tensor, shape);
+    if (!data && std::min(shape) > 0)
+      throw py::value_error(std::string("expected ") + name + " to hold data, but its storage is empty");
+    return data;
+  }
+
+ private:
+  // Null if a kernel cannot use the tensor's memory as it is.
+  static T* direct(const char* name, py::handle tensor, Shape shape) {
+    dlpack::Tensor found;
+    if (dlpack::exchange->describe(tensor.ptr(), &found)) throw py::error_already_set();
+    if (found.device_type != dlpack::kCpu ||
+        !std::equal(shape.begin(), shape.end(), found.shape, found.shape + found.dimensions)) {
+      py::list expected;
+      for (const fckan::Index size : shape) expected.append(size);
+      throw py::value_error(
+          py::str("expected {} to have shape {} on the CPU, got {} on {}")
+              .format(name, expected, py::list(tensor.attr("shape")), tensor.attr("device")));
+    }
+    if (!found.data || found.type_code != dlpack::kFloat || found.bits != 8 * sizeof(T)) return nullptr;
+    for (std::int64_t axis = found.dimensions - 1, packed = 1; axis >= 0; packed *= found.shape[axis--])
+      if (found.shape[axis] != 1 && found.strides[axis] != packed) return nullptr;
+    return reinterpret_cast<T*>(found.data + found.byte_offset);
+  }
+
+  std::vector<py::object> copies_;
+};
