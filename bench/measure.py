@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import random
 import re
 import statistics
 import sys
@@ -30,8 +31,10 @@ def race(steps: dict[str, Step], rounds: int = 11) -> dict[str, float]:
         step()
         calls[name] = max(1, round(BURST_SECONDS / min(_seconds(step, 1) for _ in range(min(3, rounds)))))
     times: dict[str, list[float]] = {name: [] for name in steps}
+    order = random.Random(0)
     for _ in range(rounds):
-        for name, step in steps.items():
+        # Shuffled, because one that frees gigabytes slows whichever comes next.
+        for name, step in order.sample(list(steps.items()), len(steps)):
             if rounds > 1:
                 step()  # the first call after another contender finds cold caches and sleeping threads
             times[name].append(_seconds(step, calls[name]))
