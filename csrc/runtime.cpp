@@ -40,6 +40,15 @@ class FlushDenormals {
  public:
   FlushDenormals() { _mm_setcsr(saved_ | 0x8040); }
   ~FlushDenormals() { _mm_setcsr(saved_); }
+#elif defined(__aarch64__)
+  std::uint64_t saved_;
+
+ public:
+  FlushDenormals() {
+    asm volatile("mrs %0, fpcr" : "=r"(saved_));
+    asm volatile("msr fpcr, %0" : : "r"(saved_ | 1 << 24));
+  }
+  ~FlushDenormals() { asm volatile("msr fpcr, %0" : : "r"(saved_)); }
 #endif
 };
 

@@ -15,13 +15,17 @@ struct Edges {
 // or, `AlongRows`, `steps` vectors.
 template <class Psi, bool AlongRows>
 struct EdgeLoops {
+  FCKAN_INLINE static Edges scaled(const Edges& edges) {
+    return {Psi::kHeight * edges.weight, Psi::kZoom * edges.inverse_scale, edges.translation};
+  }
+
   FCKAN_INLINE static Vec argument(const Edges& edges, const Real* x, Index step) {
     const Vec point = AlongRows ? load(x + step * kLanes) : splat(x[step]);
     return clamp((point - edges.translation) * edges.inverse_scale, -Psi::kReach, Psi::kReach);
   }
 
   static void forward(const Edges& shared, const Real* x, Vec* __restrict y, Index steps) {
-    const Edges edges = shared;
+    const Edges edges = scaled(shared);
 #pragma GCC unroll 4
     for (Index step = 0; step < steps; ++step)
       y[step] += edges.weight * Psi::at(argument(edges, x, step)).value;
@@ -30,7 +34,7 @@ struct EdgeLoops {
   // `sums` are the gradients of the weight, the scale and the translation.
   static void backward(const Edges& shared, const Real* x, const Vec* grad_y, Vec* __restrict grad_x,
                        Vec* sums, Index steps) {
-    const Edges edges = shared;
+    const Edges edges = scaled(shared);
     const Vec rate = edges.weight * edges.inverse_scale;
     Vec by_value{}, by_stretch{}, by_slope{};
 #pragma GCC unroll 4
@@ -43,7 +47,8 @@ struct EdgeLoops {
       by_slope += slope;
       grad_x[step] += slope * rate;
     }
-    sums[0] = by_value, sums[1] = -rate * by_stretch, sums[2] = -rate * by_slope;
+    sums[0] = Psi::kHeight * by_value, sums[1] = -rate * by_stretch * (1 / Psi::kZoom),
+    sums[2] = -rate * by_slope;
   }
 };
 

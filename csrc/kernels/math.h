@@ -40,11 +40,19 @@ constexpr Polynomial<5> kCosineSingle = {{1, -0.499999316, 0.0416639692, -0.0013
 constexpr auto kSincDouble = series<11>(1, [](int k) { return -1.0 / (2 * k * (2 * k + 1)); });
 constexpr auto kCosineDouble = series<12>(1, [](int k) { return -1.0 / (2 * k * (2 * k - 1)); });
 
+FCKAN_INLINE Vec exp2_fraction(Vec x) { return kSingle ? kExp2Single(x) : kExp2Double(x); }
+
+// 2 to the power `x`, in (-kExponentBias, 0], with one multiplication fewer. It alone may lose a NaN.
+FCKAN_INLINE Vec exp2_of_number(Vec x) {
+  const Vec rounded = x + kRounder;
+  return Vec(Bits(exp2_fraction(x - (rounded - kRounder))) + (Bits(rounded) << kMantissaBits));
+}
+
 // 2 to the power `rate * x`, which must lie in [-kExponentBias, 0]. The lower end gives exactly 0.
 FCKAN_INLINE Vec exp2(Real rate, Vec x) {
   const Vec rounded = rate * x + (kRounder + kExponentBias);
   const Vec fraction = rate * x - (rounded - (kRounder + kExponentBias));
-  return (kSingle ? kExp2Single(fraction) : kExp2Double(fraction)) * Vec(Bits(rounded) << kMantissaBits);
+  return exp2_fraction(fraction) * Vec(Bits(rounded) << kMantissaBits);
 }
 
 // exp(-rate * x) for any x >= 0.

@@ -1,42 +1,50 @@
-// The wavelets. `at` gives the value and the slope at a `u` that has been clamped to `kReach`, where the
-// slope must vanish. The compiler drops the slope where nothing reads it.
+// The wavelets, each as `ψ(u) = kHeight · f(kZoom · u)`, so that constants join the edge's own weight and
+// scale. `at` gives f and its slope at a point that has been clamped to `kReach`, where the slope must
+// vanish. The compiler drops the slope where nothing reads it.
 #pragma once
 
 #include "math.h"
 
 namespace fckan::FCKAN_ISA {
 
-struct GaussianWindow {
-  static constexpr Real kReach = 13.26876;  // where exp2 gives 0 in single precision
-  FCKAN_INLINE static Vec window(Vec u) { return exp2(-kLog2E / 2, u * u); }
+struct Unscaled {
+  static constexpr Real kZoom = 1, kHeight = 1;
+};
+
+// With `v = kZoom · u`, the window `exp(-u² / 2)` is `2^(-v²)`, and `u²` is `kRate · v²`.
+struct GaussianWindow : Unscaled {
+  static constexpr Real kZoom = 0.84932180028801904272, kRate = 1.38629436111989061883;
+  static constexpr Real kReach = kSingle ? 11.26 : 31.98;  // the window is a denormal there, and so 0
 };
 
 struct DoG : GaussianWindow {
-  FCKAN_INLINE static Point at(Vec u) {
-    const Vec bell = window(u);
-    return {-(u * bell), u * u * bell - bell};
+  static constexpr Real kHeight = -1 / kZoom;
+  FCKAN_INLINE static Point at(Vec v) {
+    const Vec square = v * v, bell = exp2_of_number(-square);
+    return {v * bell, (1 - kRate * square) * bell};
   }
 };
 
 struct MexicanHat : GaussianWindow {
-  FCKAN_INLINE static Point at(Vec u) {
-    const Vec bell = Real(0.86732507058407751832) * window(u);  // 2 / (√3 · π^¼)
-    return {(u * u - 1) * bell, (3 - u * u) * u * bell};
+  static constexpr Real kHeight = 0.86732507058407751832;  // 2 / (√3 · π^¼)
+  FCKAN_INLINE static Point at(Vec v) {
+    const Vec square = v * v, bell = exp2_of_number(-square);
+    return {(kRate * square - 1) * bell, (3 * kRate - kRate * kRate * square) * v * bell};
   }
 };
 
 struct Morlet : GaussianWindow {
-  FCKAN_INLINE static Point at(Vec u) {
-    const Vec bell = window(u);
-    const Angle angle = Angle::moderate(5 * u);
-    return {angle.cos * bell, (-5 * angle.sin - u * angle.cos) * bell};
+  FCKAN_INLINE static Point at(Vec v) {
+    const Vec bell = exp2_of_number(-(v * v));
+    const Angle angle = Angle::moderate(5 / kZoom * v);
+    return {angle.cos * bell, (-5 / kZoom * angle.sin - kRate * v * angle.cos) * bell};
   }
 };
 
 constexpr auto kSincSlope =
     series<kSingle ? 4 : 8>(-1.0 / 3, [](int k) { return -1.0 / (2 * k * (2 * k + 3)); });
 
-struct Shannon {
+struct Shannon : Unscaled {
   static constexpr Real kReach = kPi * (1 << 18);
   FCKAN_INLINE static Point at(Vec u) {
     const Vec size = at_least(abs(u), splat(Real(1e-18))), inverse = 1 / size;
@@ -48,7 +56,7 @@ struct Shannon {
   }
 };
 
-struct Meyer {
+struct Meyer : Unscaled {
   static constexpr Real kReach = 1;
   FCKAN_INLINE static Point at(Vec u) {
     const Vec size = abs(u), t = at_least(2 * size - 1, Vec{}), hump = t - t * t;
