@@ -10,6 +10,8 @@ from torch import Tensor, nn
 # A warp is a sum of products of two cosines, each of up to this many half waves across the image.
 WARP_HALF_WAVES = 3
 BLACK = -1.0
+# The sampling grids of this many images stay in a CPU's cache, and take no fresh pages.
+CPU_IMAGES = 384
 
 
 @functools.cache
@@ -52,9 +54,17 @@ class Augment:
         amounts.diagonal(1, 1, 2).add_(1)
         if self.flip:
             amounts[:, 0].mul_(1 - 2 * x.new_empty(rows, 1).bernoulli_(self.flip, generator=generator))
-        grid = (amounts @ fields).view(rows, 2, side, side).permute(0, 2, 3, 1)
-        images = x.view(rows, 1, side, side)
-        images = nn.functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+        images = x.new_empty(rows, 1, side, side)
+        step = CPU_IMAGES if x.is_cpu else rows
+        for source, amount, target in zip(
+            x.split(step), amounts.split(step), images.split(step), strict=True
+        ):
+            grid = (amount @ fields).view(-1, 2, side, side).permute(0, 2, 3, 1)
+            target.copy_(
+                nn.functional.grid_sample(
+                    source.view_as(target), grid, padding_mode="border", align_corners=False
+                )
+            )
         if self.erase:
             centres = x.new_empty(rows, 2, 1).uniform_(0, side - 1, generator=generator)
             inside = ((torch.arange(side, device=x.device) - centres).abs() < self.erase / 2).to(x.dtype)
