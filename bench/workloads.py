@@ -121,7 +121,7 @@ FUNCTIONS = (
     *(Workload(64, (784, 64), name, target=3) for name in ("mexican_hat", "morlet", "shannon", "meyer")),
 )
 
-# Shapes and settings that no constant in the kernels was chosen on.
+# Odd shapes and other settings.
 BREADTH = (
     Workload(37, (301, 45), "dog"),
     Workload(20011, (5, 3), "dog"),

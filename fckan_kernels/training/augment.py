@@ -11,7 +11,7 @@ from torch import Tensor, nn
 WARP_HALF_WAVES = 3
 BLACK = -1.0
 # The sampling grids of this many images stay in a CPU's cache, and take no fresh pages.
-CPU_IMAGES = 384
+CPU_IMAGES = 128
 
 
 @functools.cache
