@@ -10,7 +10,7 @@ from .measure import matrix_product_rates
 from .workloads import Workload, both_passes
 
 # The multiplications and multiply-adds of one `dog` edge, forward and backward, counted in csrc/.
-DOG_OPERATIONS = 29
+DOG_OPERATIONS = 24
 
 
 def floor_seconds(workload: Workload) -> float | None:
