@@ -8,6 +8,7 @@ Several machines, the same command on each, where HOST is the first of them:
 """
 
 import argparse
+import gc
 import os
 
 import torch
@@ -19,17 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 import fckan_kernels as fk
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--fsdp", action="store_true", help="shard the parameters instead of copying them")
-    parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    options = parser.parse_args()
-
-    if options.device == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if options.device == "cuda" else "gloo")
-
+def train(options: argparse.Namespace) -> None:
     torch.manual_seed(0)  # the same weights in every process
     model = fk.FCKAN([2, 16, 1], combine_at="every_layer", device=options.device)
     if options.fsdp:
@@ -53,6 +44,22 @@ def main() -> None:
     dist.all_reduce(total)
     if dist.get_rank() == 0:
         print(f"RMSE {(total / dist.get_world_size()).sqrt():.3f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--fsdp", action="store_true", help="shard the parameters instead of copying them")
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    options = parser.parse_args()
+
+    if options.device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl" if options.device == "cuda" else "gloo")
+    train(options)
+    # A collective that is still letting go of its tensors when Python exits aborts the process.
+    gc.collect()
+    dist.barrier()
     dist.destroy_process_group()
 
 

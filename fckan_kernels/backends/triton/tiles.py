@@ -101,7 +101,8 @@ def dense_slope(rows: int, layer: Layer) -> Tile:
         tile = _dense(layer, 32, 16, 16, 1, 1) if split else _dense(layer, 64, 16, 16, 4, 1)
         return replace(tile, outputs=16)
     if layer.heavy or _ragged(layer):
-        return replace(_dense(layer, 64, 16 if busy else 4, 16, 4, 2), outputs=16)
+        height = 32 if layer.operand.primitive_bitwidth == 64 else 64  # 64 rows of float64 spill on sm_100
+        return replace(_dense(layer, height, 16 if busy else 4, 16, 4, 2), outputs=16)
     if layer.outputs > 64:  # 106 µs at 1024x512x512
         tile = _dense(layer, 64, 32 if busy else 8, 32, 4, 3)
     elif busy:
