@@ -4,6 +4,7 @@
 the operators are registered by hand. `tests/compat` covers each private name of PyTorch that this takes.
 """
 
+import sys
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -140,6 +141,10 @@ class Operator:
         return self._pack(self.run_reference(tensors, self._parse(arguments)))
 
     def _on_fake(self, tensors: Tensors, *arguments: Any) -> Any:
+        # Where `CI` is set, Inductor refuses an operator that has a decomposition unless it is listed.
+        # It traces before it lowers, so listing it here spares everyone else the import.
+        if lowering := sys.modules.get("torch._inductor.lowering"):
+            lowering.FALLBACK_ALLOW_LIST.add(f"fckan::{self.name}")
         return self._pack(self.fake(tensors, self._parse(arguments)))
 
     def _on_autograd(self, tensors: Tensors, *arguments: Any) -> Any:

@@ -16,7 +16,8 @@ ANY_BATCH = ({0: torch.export.Dim.DYNAMIC},)
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler():
+def fresh_compiler(monkeypatch):
+    monkeypatch.setenv("CI", "true")  # under which Inductor is stricter, as it is in users' pipelines
     torch.compiler.reset()
 
 
