@@ -1,0 +1,78 @@
+"""What each release stored still opens, gives its outputs, and can be worked on."""
+
+import copy
+import pickle
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import fckan_kernels as fk
+
+from .write import MODELS, OWN_FUNCTIONS, inputs, new_rows
+
+
+def each(pattern):
+    paths = sorted(Path(__file__).parent.glob(f"format*/{pattern}"))
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parent.name}/{path.name}")
+
+
+def name_of(path):
+    return path.name.split(".")[0]
+
+
+def assert_recorded(values, path):
+    recorded = safetensors.torch.load_file(path.with_name("outputs"))[name_of(path)]
+    torch.testing.assert_close(torch.as_tensor(values), recorded)
+
+
+@each("*.safetensors")
+def test_a_model_file_gives_its_outputs(path):
+    assert_recorded(fk.load(path, functions=OWN_FUNCTIONS)(inputs()), path)
+    assert fk.load_extras(path) == {"name": name_of(path)}
+
+
+@each("*.state.pt")
+def test_a_state_dict_loads_strictly_and_gives_its_outputs(path):
+    model = MODELS[name_of(path)]().eval()
+    model.load_state_dict(torch.load(path))
+    assert_recorded(model(inputs()), path)
+
+
+@each("*.model.pt")
+def test_a_pickled_model_gives_its_outputs_and_trains_on(path, tmp_path):
+    model = torch.load(path, weights_only=False)
+    assert_recorded(model(inputs()), path)
+    twin = copy.deepcopy(model)
+    twin.load_state_dict(model.state_dict())
+    assert_recorded(twin.double()(inputs().double()).float(), path)
+    if isinstance(model, fk.Network):
+        fk.save(model, tmp_path / "again")
+        assert_recorded(fk.load(tmp_path / "again", functions=OWN_FUNCTIONS)(inputs()), path)
+    assert "(" in repr(model)
+    model.train()(inputs()).sum().backward()
+    assert all(parameter.grad is not None for parameter in model.parameters())
+
+
+@each("regressor.pickle")
+def test_a_pickled_regressor_predicts_as_it_did(path):
+    regressor = pickle.loads(path.read_bytes())
+    assert_recorded(regressor.predict(new_rows()), path)
+    assert_recorded(pickle.loads(pickle.dumps(regressor)).predict(new_rows()), path)
+    assert_recorded(regressor.prune(threshold=0).predict(new_rows()), path)
+
+
+@each("classifier.pickle")
+def test_a_pickled_classifier_predicts_as_it_did(path):
+    classifier = pickle.loads(path.read_bytes())
+    assert_recorded(classifier.predict_proba(new_rows()), path)
+    assert set(classifier.predict(new_rows())) <= {"low", "mid", "top"}
+
+
+@each("formulas.pickle")
+def test_pickled_formulas_evaluate_and_print(path):
+    formulas = pickle.loads(path.read_bytes())
+    assert_recorded(formulas.evaluate(new_rows()[["mass", "speed"]]), path)
+    assert str(formulas[0]) in str(formulas)
