@@ -1,9 +1,8 @@
-"""Seeing inside a model and reshaping it: grids, pruning, plots and formulas."""
+"""Seeing inside a model and reshaping it: edges, grids, pruning and plots."""
 
-from .formulas import Formulas, FormulaWarning, formula
 from .grids import fit_grid, refine
-from .plotting import plot
+from .plot import plot
 from .pruning import prune
 from .sparsity import regularization
 
-__all__ = ["FormulaWarning", "Formulas", "fit_grid", "formula", "plot", "prune", "refine", "regularization"]
+__all__ = ["fit_grid", "plot", "prune", "refine", "regularization"]

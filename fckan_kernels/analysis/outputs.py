@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from ..nn.network import Network
-from .probe import evaluating, require_finite
+from ..training.arguments import require_finite
+from .probe import evaluating
 
 POLISH_STEPS = 60
 POLISH_ROWS = 2048

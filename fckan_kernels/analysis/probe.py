@@ -11,19 +11,9 @@ from torch import Tensor, nn
 from ..nn.block import Block
 from ..nn.conv import FCKANConv1d, FCKANConv2d
 from ..nn.network import Network
+from ..training.arguments import require_finite
 
 Conv = FCKANConv1d | FCKANConv2d
-
-
-def as_network(model: Any, call: str) -> Network:
-    """`model` itself, out of its `torch.compile` wrapper, for the calls that need to know its wiring."""
-    model = getattr(model, "_orig_mod", model)
-    if not isinstance(model, Network):
-        raise TypeError(
-            f"expected {call} to get a KAN, an FCKAN, one of their layers or a preset, "
-            f"got {type(model).__name__}; pass the part that is one, with its own input"
-        )
-    return model
 
 
 def named_blocks(model: nn.Module) -> dict[Block, str]:
@@ -117,8 +107,3 @@ def finite_trace(model: Network, x: Tensor) -> tuple[Tensor, dict[Block, Tensor]
 def block_inputs(model: Network, x: Tensor) -> dict[Block, Tensor]:
     """Each block's `[rows, in]` input on `x`, before its norm, in the order that the blocks run."""
     return finite_trace(model, x)[1]
-
-
-def require_finite(values: Tensor, name: str) -> None:
-    if values.is_floating_point() and not all(end.isfinite() for end in values.aminmax()):
-        raise ValueError(f"expected {name} to be finite, got {int((~values.isfinite()).sum())} NaN or inf")

@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from torch import Tensor, nn
 
-from .base import FCKANEstimator, weighted_rows
+from .estimator import FCKANEstimator, weighted_rows
 from .scaling import Array
 
 # Gives the loss a minimum on classes that separate, where the logits would otherwise grow for ever.

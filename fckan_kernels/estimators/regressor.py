@@ -8,10 +8,10 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array
 from torch import Tensor
 
-from ..analysis import Formulas
-from ..analysis.least_squares import as_rows
+from ..symbolic import Formulas
 from ..training import predict
-from .base import FCKANEstimator, weighted_rows
+from ..training.arguments import as_rows
+from .estimator import FCKANEstimator, weighted_rows
 from .fitting import Fitting, Rows
 from .scaling import Array, Bulk
 

@@ -1,7 +1,7 @@
 """What an edge computes: each function's settings and its formula in plain PyTorch."""
 
 from .base import BUILT_IN, Basis, Function, Wavelet
-from .grid import GridBasis
+from .grid_basis import GridBasis
 from .lookup import resolve
 from .radial import RBF, RSWAF, RadialBasis
 from .series import Chebyshev, Fourier, Legendre, Linear, Polynomial, SiLU

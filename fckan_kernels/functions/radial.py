@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .grid import GridBasis, GridRange, GridSize
+from .grid_basis import GridBasis, GridRange, GridSize
 
 
 class RadialBasis(GridBasis):

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .grid import GridBasis, GridRange, GridSize
+from .grid_basis import GridBasis, GridRange, GridSize
 
 # Knots closer than this count as one, which keeps the squared reciprocal of a gap finite in float32.
 MIN_GAP = 1e-18

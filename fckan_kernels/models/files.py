@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..functions import Function
-from ..nn import Network, settings
+from ..nn import Network, extra_state
 from ..nn.grid import Grid
 from ..nn.network import DTYPES
 from ..nn.spec import NetworkSpec, from_json, one_of, to_json
@@ -46,7 +46,9 @@ def _skeleton(spec: NetworkSpec, shapes: Mapping[str, Iterable[int]]) -> Network
         if names:
             raise ValueError(f"{fault} tensors {', '.join(sorted(names)[:5])}")
     for name, tensor in expected.items():
-        if name != settings.KEY and list(shapes[name]) != list(tensor.shape):  # load_state_dict checks that
+        if name != extra_state.KEY and list(shapes[name]) != list(
+            tensor.shape
+        ):  # load_state_dict checks that
             raise ValueError(f"expected {name} of shape {list(tensor.shape)}, got {list(shapes[name])}")
     return network
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..functions import RSWAF, Chebyshev, Function, SiLU, Wavelet, resolve
-from ..functions.grid import DEFAULT_ORDER, DEFAULT_RANGE, DEFAULT_SIZE
+from ..functions.grid_basis import DEFAULT_ORDER, DEFAULT_RANGE, DEFAULT_SIZE
 from ..nn import Network
 from ..nn.layers import Functions
 from ..nn.layout import Width, at_depth, parse_functions, parse_widths

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from .init import block_bias
-from .lookup import parameter
 from .nodes import Affine, LayerNorm, Products, SplineActivation
+from .parameters import parameter
 from .spec import BlockSpec
 from .term import Term
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from ..functions import Basis, BSpline, GridBasis, Linear, LocalBasis, SiLU, Wavelet
-from ..functions.grid import DEFAULT_RANGE
+from ..functions import Basis, GridBasis, Linear, LocalBasis, SiLU, Wavelet
+from ..functions.grid_basis import DEFAULT_RANGE
 
 if TYPE_CHECKING:
     from .block import Block
@@ -57,15 +57,15 @@ def term_settings(combine: str | None, branches: int, products: int) -> dict[str
     return {"init": "bounded" if multiplied else "default", "gain": gain}
 
 
-def _uniform(tensor: Tensor, std: float) -> Tensor:
+def uniform_(tensor: Tensor, std: float) -> Tensor:
     return tensor.uniform_(-math.sqrt(3) * std, math.sqrt(3) * std)
 
 
-def _noise(like: Tensor, *shape: int) -> Tensor:
-    return _uniform(torch.empty(shape, device=like.device, dtype=torch.float32), 1)
+def unit_noise(like: Tensor, *shape: int) -> Tensor:
+    return uniform_(torch.empty(shape, device=like.device, dtype=torch.float32), 1)
 
 
-def _assign(parameter: Tensor, value: Tensor) -> None:
+def assign(parameter: Tensor, value: Tensor) -> None:
     if hasattr(parameter, "placements"):  # FSDP has sharded it
         from torch.distributed.tensor import distribute_tensor
 
@@ -128,7 +128,7 @@ def _shape_coefficients(function: Basis, in_features: int) -> Tensor:
 def _draw_basis(term: "Term", function: Basis, slope: float) -> Tensor:
     assert term.weight is not None
     coefficients = _shape_coefficients(function, term.in_features).to(term.weight.device)
-    mixture = _noise(term.weight, term.in_features, coefficients.shape[-1], term.out_features)
+    mixture = unit_noise(term.weight, term.in_features, coefficients.shape[-1], term.out_features)
     # A narrow layer has too few edges for their sizes to average out.
     mixture[:, 0] /= mixture[:, 0].square().mean().sqrt()
     return (coefficients * (slope / math.sqrt(TANH_SLOPE))) @ mixture
@@ -148,7 +148,7 @@ def _draw_wavelet(term: "Term", function: Wavelet, slope: float) -> Tensor:
     values = function.formula(_normal_points(spread)).nan_to_num(0, 0, 0)
     # A slope of 1 alone would leave one that oscillates, as `meyer` does, too small to hold itself up.
     size = slope * max(1 / _steepness(function, spread), 0.25 / (float(values.square().mean().sqrt()) or 1))
-    weight = _noise(term.weight, term.in_features, term.out_features)
+    weight = unit_noise(term.weight, term.in_features, term.out_features)
     weight *= size / weight.square().mean().sqrt()
     # An even wavelet adds a constant to each node, which must not push it off the next layer's curves.
     constant, allowed = size * abs(float(values.mean())), 0.6 * slope
@@ -156,11 +156,11 @@ def _draw_wavelet(term: "Term", function: Wavelet, slope: float) -> Tensor:
 
 
 def _draw_base(term: "Term", parameter: Tensor, gain: float) -> None:
-    weight = _noise(parameter, term.in_features, term.out_features) * gain / math.sqrt(term.in_features)
+    weight = unit_noise(parameter, term.in_features, term.out_features) * gain / math.sqrt(term.in_features)
     if isinstance(term.function, GridBasis):  # an input with a wide range is large
         ends = torch.tensor(term.function.grid_range, dtype=weight.dtype, device=weight.device).view(-1, 2)
         weight *= (REACH / ends.abs().amax(1, keepdim=True)).clamp(max=1)
-    _assign(parameter, weight)
+    assign(parameter, weight)
 
 
 def _start(term: "Term", multiplied: bool) -> None:
@@ -180,62 +180,7 @@ def _start(term: "Term", multiplied: bool) -> None:
         return _draw_base(term, term.weight, base_gain if multiplied else slope)
     draw: Any = _draw_wavelet if isinstance(function, Wavelet) else _draw_basis
     with torch.autocast("cpu", enabled=False):
-        _assign(term.weight, draw(term, function, slope) / math.sqrt(term.in_features))
-
-
-def like_linear(term: "Term") -> None:
-    """As `nn.Linear` starts, with a fan-in of inputs times coefficients."""
-    for weight in (term.weight, term.base_weight, term.scaler):
-        if weight is not None:
-            _uniform(weight, term.spec.gain / math.sqrt(3 * weight.numel() / term.out_features))
-
-
-def _weight(term: "Term") -> Tensor:
-    assert term.weight is not None
-    return term.weight
-
-
-def fast_kan(term: "Term") -> None:
-    nn.init.trunc_normal_(_weight(term), std=0.1 * term.spec.gain)
-
-
-def xavier(term: "Term") -> None:
-    fan_in = _weight(term).numel() / term.out_features
-    _uniform(_weight(term), term.spec.gain * math.sqrt(2 / (fan_in + term.out_features)))
-
-
-def cheby_kan(term: "Term") -> None:
-    _weight(term).normal_(std=term.spec.gain * term.out_features / _weight(term).numel())
-
-
-def hamming(term: "Term") -> None:
-    """`like_linear`, times the window that Wav-KAN lays over the inputs of its Shannon wavelet."""
-    window = torch.hamming_window(term.in_features, periodic=False, device=_weight(term).device)
-    weight = _noise(window, term.in_features, term.out_features) / math.sqrt(3 * term.in_features)
-    _assign(_weight(term), term.spec.gain * window[:, None] * weight)
-
-
-def _through_noise(term: "Term", amplitude: float) -> None:
-    """The least splines through uniform noise of `±amplitude / grid_size` at the grid points."""
-    function, weight = term.function, _weight(term)
-    assert isinstance(function, BSpline)
-    function = function.for_hidden_inputs()
-    size, order, grid = function.largest_size, function.spline_order, function.initial_grid(1)
-    values = function.on_grid(function.knots(grid)[0, order:-order, None], grid)[:, 0]
-    noise = _noise(weight, term.in_features, size + 1, term.out_features) / math.sqrt(3)
-    _assign(weight, torch.linalg.pinv(values).to(noise) @ noise * (term.spec.gain * amplitude / size))
-
-
-def efficient_kan(term: "Term") -> None:
-    like_linear(term)
-    _through_noise(term, 0.05)
-
-
-def pykan(term: "Term") -> None:
-    like_linear(term)
-    _through_noise(term, 0.15)
-    if term.scaler is not None:
-        term.scaler.fill_(1 / math.sqrt(term.in_features))
+        assign(term.weight, draw(term, function, slope) / math.sqrt(term.in_features))
 
 
 def block_bias(block: "Block") -> None:
@@ -256,14 +201,8 @@ def stage_bias(stage: "Stage") -> None:
             nn.init.zeros_(stage.bias)
 
 
+# `models.initializers` adds those of the published models.
 INITIALIZERS: dict[str, Callable[["Term"], None]] = {
     "default": functools.partial(_start, multiplied=False),
     "bounded": functools.partial(_start, multiplied=True),
-    "linear": like_linear,
-    "xavier": xavier,
-    "hamming": hamming,
-    "fast_kan": fast_kan,
-    "cheby_kan": cheby_kan,
-    "efficient_kan": efficient_kan,
-    "pykan": pykan,
 }

@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack
 import torch
 
 from ..functions import Function, GridBasis
-from ..functions.grid import DEFAULT_ORDER, DEFAULT_RANGE, DEFAULT_SIZE, GridRange, GridSize
+from ..functions.grid_basis import DEFAULT_ORDER, DEFAULT_RANGE, DEFAULT_SIZE, GridRange, GridSize
 from ..limits import whole_number
 from .layout import Width, network_spec, parse_functions
 from .network import Network

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from . import settings
+from . import extra_state
 from .block import Block
 from .inputs import on_unusual, result_dtype
-from .lookup import parameter
+from .parameters import parameter
 from .spec import NetworkSpec, one_of
 from .stage import Stage
 
@@ -61,11 +61,11 @@ class Network(nn.Module):
 
     def get_extra_state(self) -> Tensor:
         weight = self._first_weight()
-        return settings.encode(self.spec, torch.device("cpu") if weight.is_meta else weight.device)
+        return extra_state.encode(self.spec, torch.device("cpu") if weight.is_meta else weight.device)
 
     def set_extra_state(self, state: Any) -> None:
         # PyTorch calls this before it loads the stages, so a refused state changes nothing.
-        settings.check(state, self.spec)
+        extra_state.check(state, self.spec)
 
     def _first_weight(self) -> Tensor:
         module: Any = self

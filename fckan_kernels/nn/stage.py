@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .. import ops
 from .block import Block
 from .init import stage_bias
-from .lookup import parameter
+from .parameters import parameter
 from .spec import StageSpec
 
 

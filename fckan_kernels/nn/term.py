@@ -11,7 +11,7 @@ from ..functions import Basis, GridBasis, Linear, SiLU, Wavelet
 from ..ops.contraction import SILU
 from .grid import Grid
 from .init import INITIALIZERS
-from .lookup import parameter
+from .parameters import parameter
 from .spec import BlockSpec, TermSpec, one_of
 
 

@@ -1,7 +1,6 @@
-"""The training loop, the data sets and the paper's experiments."""
+"""The `Trainer` and its schedules, and least squares."""
 
-from .discovery import discover
 from .least_squares import Fit, fit
 from .loop import Trainer, predict, seeded
 
-__all__ = ["Fit", "Trainer", "discover", "fit", "predict", "seeded"]
+__all__ = ["Fit", "Trainer", "fit", "predict", "seeded"]

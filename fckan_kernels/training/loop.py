@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..limits import whole_number
 from ..nn.spec import one_of
 from .adamw import AdamW
-from .graphs import Graphs
+from .cuda_graphs import Graphs
 from .schedules import SCHEDULES, factors
 
 # This many batches are gathered and augmented together, and on a GPU make one graph.

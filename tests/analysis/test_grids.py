@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import fckan_kernels as fk
-from fckan_kernels.analysis import regrid
+from fckan_kernels.analysis.grids import regrid
 from fckan_kernels.functions import RBF, BSpline, RadialBasis
 from fckan_kernels.nn import patches
 from fckan_kernels.nn.spec import COMBINERS

@@ -8,7 +8,7 @@ from torch import nn
 
 import fckan_kernels as fk
 from fckan_kernels.functions import RBF, BSpline
-from fckan_kernels.nn.settings import KEY
+from fckan_kernels.nn.extra_state import KEY
 
 from .layers import Ramp, assert_identical, assert_near
 

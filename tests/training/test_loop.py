@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
 
 import fckan_kernels as fk
+from fckan_kernels.experiments.augment import Augment
 from fckan_kernels.training import Trainer, predict, seeded
-from fckan_kernels.training.augment import Augment
 from fckan_kernels.training.schedules import factors
 
 

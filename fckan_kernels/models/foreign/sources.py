@@ -9,7 +9,7 @@ from ...functions import BUILT_IN, RSWAF, Chebyshev, DoG, Linear, SiLU, Wavelet,
 from ...limits import MAX_BRANCHES, whole_number
 from ...nn.spec import COMBINERS, NetworkSpec, one_of
 from .. import published
-from . import grids
+from . import stored_grids
 from .parts import Part, Tensors, base_function, chain, in_stage
 from .state import Layer, State
 
@@ -37,8 +37,8 @@ def fc_kan(
     for depth, layer in enumerate(state.layers()):
         base_weight = layer.take("base_weight", None, None).T
         inputs, outputs = base_weight.shape
-        radial, centres = grids.gaussians(layer, denominator, reach=1.5)
-        spline, knots = grids.spline(layer, inputs, radial.coefficients)
+        radial, centres = stored_grids.gaussians(layer, denominator, reach=1.5)
+        spline, knots = stored_grids.spline(layer, inputs, radial.coefficients)
         weights = {
             "base_weight": base_weight,
             "spline_weight": layer.flat_weight("spline_weight", inputs, radial.coefficients, outputs),
@@ -75,8 +75,8 @@ def bsrbf_kan(state: State, *, base_activation: Any = "silu", denominator: float
     def part(layer: Layer) -> Part:
         base_weight = layer.take("base_weight", None, None).T
         inputs, outputs = base_weight.shape
-        radial, centres = grids.gaussians(layer, denominator, reach=1.5)
-        spline, knots = grids.spline(layer, inputs, radial.coefficients)
+        radial, centres = stored_grids.gaussians(layer, denominator, reach=1.5)
+        spline, knots = stored_grids.spline(layer, inputs, radial.coefficients)
         tensors = {
             "terms.0.weight": layer.flat_weight("spline_weight", inputs, radial.coefficients, outputs),
             "terms.0.base_weight": base_weight,
@@ -90,7 +90,7 @@ def bsrbf_kan(state: State, *, base_activation: Any = "silu", denominator: float
 
 def fast_kan(state: State, *, base_activation: Any = "silu", denominator: float | None = None) -> Converted:
     def part(layer: Layer) -> Part:
-        radial, centres = grids.gaussians(layer, denominator, reach=2.0)
+        radial, centres = stored_grids.gaussians(layer, denominator, reach=2.0)
         weight = layer.flat_weight("spline_linear.weight", None, radial.coefficients, None)
         inputs, _, outputs = weight.shape
         tensors = {"terms.0.weight": weight, "terms.0.grid.points": centres}
@@ -107,7 +107,7 @@ def fast_kan(state: State, *, base_activation: Any = "silu", denominator: float 
 def faster_kan(state: State) -> Converted:
     def part(layer: Layer) -> Part:
         layer.take("rbf.inv_denominator")  # its forward pass ignores it
-        radial, centres = grids.radial(layer, RSWAF, width=1.0)
+        radial, centres = stored_grids.radial(layer, RSWAF, width=1.0)
         weight = layer.flat_weight("spline_linear.weight", None, radial.coefficients, None)
         inputs, _, outputs = weight.shape
         tensors = {"terms.0.weight": weight, "terms.0.grid.points": centres}
@@ -123,7 +123,7 @@ def efficient_kan(state: State, *, base_activation: Any = "silu") -> Converted:
         base_weight = layer.take("base_weight", None, None).T
         inputs, outputs = base_weight.shape
         weight = layer.take("spline_weight", outputs, inputs, None).permute(1, 2, 0)
-        spline, knots = grids.spline(layer, inputs, weight.shape[1])
+        spline, knots = stored_grids.spline(layer, inputs, weight.shape[1])
         tensors = {"terms.0.weight": weight, "terms.0.base_weight": base_weight, "terms.0.grid.points": knots}
         if scaler:
             tensors["terms.0.scaler"] = layer.take("spline_scaler", outputs, inputs).T
@@ -191,7 +191,7 @@ def pykan(
         weight = layer.take("coef", None, None, None).transpose(1, 2)
         inputs, coefficients, nodes = weight.shape
         # Where two knots coincide pykan zeroes the curves around them, which are then no B-splines.
-        spline, knots = grids.spline(layer, inputs, coefficients, distinct=True)
+        spline, knots = stored_grids.spline(layer, inputs, coefficients, distinct=True)
         tensors = {"terms.0.weight": weight, "terms.0.grid.points": knots}
         for ours, theirs in (
             ("terms.0.base_weight", "scale_base"),

@@ -1,0 +1,159 @@
+"""`fit_grid` and `refine`: other grids for a model, with its function kept."""
+
+import math
+import numbers
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...functions import BSpline, GridBasis
+from ...functions.grid_basis import GridSize
+from ..outputs import Outputs
+from ..probe import finite_calls
+from . import centres, knots
+from .placement import Placement
+from .regrid import Regrid, check_regriddable, regrids
+
+# Polishing lowers this norm of the errors: near enough to their maximum, and still smooth.
+POLISH_POWER = 6
+
+
+def _placer(regrid: Regrid) -> Any:
+    return knots if isinstance(regrid.old.function, BSpline) else centres
+
+
+def _search(model: nn.Module, terms: list[Regrid], outputs: Outputs, limit: float, polish: bool) -> float:
+    """Install the earliest grids of `terms` that keep `outputs` within `limit`; return the change."""
+    tried = []
+    while any([term.advance() for term in terms]):  # noqa: C419 (every term must advance)
+        change = outputs.change(model)
+        if change <= limit:
+            break
+        tried.append((change, [term.installed for term in terms]))
+    else:
+        change = math.inf
+    # Before giving up, or settling for a grid that was not asked for, train the best of the others.
+    last = [term.installed for term in terms]
+    wanted = [each for each in tried if not any(version.note for version in each[1])]
+    if polish and wanted and (change > limit or any(version.note for version in last)):
+        best = min(wanted, key=lambda each: each[0])[1]
+        for term, version in zip(terms, best, strict=True):
+            term.install(version)
+        outputs.polish(model, [version.weight for version in best if not version.exact], POLISH_POWER)
+        polished = outputs.change(model)
+        if polished <= limit or change > limit:
+            return polished
+        for term, version in zip(terms, last, strict=True):
+            term.install(version)
+        change = outputs.change(model)
+    if change > limit:
+        return min(each[0] for each in tried)
+    # One term's need is no reason for the others to grow.
+    for term in sorted(terms, key=lambda term: -term.installed.weight.numel()) if len(terms) > 1 else ():
+        for version in term.versions[:-1]:
+            term.install(version)
+            if (smaller := outputs.change(model)) <= limit:
+                change = smaller
+                break
+        else:
+            term.install(term.versions[-1])
+    return change
+
+
+# The new parameters have to be trainable even if the caller is in inference mode.
+@torch.inference_mode(False)
+@torch.no_grad()
+def _regrid(
+    call: str,
+    model: nn.Module,
+    x: Tensor,
+    tolerance: float | None,
+    plan: Callable[[Regrid], Iterator[Placement] | None],
+) -> float:
+    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
+        raise ValueError(f"expected tolerance to be a number of at least 0, or None, got {tolerance!r}")
+    limit = min(math.inf if tolerance is None else tolerance, sys.float_info.max)
+    check_regriddable(model, call)
+    output, calls = finite_calls(model, x)
+    outputs, terms = Outputs(x, output), []
+    for term in regrids(model, calls):
+        if (placements := plan(term)) is not None:
+            term.placements = placements
+            terms.append(term)
+    del calls
+    if not terms:
+        return 0.0
+    try:
+        change = _search(model, terms, outputs, limit, polish=call == "refine")
+        if change > limit:
+            raise ValueError(
+                f"{call} would change the outputs on x by {change:.3g} of the largest, more than tolerance="
+                f"{tolerance}, so the model is as it was; allow more, or use tolerance=None and train again"
+            )
+        for term in (term for term in terms if term.installed.note):
+            warnings.warn(
+                f"to keep the outputs within tolerance={tolerance}, the {term.old.function.name} grid of "
+                f"{term.name} {term.installed.note}; tolerance=None lifts that limit",
+                stacklevel=5,
+            )
+    except BaseException:
+        for term in terms:
+            term.install(term.original)
+        raise
+    for term in terms:
+        term.retire_original()
+    return change
+
+
+def fit_grid(model: nn.Module, x: Tensor, tolerance: float | None = 0.02) -> float:
+    """Move every grid in `model` to where its input lies on `x`, in place, keeping the model's function.
+
+    A grid gains intervals only where moving it would otherwise break `tolerance`. Functions with no grid are
+    left alone. The weights become new parameters: an optimizer made before the call raises in its next step.
+
+    Args:
+        model: One of this library's layers or networks, or any module that holds some.
+        x: A batch of the model's input.
+        tolerance: How far any output on `x` may move, as a share of the largest. `None` accepts any change.
+
+    Returns:
+        How far the outputs did move, as that share.
+
+    Raises:
+        ValueError: If the tolerance cannot be kept. The model is then as it was.
+
+    Example:
+        >>> model, x = KAN([2, 5, 1]), 10 + 4 * torch.rand(1000, 2)
+        >>> fit_grid(model, x) <= 0.02
+        True
+    """
+    return _regrid("fit_grid", model, x, tolerance, lambda term: _placer(term).to_data(term.old, term.spread))
+
+
+def refine(model: nn.Module, x: Tensor, grid_size: GridSize = 20, tolerance: float | None = 0.02) -> float:
+    """Give every grid in `model` `grid_size` intervals, in place, keeping the model's function.
+
+    B-splines that gain intervals keep all their knots, and so their curves everywhere. Other grids are fitted
+    on `x`. A list gives one size for each input of the first layer; later layers take the largest. The other
+    arguments, the result and the errors are `fit_grid`'s.
+
+    Example:
+        >>> model, x = KAN([2, 5, 1]), torch.rand(1000, 2)
+        >>> refine(model, x, grid_size=20) < 1e-5
+        True
+    """
+    if grid_size is None:
+        raise TypeError("expected grid_size to be a whole number, or a list of them, got None")
+    asked = GridBasis(grid_size)
+
+    def plan(term: Regrid) -> Iterator[Placement] | None:
+        wanted, inputs = asked.for_hidden_inputs() if term.hidden else asked, term.term.in_features
+        wanted.check_width(inputs)
+        sizes = wanted.sizes(inputs)
+        return None if sizes.equal(term.old.sizes) else _placer(term).to_size(term.old, term.spread, sizes)
+
+    return _regrid("refine", model, x, tolerance, plan)

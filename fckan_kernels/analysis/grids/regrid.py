@@ -1,0 +1,130 @@
+"""Trying other grids on one term of a model, in place, with a way back."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...nn.block import Block
+from ...nn.grid import Grid
+from ...nn.network import Network
+from ...nn.nodes import SplineActivation
+from ...nn.term import Term
+from ..curves import term_curves
+from ..probe import Call, named_blocks
+from .placement import Placement, Spread, current, spread_sample
+from .retire import retire
+from .transfer import transfer
+
+# Sorted data is kept whole up to this many values a term, and from there on one value in THINNING.
+WHOLE_DATA, THINNING = 2**23, 16
+
+
+def _on_cpu(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _sorted(values: Tensor) -> Tensor:
+    ordered = np.array(values.numpy(), order="C")
+    ordered.sort()  # numpy's is vectorised, and torch's is not
+    return torch.from_numpy(ordered)
+
+
+class Version(NamedTuple):
+    """What differs between a term on one grid and on another."""
+
+    grid: Grid
+    weight: nn.Parameter
+    exact: bool = True
+    note: str | None = None
+
+
+def check_regriddable(model: nn.Module, call: str) -> None:
+    """Refuse, by name, the grids whose weights cannot be fitted again."""
+    blocks = named_blocks(model)
+    uses = collections.Counter(term.owner.weight for block in blocks for term in block.terms)
+    for block, name in blocks.items():
+        if any(isinstance(step, SplineActivation) for step in block.steps.values()):
+            raise ValueError(f"{call} cannot change the spline activation of {name}, whose grid is fixed")
+        for term in (term for term in block.terms if term.grid is not None):
+            where = f"{call} cannot refit the {term.function.name} weights of {name}"
+            if type(term.owner.weight) is not nn.Parameter:
+                raise ValueError(f"{where}: they are parametrized or sharded, and not a plain parameter")
+            if uses[term.owner.weight] > 1:
+                raise ValueError(f"{where}: another basis shares them; in FCKAN each function has its own")
+
+
+class Regrid:
+    """One term, the data that it reads, and the `versions` of it that have been fitted so far."""
+
+    def __init__(self, term: Term, name: str, ordered: Tensor, hidden: bool) -> None:
+        assert term.grid is not None and term.weight is not None
+        self.term, self.name, self.hidden = term, name, hidden
+        self.original = self.installed = Version(term.grid, term.weight)
+        self.versions: list[Version] = []
+        self.placements: Iterator[Placement] = iter(())
+        curves = term_curves(term)._replace(weight=torch.empty(0), base=None).to("cpu", torch.float64)
+        self.curves = curves._replace(weight=_on_cpu(term.weight))
+        with torch.device("cpu"):
+            self.old = current(self.curves)
+            self.spread = Spread(ordered, self.old, hidden)
+
+    def advance(self) -> bool:
+        """Fit and install the next of `placements`, if there is one."""
+        with torch.device("cpu"):
+            new = next(self.placements, None)
+            if new is not None:
+                self.versions.append(self._fitted(new))
+                self.install(self.versions[-1])
+        return new is not None
+
+    def _fitted(self, new: Placement) -> Version:
+        old_grid, old_weight = self.original.grid, self.original.weight
+        grid = Grid(new.function, len(new.points), device=old_weight.device, dtype=old_weight.dtype)
+        grid.place(new.points)
+        if new.function.learn_grid:
+            # It shifts and stretches about the middle of its bounds. Out at an outlier, that drowns the rest.
+            near = new.bounds.clamp(*self.spread.fences.T[..., None])
+            grid.bounds.copy_(torch.where(near.diff() >= self.spread.fences.diff() / 2, near, new.bounds))
+        grid.training = old_grid.training
+        for parameter, before in zip(grid.parameters(), old_grid.parameters(), strict=True):
+            parameter.requires_grad_(before.requires_grad)
+        rounded = new._replace(points=grid.points.to("cpu", torch.float64))
+        weight = transfer(self.curves, rounded, self.spread.ordered).to(old_weight)
+        parameter = nn.Parameter(weight, old_weight.requires_grad)
+        return Version(grid, parameter, new.exact_on is not None, new.note)
+
+    def install(self, version: Version) -> None:
+        term, function = self.term, version.grid.function
+        term.spec = dataclasses.replace(term.spec, function=function)
+        term.function, term.grid, term.weight = function, version.grid, version.weight
+        self.installed = version
+
+    def retire_original(self) -> None:
+        for parameter in (self.original.weight, *self.original.grid.parameters()):
+            retire(parameter)
+
+
+def regrids(model: nn.Module, calls: list[Call]) -> list[Regrid]:
+    """Every term with a grid that `calls` ran."""
+    parts: dict[tuple[Block, Term], list[Tensor]] = collections.defaultdict(list)
+    for block, x in (pair for call in calls for pair in call.inputs()):
+        for term in (term for term in block.terms if term.grid is not None):
+            ordered, kept = (
+                _sorted(_on_cpu(block.normalize(x) if term.spec.normalized else x).T),
+                parts[block, term],
+            )
+            if sum(map(Tensor.numel, kept)) > WHOLE_DATA:
+                ordered = spread_sample(ordered, 2 + len(x) // THINNING).to(ordered.dtype)
+            kept.append(ordered)
+    networks = (module for module in model.modules() if isinstance(module, Network))
+    first = {branch[0] for network in networks for branch in network.stages[0].branches}
+    names = named_blocks(model)
+    return [
+        Regrid(term, names[block], _sorted(torch.cat(kept, 1)) if kept[1:] else kept[0], block not in first)
+        for (block, term), kept in parts.items()
+    ]

@@ -1,0 +1,106 @@
+"""The weights that draw a term's curves again on another grid.
+
+All the inputs' least-squares problems are one banded system, so the cost grows linearly with the grid.
+"""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...functions import BSpline, GridBasis, LocalBasis
+from ..curves import Curves
+from .placement import Placement, spread_sample, widened_bounds
+
+# Samples of the data: at least this many, and this many for each coefficient.
+SAMPLES, SAMPLES_EACH = 256, 6
+# A point between or beyond the data counts this much of a sample: it only settles what the data leaves open.
+PRIOR = 1e-2
+# Overlapping bumps are nearly dependent, and would otherwise get huge weights that cancel.
+SPLINE_RIDGE, BUMP_RIDGE = 1e-15, 1e-8
+VANISHED = 1e-30
+CHUNK_POINTS = 2**16
+
+
+def _probes(new: Placement) -> Tensor:
+    """Points in every interval of the new grid, enough to fix every coefficient."""
+    function = new.function
+    if isinstance(function, LocalBasis):
+        breaks = function.knots(new.points)
+    else:
+        low, high = widened_bounds(new, 2).T[..., None]
+        breaks = torch.lerp(low, high, torch.linspace(0, 1, function.coefficients + 4).to(low))
+    count = function.spline_order + 2 if isinstance(function, BSpline) else 4
+    within = (1 - torch.cos(torch.pi * (torch.arange(count).to(breaks) + 0.5) / count)) / 2
+    return torch.lerp(breaks[:, :-1, None], breaks[:, 1:, None], within).flatten(1)
+
+
+def _design(curves: Curves, at: Tensor, sizes: Tensor, roots: Tensor) -> Any:
+    """The basis at `at`, times `roots`: a sparse block for each input."""
+    from scipy.sparse import csr_array
+
+    inputs, coefficients = len(at), curves.weight.shape[1]
+    columns, values = curves.basis(at)
+    if columns is None:
+        columns = torch.arange(coefficients).expand_as(values)
+    values = values * (columns < sizes[:, None, None]) * roots[:, None]
+    columns = columns + coefficients * torch.arange(inputs)[:, None, None]
+    starts = np.arange(0, values.numel() + 1, values.shape[2])
+    entries = (values.flatten().numpy(), columns.flatten().numpy(), starts)
+    return csr_array(entries, shape=(at.numel(), inputs * coefficients))
+
+
+def _solve(new: Any, old: Any, weight: Tensor, ridge: float) -> Tensor:
+    from scipy.linalg import solveh_banded
+    from scipy.sparse import tril
+
+    transposed = new.T.tocsr()
+    gram = tril(transposed @ new, format="coo")
+    bands = np.zeros((int((gram.row - gram.col).max(initial=0)) + 1, gram.shape[0]))
+    bands[gram.row - gram.col, gram.col] = gram.data
+    # A curve that is zero everywhere, such as padding, gets a weight of zero.
+    bands[0] = np.where(bands[0] > 1e-200, bands[0] * (1 + ridge), 1)
+    wanted = (transposed @ old) @ weight.double().flatten(0, 1).numpy()
+    return torch.from_numpy(solveh_banded(bands, wanted, lower=True, overwrite_b=True, check_finite=False))
+
+
+def _shifted(old: Curves, new: Placement, shift: Tensor, live: Tensor) -> Tensor:
+    index = torch.arange(new.function.coefficients) - shift
+    weight = old.weight.take_along_dim(index.clamp(0, old.weight.shape[1] - 1)[..., None], dim=1)
+    return weight * ((index >= 0) & (index < live[:, None]))[..., None]
+
+
+def transfer(old: Curves, new: Placement, ordered: Tensor) -> Tensor:
+    """`[in, coefficients, out]` for the grid `new`. `ordered` is each input's sorted data. All on the CPU."""
+    assert isinstance(old.function, GridBasis)
+    inputs, _, outputs = old.weight.shape
+    new_live, old_live = (each.sizes(inputs) + each.spline_order for each in (new.function, old.function))
+    if new.shift is not None:
+        return _shifted(old, new, new.shift, old_live)
+    at = _probes(new)
+    roots, samples = torch.ones_like(at[0]), 0
+    if new.exact_on is not None:
+        at = at.clamp(*new.exact_on.T[..., None])
+    else:
+        wanted = max(SAMPLES, SAMPLES_EACH * new.function.coefficients)
+        data = spread_sample(ordered, wanted, tails=True)
+        at, samples = torch.cat([at, data], dim=1), data.shape[1]
+        roots = torch.cat([roots * PRIOR**0.5, torch.full_like(data[0], (wanted / samples) ** 0.5)])
+    median = ordered[:, ordered.shape[1] // 2]
+    on_data = (new.bounds - median[:, None]).prod(1) <= (1e-3 * new.bounds.diff()[:, 0]) ** 2
+    weight = old.weight.new_empty(inputs, new.function.coefficients, outputs)
+    fresh = Curves(new.function, old.normalized, weight, new.points)
+    ridge = SPLINE_RIDGE if isinstance(new.function, BSpline) else BUMP_RIDGE
+    step = max(1, CHUNK_POINTS // at.shape[1])
+    for start, after, before in zip(itertools.count(0, step), fresh.split(step), old.split(step)):
+        some = slice(start, start + step)
+        drawn, source = _design(before, at[some], old_live[some], roots), before.weight
+        if samples:
+            # A grid that moves to data where the old curves are nothing takes nothing along.
+            reached = np.abs(drawn.data.reshape(*at[some].shape, -1)[:, -samples:]).max((1, 2)) > VANISHED
+            source = source * (torch.from_numpy(reached) | ~on_data[some])[:, None, None]
+        solved = _solve(_design(after, at[some], new_live[some], roots), drawn, source, ridge)
+        after.weight.copy_(solved.reshape(after.weight.shape))
+    return weight

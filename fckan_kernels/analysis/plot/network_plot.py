@@ -1,0 +1,67 @@
+"""`plot`: which edges of a network to show, and their curves."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ...limits import whole_number
+from ...nn.network import Network
+from ...training.arguments import as_network
+from ..probe import block_inputs
+from .shown_edges import shown_edges
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# A layer with up to WHOLE edges is drawn whole. A wider one shows its STRONGEST, since more only tangle.
+WHOLE, STRONGEST = 40, 16
+# Each curve takes matplotlib some milliseconds, so many layers share this many.
+TOTAL, FEWEST = 160, 4
+
+
+def _names(argument: str, given: Iterable[Any] | None, count: int, letter: str) -> list[str]:
+    if given is None:
+        return [f"{letter}{k + 1}" for k in range(count)]
+    names = [given] if isinstance(given, str) else [str(name) for name in given]
+    if len(names) != count:
+        raise ValueError(f"expected {count} {argument}, got {len(names)}")
+    return names
+
+
+@torch.no_grad()
+def plot(
+    model: Network,
+    x: Tensor,
+    feature_names: Iterable[Any] | None = None,
+    output_names: Iterable[Any] | None = None,
+    *,
+    max_edges: int | None = None,
+    figure: "Figure | None" = None,
+) -> "Figure":
+    """Draw `model` from left to right, with each edge's curve over the range of `x` and its strength.
+
+    Args:
+        feature_names, output_names: Shown as they are, never as TeX. The defaults are `x1, …` and `y1, …`.
+        max_edges: How many of each layer's strongest edges to show. By default all of up to 40, or else 16.
+        figure: An empty figure to draw on, such as `pyplot.figure()` for `pyplot.show()`.
+
+    Example:
+        >>> figure = plot(KAN([2, 5, 1]), torch.rand(100, 2), ["mass", "speed"])
+    """
+    from .picture import draw
+
+    model = as_network(model, "plot")
+    inputs = _names("feature_names", feature_names, model.in_features, "x")
+    outputs = _names("output_names", output_names, model.out_features, "y")
+    data = block_inputs(model, x)
+    sizes = {block: block.in_features * block.spec.nodes for block in data}
+    if max_edges is not None:
+        counts = dict.fromkeys(data, whole_number("max_edges", max_edges, 1))
+    else:
+        counts = {block: size if size <= WHOLE else STRONGEST for block, size in sizes.items()}
+        if sum(counts.values()) > TOTAL:
+            counts = {block: min(count, max(TOTAL // len(data), FEWEST)) for block, count in counts.items()}
+    edges = {block: shown_edges(block, rows, counts[block]) for block, rows in data.items()}
+    return draw(model, edges, inputs, outputs, figure)

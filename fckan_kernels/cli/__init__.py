@@ -1,0 +1,5 @@
+"""The `fckan` command."""
+
+from .app import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""Image data, recipes, and the paper's runs, tables and figures."""

@@ -1,0 +1,40 @@
+"""Checks of the models and tables that users hand to `fit`, the analysis and the formulas."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..nn import Network
+
+
+def as_network(model: Any, call: str) -> Network:
+    """`model` itself, out of its `torch.compile` wrapper, for the calls that need to know its wiring."""
+    model = getattr(model, "_orig_mod", model)
+    if not isinstance(model, Network):
+        raise TypeError(
+            f"expected {call} to get a KAN, an FCKAN, one of their layers or a preset, "
+            f"got {type(model).__name__}; pass the part that is one, with its own input"
+        )
+    return model
+
+
+def require_finite(values: Tensor, name: str) -> None:
+    if values.is_floating_point() and not all(end.isfinite() for end in values.aminmax()):
+        raise ValueError(f"expected {name} to be finite, got {int((~values.isfinite()).sum())} NaN or inf")
+
+
+def as_rows(values: Any, name: str, width: int, rows: int | None = None) -> Tensor:
+    """A tensor or array `[..., width]` as finite `[rows, width]` in float64. A column may be a vector."""
+    table = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=float))
+    shape = list(table.shape)
+    if width == 1 and shape[-1:] != [1]:
+        table = table[..., None] if table.dim() == 1 or table.numel() == rows else table
+    if table.dim() == 0 or table.shape[-1] != width or table.numel() == 0:
+        raise ValueError(f"expected {name} to have shape [rows, {width}] and at least one row, got {shape}")
+    table = table.reshape(-1, width).to(torch.float64, copy=True)  # never an inference tensor
+    if rows is not None and len(table) != rows:
+        raise ValueError(f"expected {name} to have {rows} rows, one for each row of x, got shape {shape}")
+    require_finite(table, name)
+    return table

@@ -1,0 +1,5 @@
+"""Levenberg-Marquardt for small networks."""
+
+from .fit import Fit, fit
+
+__all__ = ["Fit", "fit"]

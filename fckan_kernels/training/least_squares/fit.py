@@ -1,0 +1,72 @@
+"""One call that fits a small model as closely as it can go."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from ...limits import whole_number
+from ..arguments import as_network, as_rows
+from ..loop import predict
+from .levenberg import minimize
+from .sparse import minimize_sparse
+from .squared_error import SquaredError
+
+
+class Fit(NamedTuple):
+    """What `fit` reached: the root mean square error on its data, and the number of steps it took."""
+
+    rmse: float
+    steps: int
+
+
+@torch.inference_mode(False)  # the Jacobian needs autograd
+def fit(
+    model: nn.Module, x: Any, y: Any, *, steps: int = 200, sparsity: float = 0.0, weights: Any = None
+) -> Fit:
+    """Minimise the squared error of a small model by Levenberg-Marquardt, in place.
+
+    The work is done in float64 and in eval mode, on all rows at once, and the model is only written at the
+    end. Parameters that need no gradient stay as they are; at most 4,096 may need one.
+
+    Args:
+        x, y: `[rows, in]` and `[rows, out]`, as tensors or arrays.
+        steps: The most steps to take. It ends sooner once the error has stopped falling.
+        sparsity: A penalty on each edge in use, before `prune`. `1e-3` ends the edges that explain less
+            than about 1 % of the spread of `y`. Fit again without it afterwards.
+        weights: How much each row counts, `[rows]`.
+
+    Example:
+        >>> from fckan_kernels import KAN
+        >>> x = torch.rand(500, 2) * 2 - 1
+        >>> fit(KAN([2, 3, 1]), x, x[:, 0] * x[:, 1]).rmse < 1e-3
+        True
+    """
+    network = as_network(model, "fit")
+    whole_number("steps", steps, 1)
+    if not 0 <= sparsity < math.inf:
+        raise ValueError(f"expected sparsity to be finite and at least 0, got {sparsity!r}")
+    like = next(network.parameters())
+    x = as_rows(x, "x", network.in_features).to(like.device)
+    y = as_rows(y, "y", network.out_features, len(x)).to(like.device)
+    weights = (
+        torch.ones_like(x[:, 0]) if weights is None else as_rows(weights, "weights", 1, len(x))[:, 0].to(x)
+    )
+    if weights.min() < 0 or weights.max() == 0:
+        raise ValueError(
+            f"expected weights of at least 0, not all zero, got a smallest of {float(weights.min())}"
+        )
+
+    with torch.autocast(x.device.type, enabled=False):
+        error = SquaredError(network, x, y, weights)
+        if not math.isfinite(error(error.start)):
+            raise ValueError("expected the model's outputs on x to be finite, got NaN or inf")
+        point, taken = (
+            minimize_sparse(error, sparsity, steps)
+            if sparsity
+            else minimize(error.linearize, error.start, steps)
+        )
+        error.write(point, network)
+        squares = (predict(network, x.to(like.dtype)) - y).square().mean(1)
+    return Fit(float((squares @ weights / weights.sum()).sqrt()), taken)

@@ -1,0 +1,99 @@
+"""Levenberg-Marquardt with a penalty that makes it explain the data with few edges."""
+
+import torch
+from torch import Tensor
+
+from .levenberg import Local, minimize
+from .squared_error import SquaredError
+
+# The penalty grows over the first steps: at full strength it would end edges before they found a use.
+WARM_UP = 8
+# Counts the size of an edge's weights with its effect, which keeps curves tame and hidden nodes spread over
+# their grids. On exp(sin πx + y²), 0.1 converges in about 25 steps and 0.01 in 45.
+RIDGE = 0.1
+# An edge with less effect than this has ended.
+VANISHED = 1e-4
+# How many hidden nodes are taken out on trial, and the steps that the others get to make up for one.
+TRIALS, TRIAL_STEPS = 8, 25
+
+
+class SparseError:
+    """`error` plus `2 · strength` times the sum over edges of the square root of their effect on the output.
+
+    An effect is a root mean square, as a share of the target's spread. Being concave, the penalty prefers one
+    strong edge to two that share the work. Each step minimises a quadratic that touches it from above.
+    """
+
+    def __init__(self, error: SquaredError, strength: float) -> None:
+        self.error, self.strength, self.steps = error, strength, 0
+        self.count, edges = 0, {}
+        self.layers = []  # the numbers of the edges that leave hidden nodes, `[in, nodes]` for each block
+        first = [branch[0] for branch in error.model.stages[0].branches]
+        for block in error.model.blocks():
+            numbers = torch.arange(block.in_features * block.spec.nodes, device=error.start.device)
+            numbers = numbers.view(block.in_features, -1) + self.count
+            self.count += numbers.numel()
+            if block not in first:
+                self.layers.append(numbers)
+            for term in block.terms:
+                for weight in (term.weight, term.base_weight):
+                    if weight is not None:
+                        edges[weight] = (numbers if weight.dim() == 2 else numbers[:, None]).expand_as(weight)
+        # Each coordinate's edge, or `count` if it has none.
+        none = numbers.new_tensor(self.count)
+        self.edge = torch.cat([edges.get(p, none.expand(p.shape)).flatten() for p in error.parameters])
+        self.penalized = self.edge < self.count
+        self.same_edge = (self.edge[:, None] == self.edge) & self.penalized
+
+    def _effects(self, point: Tensor, curvature: Tensor) -> tuple[Tensor, Tensor]:
+        # An edge is linear in its weights, so their block of the curvature gives its mean squared effect.
+        form = curvature * self.same_edge
+        form.diagonal().add_(self.penalized, alpha=RIDGE)
+        return point.new_zeros(self.count + 1).index_add_(0, self.edge, point * (form @ point)).sqrt(), form
+
+    def measure(self, point: Tensor) -> tuple[float, Tensor]:
+        """The penalised error, and each edge's effect."""
+        value, _, curvature, _ = self.error.linearize(point)
+        effects = self._effects(point, curvature)[0]
+        return value + 2 * self.strength * float(effects.sqrt().sum()), effects
+
+    def linearize(self, point: Tensor) -> Local:
+        value, gradient, curvature, loss = self.error.linearize(point)
+        self.steps += 1
+        effects, form = self._effects(point, curvature)
+        strength = self.strength * min(1, self.steps / WARM_UP) ** 2
+        form *= (strength / 2 * (effects + VANISHED) ** -1.5)[self.edge, None]
+
+        def penalty(at: Tensor) -> float:
+            return float(at @ form @ at)
+
+        return Local(
+            value + penalty(point),
+            gradient + form @ point,
+            curvature + form,
+            lambda at: loss(at) + penalty(at),
+        )
+
+
+def minimize_sparse(error: SquaredError, strength: float, steps: int) -> tuple[Tensor, int]:
+    """`minimize` with the penalty. Steps that are left over go to trying each hidden node's removal.
+
+    Descent alone can settle on several nodes that mimic one: on exp(sin πx + y²), for one seed in twelve.
+    """
+    problem = SparseError(error, strength)
+    point, taken = minimize(problem.linearize, error.start, steps)
+    value, effects = problem.measure(point)
+    tried: set[int] = set()
+    while taken < steps and len(tried) < TRIALS:
+        live = [layer[effects[layer].amax(1) > VANISHED] for layer in problem.layers]
+        nodes = [node for layer in live if len(layer) > 1 for node in layer if int(node[0]) not in tried]
+        if not nodes:
+            break
+        weakest = min(nodes, key=lambda node: float(effects[node].sum()))
+        tried.add(int(weakest[0]))
+        start = point.masked_fill(torch.isin(problem.edge, weakest), 0)
+        trial, more = minimize(problem.linearize, start, min(TRIAL_STEPS, steps - taken))
+        taken += more
+        if (measured := problem.measure(trial))[0] < value:
+            point, (value, effects) = trial, measured
+    return point, taken

@@ -1,0 +1,1 @@
+from ..experiments.conftest import fckan, offline  # noqa: F401 (fixtures)

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import sympy
+
+from fckan_kernels.symbolic.curve import candidates
+from fckan_kernels.symbolic.normal_form import multiplied_out, normal_form
+from fckan_kernels.symbolic.program import Program
+
+x, z = sympy.symbols("x z")
+POINTS = np.linspace(-1, 1, 300)
+COLUMNS = {x: np.linspace(0.1, 0.9, 7), z: np.linspace(2, 1, 7)}
+TANGLED = [
+    "1.5*sin(2.1*x + 4.0) - 0.3*cos(-1.2*z + 8.0) + tan(0.5*x)*tanh(0.7*z + 0.1)",
+    "(2.0*x + 3.0*z + 1.0)**1.7 / (-4.0*x - 1.0)**3 + log(5.0 - 2.0*z) + Abs(0.5 - 3.0*x)",
+    "(2.0*x + 1.0)*(0.5 - 3.0*z)**2*exp(-0.4*x) + asin(0.9*x) + atan(1.1*z) + atanh(0.8*x)*cosh(0.3*z)",
+    "Max(2.0*x, 0.6*z) + Min(1.1*x, 0.2*z) + 2.0*pi",
+]
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("3", "a constant"),
+        ("2*x - 1", "a line"),
+        ("x + x**2/100000", "a line"),
+        ("(x - 0.3)**2", "u**2"),
+        ("-(x + 0.2)**3", "u**3"),
+        ("exp(-2*x)", "exp(u)"),
+        ("log(x + 1.1)", "log(u)"),
+        ("sqrt(1.05 - x)", "sqrt(u)"),
+        ("1/(x - 1.5)", "1/u"),
+        ("1/(x + 2)**2", "u**(-2)"),
+        ("(x + 1.1)**1.4", "u**p"),
+        ("abs(x - 0.25)", "Abs(u)"),
+        ("cos(2*x)", "sin(u)"),
+        ("sin(17*x + 1)", "sin(u)"),
+        ("1/(1 + exp(-6*x + 1))", "tanh(u)"),
+        ("exp(-9*(x - 0.2)**2)", "exp(-u**2)"),
+        ("1/(1 + 25*x**2)", "1/(u**2 + 1)"),
+        ("tan(1.3*x)", "tan(u)"),
+        ("asin(0.95*x)", "asin(u)"),
+        ("atan(4*x)", "atan(u)"),
+        ("x + sin(5*x)", "sin(u) plus a line"),
+        ("x**3 - x", "u**3 plus a line"),
+        ("x**4 - x**2 + x/5", "u**4 plus a parabola"),
+        ("sin(exp(2*x))", "sin(u) of an exponential"),
+    ],
+)
+def test_the_simplest_shape_that_fits_comes_first(text, name):
+    (y,) = Program([sympy.sympify(text)])({x: POINTS})
+    spread = y.std() or 1
+    best = candidates(POINTS, y, np.full(300, 1 / spread), (-1, 1), 0.01, True)[0]
+    assert best.shape.name == name
+    assert np.std(Program([best.of(x)])({x: POINTS})[0] - y) < 1e-3 * spread
+
+
+def test_every_candidate_is_defined_on_the_whole_span():
+    wider = np.linspace(-1.2, 1.2, 50)
+    for each in candidates(POINTS, np.sqrt(POINTS + 1), np.ones(300), (-1.2, 1.2), 1e-6, True):
+        assert np.isfinite(Program([each.of(x)])({x: wider})).all(), each.shape.name
+
+
+@pytest.mark.parametrize("text", TANGLED)
+def test_a_program_has_sympys_values_and_true_slopes(text):
+    expression = sympy.sympify(text)
+    program = Program([expression])
+    values, slopes = program.jacobian(COLUMNS, program.constants)
+    np.testing.assert_allclose(values[0], sympy.lambdify((x, z), expression)(*COLUMNS.values()))
+    for slope, step in zip(slopes, 1e-6 * np.eye(len(slopes)), strict=True):
+        above, below = (program(COLUMNS, program.constants + sign * step) for sign in (1, -1))
+        np.testing.assert_allclose(slope, (above - below) / 2e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("text", TANGLED)
+def test_rewriting_keeps_the_value(text):
+    expression = sympy.sympify(text)
+    before, *after = Program([expression, *normal_form([expression]), multiplied_out(expression)])(COLUMNS)
+    np.testing.assert_allclose(after, [before, before])
