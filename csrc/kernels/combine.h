@@ -6,7 +6,7 @@
 namespace fckan::FCKAN_ISA {
 
 // The branches at one vector of elements.
-struct Meeting {
+struct CombinerInputs {
   Vec branches[kMaxBranches], total{}, product = splat(1), squares{};
   Vec a, b, c;  // of `learned`
   int count;
@@ -29,8 +29,10 @@ struct Meeting {
       case Combiner::quadratic: return total + product + squares;
       case Combiner::cubic: return (total + product + squares) * total;
       case Combiner::learned: return a * total + b * product + c * squares;
-      default: return extreme(combiner);
+      case Combiner::min:
+      case Combiner::max: return extreme(combiner);
     }
+    __builtin_unreachable();
   }
 
   FCKAN_INLINE Vec slope(Combiner combiner, int branch) const {
@@ -46,13 +48,15 @@ struct Meeting {
       case Combiner::quadratic: return 1 + others + 2 * own;
       case Combiner::cubic: return (1 + others + 2 * own) * total + (total + product + squares);
       case Combiner::learned: return a + b * others + 2 * c * own;
-      default: {
+      case Combiner::min:
+      case Combiner::max: {
         const Vec best = extreme(combiner);
         Vec ties{};
         for (int k = 0; k < count; ++k) ties += branches[k] == best ? splat(1) : Vec{};
         return (own == best ? splat(1) : Vec{}) / ties;
       }
     }
+    __builtin_unreachable();
   }
 };
 
@@ -74,21 +78,21 @@ class CombineLines {
     if (p_.bias) fill({constants_[3], p_.outputs}, p_.bias, repeats, p_.outputs);
   }
 
-  // Call `body(meeting, element, column, count)` for each vector of these lines.
+  // Call `body(inputs, element, column, count)` for each vector of these lines.
   template <class Body>
   FCKAN_INLINE void walk(Range range, const Body& body) const {
     for (Index line = range.begin; line < range.end; ++line) {
       const Index size = least(length, p_.rows * p_.outputs - line * length);
       for (Index column = 0; column < size; column += kLanes) {
-        Meeting meeting;
-        meeting.count = int(p_.inputs);
-        for (int k = 0; k < meeting.count; ++k) {
-          const Vec branch = meeting.branches[k] =
+        CombinerInputs inputs;
+        inputs.count = int(p_.inputs);
+        for (int k = 0; k < inputs.count; ++k) {
+          const Vec branch = inputs.branches[k] =
               load(p_.branches[k] + line * length + column, size - column);
-          meeting.total += branch, meeting.product *= branch, meeting.squares += branch * branch;
+          inputs.total += branch, inputs.product *= branch, inputs.squares += branch * branch;
         }
-        meeting.a = constant(0, column), meeting.b = constant(1, column), meeting.c = constant(2, column);
-        body(meeting, line * length + column, column, size - column);
+        inputs.a = constant(0, column), inputs.b = constant(1, column), inputs.c = constant(2, column);
+        body(inputs, line * length + column, column, size - column);
       }
     }
   }
@@ -108,8 +112,8 @@ inline void combine_forward(const Combine<Real>& p) {
   const CombineLines lines(p);
   const auto work = [&](int part) {
     lines.walk(share(lines.lines, part, lines.parts),
-               [&](const Meeting& meeting, Index element, Index column, Index count) FCKAN_LAMBDA {
-                 store(p.y + element, meeting.value(p.combiner) + lines.constant(3, column), count);
+               [&](const CombinerInputs& inputs, Index element, Index column, Index count) FCKAN_LAMBDA {
+                 store(p.y + element, inputs.value(p.combiner) + lines.constant(3, column), count);
                });
   };
   run_tasks(lines.parts, p.threads, task(work), {});
@@ -126,12 +130,12 @@ inline void combine_backward(const Combine<Real>& p) {
     for_pieces(share(lines.lines, part, lines.parts), 256, 1, [&](Index first, Index count) {
       fill(sums, nullptr, 3, sums.stride);
       lines.walk({first, first + count},
-                 [&](const Meeting& meeting, Index element, Index column, Index size) FCKAN_LAMBDA {
+                 [&](const CombinerInputs& inputs, Index element, Index column, Index size) FCKAN_LAMBDA {
                    const Vec grad = load(p.grad_y + element, size);
-                   for (int k = 0; k < meeting.count; ++k)
-                     store(p.grad_branches[k] + element, grad * meeting.slope(p.combiner, k), size);
+                   for (int k = 0; k < inputs.count; ++k)
+                     store(p.grad_branches[k] + element, grad * inputs.slope(p.combiner, k), size);
                    if (!p.grad_coefficients) return;
-                   const Vec terms[] = {meeting.total, meeting.product, meeting.squares};
+                   const Vec terms[] = {inputs.total, inputs.product, inputs.squares};
                    for (int k = 0; k < 3; ++k)
                      store(sums[k] + column, load(sums[k] + column) + grad * terms[k]);
                  });

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
+from .._torch import tree_leaves
 from ..nn.network import Network
 from ..training.arguments import require_finite
 from .probe import evaluating

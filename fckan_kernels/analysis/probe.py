@@ -1,13 +1,13 @@
 """Running a model on data to see what each of its blocks receives."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from .._torch import eager_only
 from ..nn.block import Block
 from ..nn.conv import FCKANConv1d, FCKANConv2d
 from ..nn.network import Network
@@ -35,8 +35,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     for module in training:
         module.training = False
     try:
-        # Compiled code skips hooks. Nothing is compiled if the compiler, slow to import, is not loaded.
-        with torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext():
+        with eager_only():  # compiled code skips hooks
             yield
     finally:
         for module in training:

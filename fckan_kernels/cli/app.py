@@ -17,8 +17,9 @@ from ..experiments.data import TITLES, load_images
 from ..experiments.folder import MODEL, RunFolder
 from ..experiments.run import Run, hardware, scores
 from ..experiments.settings import choose
+from ..functions.combiners import COMBINERS
 from ..models import PRESETS, load, load_extras
-from ..nn.spec import COMBINERS, one_of
+from ..nn.spec import one_of
 from ..ops import backend
 from ..training import predict
 

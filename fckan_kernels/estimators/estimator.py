@@ -16,12 +16,13 @@ from torch import Tensor
 
 from .. import analysis
 from ..functions import Function
+from ..functions.combiners import COMBINERS
 from ..nn import FCKAN, Network
 from ..nn.layers import Functions
 from ..nn.layout import Width
-from ..nn.spec import COMBINERS
 from ..symbolic import Formulas
 from ..training import predict, seeded
+from ..training.arguments import column_names
 from .fitting import Fitting, Rows, hold_out
 from .prior import FLEXIBLE, SMOOTH, Style, start_gently
 from .scaling import Array, Scale
@@ -224,7 +225,7 @@ class FCKANEstimator(BaseEstimator):
         return self._sample if X is None else self._table(X)
 
     def _names(self) -> list[str]:
-        return list(getattr(self, "feature_names_in_", [f"x{k + 1}" for k in range(self.n_features_in_)]))
+        return column_names(getattr(self, "feature_names_in_", None), self.n_features_in_)
 
     def _output_units(self) -> tuple[Array, Array]:
         return np.zeros(self.model_.out_features), np.ones(self.model_.out_features)

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from .._torch import uncompiled
 from ..functions import Function
 from ..nn import Network, extra_state
 from ..nn.grid import Grid
@@ -28,8 +29,8 @@ FilePath = str | os.PathLike[str]
 def _unwrapped(model: nn.Module) -> Network:
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return _unwrapped(model.module)
-    if hasattr(model, "_orig_mod"):  # torch.compile
-        return _unwrapped(model._orig_mod)  # type: ignore[arg-type]
+    if uncompiled(model) is not model:
+        return _unwrapped(uncompiled(model))
     if not isinstance(model, Network) or type(model).forward is not Network.forward:
         raise TypeError(
             f"expected a KAN or FC-KAN layer, network or preset, got {type(model).__name__}; for a "

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from ..functions import Function, Linear
-from ..nn.spec import COMBINERS, BlockSpec, NetworkSpec, StageSpec, TermSpec, one_of
+from ..functions.combiners import COMBINERS
+from ..nn.spec import BlockSpec, NetworkSpec, StageSpec, TermSpec, one_of
 
 # FC-KAN keeps two weights a layer, whichever functions it is given.
 FC_KAN_WEIGHTS = {"bs": "spline_weight", "rbf": "spline_weight", "dog": "base_weight", "base": "base_weight"}

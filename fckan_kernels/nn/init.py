@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ..functions import Basis, GridBasis, Linear, LocalBasis, SiLU, Wavelet
+from ..functions.combiners import combiner
 from ..functions.grid_basis import DEFAULT_RANGE
 
 if TYPE_CHECKING:
@@ -35,25 +36,12 @@ FADE = 0.6
 MULTIPLIED_BASE_GAIN = 0.1
 # A chain of SiLU terms alone grows without bound from √2 on.
 LONE_BASE_GAIN = 1.4
-# These have no slope at 0, so only a bias that holds the next layer away from 0 keeps the signal.
-FLAT_AT_ZERO = ("product", "cubic")
 
 
 def term_settings(combine: str | None, branches: int, products: int) -> dict[str, Any]:
     """A term's `init` and `gain`, given the combiner that its block feeds and the block's product nodes."""
-    root = math.sqrt(branches)
-    gains = {
-        "sum": 1 / root,
-        "mean": root,
-        "concat_linear": math.sqrt(3),  # undoes `nn.Linear`'s start
-        "product": 0.5 ** (1 / branches - 1),
-        "sum_product": 1 / root,
-        "quadratic": 0.93 / root,
-        "learned": 0.93 / root,
-        "cubic": 1.1 / root,
-    }
-    multiplied = products or combine in (*FLAT_AT_ZERO, "sum_product", "quadratic", "learned")
-    gain = gains.get(combine or "", 1.0) * (1.2 if products else 1)
+    kind = combiner(combine)
+    multiplied, gain = products or kind.degree > 1, kind.gain(branches) * (1.2 if products else 1)
     return {"init": "bounded" if multiplied else "default", "gain": gain}
 
 
@@ -195,7 +183,7 @@ def block_bias(block: "Block") -> None:
 
 def stage_bias(stage: "Stage") -> None:
     if stage.bias is not None:
-        if stage.combine in FLAT_AT_ZERO:
+        if combiner(stage.combine).flat_at_zero:
             nn.init.uniform_(stage.bias, -1.5 * SPREAD, 1.5 * SPREAD)
         else:
             nn.init.zeros_(stage.bias)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._torch import ragged_dimension
+
 
 def _is_sharded(weight: Tensor) -> bool:
     """FSDP moves and casts a stage's weights only when that stage runs."""
@@ -51,7 +53,7 @@ def on_unusual(network: nn.Module, x: Any) -> Any:
         ragged: Any = x
         y = network.forward(ragged.values())
         return torch.nested.nested_tensor_from_jagged(
-            y, ragged.offsets(), ragged.lengths(), ragged._ragged_idx
+            y, ragged.offsets(), ragged.lengths(), ragged_dimension(x)
         )
     if x.is_nested:
         return torch.nested.as_nested_tensor([network.forward(part) for part in x.unbind()])

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..functions import Function, GridBasis, SiLU, resolve
+from ..functions.combiners import COMBINERS
 from ..limits import MAX_BRANCHES, whole_number
 from .init import term_settings
-from .spec import COMBINERS, BlockSpec, NetworkSpec, StageSpec, TermSpec, one_of
+from .spec import BlockSpec, NetworkSpec, StageSpec, TermSpec, one_of
 
 Width = int | Sequence[int]
 

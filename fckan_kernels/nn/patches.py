@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from .. import ops
+from .._torch import in_func_transform
 from .network import Network
 from .tiles import Tiled, Tiling, split_box
 
@@ -107,7 +108,7 @@ def _in_bands(layer: Network, window: Window, x: Tensor) -> Tensor:
     for k in range(count):
         pixels = window.pixels(axis, positions[axis] * k // count, positions[axis] * (k + 1) // count)
         band = x[..., pixels] if axis else x[..., pixels, :]
-        if torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active():
+        if torch.compiler.is_compiling() and not in_func_transform():
             # This has the compiler gather the patches again for the backward pass, not keep them.
             patches = checkpoint(window.gather, band, use_reentrant=False)
         else:

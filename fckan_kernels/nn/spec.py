@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ..backends.reference.combine import ELEMENTWISE
 from ..functions import Basis, Function, GridBasis, Linear, SiLU
+from ..functions.combiners import COMBINERS, combiner
 from ..functions.lookup import from_json as function_from_json
 from ..limits import MAX_BRANCHES, whole_number
-
-COMBINERS = (*ELEMENTWISE, "concat", "concat_linear")
 
 
 def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
@@ -99,7 +97,7 @@ class StageSpec:
         whole_number("the number of functions (branches)", len(self.branches), 1, MAX_BRANCHES)
         one_of("combine", self.combine, COMBINERS if len(self.branches) > 1 else (None,))
         if self.mixed is not None:
-            one_of("combine, with a mixed width,", self.combine, ("concat_linear",))
+            one_of("combine, with a mixed width,", self.combine, [k for k, v in COMBINERS.items() if v.mixes])
             whole_number("the mixed width", self.mixed, 1)
         for branch in self.branches:
             _check_chain(branch)
@@ -115,8 +113,9 @@ class StageSpec:
 
     @property
     def out_features(self) -> int:
-        width = self.branches[0][-1].out_features
-        return self.mixed or width * (len(self.branches) if self.combine == "concat" else 1)
+        kind = combiner(self.combine)
+        side_by_side = len(self.branches) if kind.concatenates and not kind.mixes else 1
+        return self.mixed or self.branches[0][-1].out_features * side_by_side
 
 
 @dataclass(frozen=True)

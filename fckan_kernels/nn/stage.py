@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
+from ..functions.combiners import combiner
 from .block import Block
 from .init import stage_bias
 from .parameters import parameter
@@ -41,9 +42,10 @@ class Stage(nn.Module):
             self.branches.append(nn.ModuleList(blocks))
         self._one_first_norm = {branch[0].norm_from for branch in spec.branches[1:]} == {0}
         out, joined = spec.out_features, sum(branch[-1].out_features for branch in spec.branches)
+        kind = combiner(spec.combine)
         shapes = {
-            "coefficients": (3, out) if spec.combine == "learned" else None,
-            "mixing": (out, joined) if spec.combine == "concat_linear" else None,
+            "coefficients": (kind.coefficients, out) if kind.coefficients else None,
+            "mixing": (out, joined) if kind.mixes else None,
             "bias": (out,) if spec.bias else None,
         }
         for name, shape in shapes.items():
@@ -69,8 +71,7 @@ class Stage(nn.Module):
 
         That is free on a CPU. A GPU gives up half-precision matrix products for it, which only `cubic` needs.
         """
-        multiplies = self.combine in ("learned", "quadratic", "sum_product", "product")
-        return self.combine == "cubic" or (multiplies and x.is_cpu)
+        return combiner(self.combine).degree > (1 if x.is_cpu else 2)
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         """`[rows, in]` to `[rows, out]` in `dtype`."""
@@ -83,11 +84,13 @@ class Stage(nn.Module):
                 y, normalized = block(y, dtype, normalized), None
             outputs.append(last(y, last_dtype, normalized))
         bias = parameter(self, "bias") if self._spec.bias else None
-        if self.combine not in (None, "concat", "concat_linear"):
+        kind = combiner(self.combine)
+        if not kind.concatenates:
+            assert self.combine is not None
             y = ops.combine(outputs, parameter(self, "coefficients"), bias, self.combine)
             return y if last_dtype == dtype else y.to(dtype)
         y = outputs[0] if self.combine is None else torch.cat(outputs, dim=1)
-        if self.combine == "concat_linear":
+        if kind.mixes:
             return nn.functional.linear(y, parameter(self, "mixing"), bias)
         return y if bias is None else y + bias.to(dtype)
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses import FakeTensor
 
 from .. import ops
+from .._torch import is_fake
 from ..functions import Basis, GridBasis, Linear, SiLU, Wavelet
 from ..ops.contraction import SILU
 from .grid import Grid
@@ -67,7 +67,7 @@ class Term(nn.Module):
     @torch.no_grad()
     def _draw(self) -> None:
         weight = self.owner.weight
-        if weight is not None and (weight.is_meta or isinstance(weight, FakeTensor)):
+        if weight is not None and is_fake(weight):
             return
         if self.scale is not None:
             self.scale.fill_(1)

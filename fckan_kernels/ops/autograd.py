@@ -1,44 +1,14 @@
 """The one `autograd.Function` behind every operator."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
-from torch._C import _autograd
-from torch._C._functorch import is_legacy_batchedtensor
 from torch.compiler import is_dynamo_compiling
+
+from .._torch import is_lazy, is_wanted
 
 if TYPE_CHECKING:
     from .dispatch import Operator, Settings
-
-
-def is_lazy(grad: Tensor) -> bool:
-    """Whether `grad`'s values are not in its memory, as under `is_grads_batched` or after `sgn`."""
-    return is_legacy_batchedtensor(grad) or grad._is_zerotensor() or grad.is_neg()
-
-
-def _wanted(node: Any) -> bool:
-    """Whether the running backward pass uses what flows into `node`."""
-    try:
-        return node is not None and torch._C._will_engine_execute_node(node)
-    except RuntimeError:  # raised for just the leaves that `autograd.grad` was asked about
-        return True
-
-
-@contextmanager
-def without_saved_tensor_hooks() -> Iterator[None]:
-    """`torch.func.vjp` refuses to run under the hooks that checkpointing and offloading install."""
-    suspended = []
-    while hooks := _autograd._top_saved_tensors_default_hooks(True):
-        suspended.append(hooks)
-        _autograd._pop_saved_tensors_default_hooks()
-    try:
-        yield
-    finally:
-        for hooks in reversed(suspended):
-            _autograd._push_saved_tensors_default_hooks(*hooks)
 
 
 class FusedKAN(torch.autograd.Function):
@@ -69,5 +39,5 @@ class FusedKAN(torch.autograd.Function):
         if torch.is_grad_enabled():
             # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
             nodes = iter(ctx.next_functions)
-            needed = [tensor is not None and _wanted(next(nodes)[0]) for tensor in tensors]
+            needed = [tensor is not None and is_wanted(next(nodes)[0]) for tensor in tensors]
         return None, *operator.gradients(grads, tensors, settings, needed, forced)

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from .._torch import MISSING, constant_when_compiled
+
 BACKENDS = ("native", "triton", "reference")
 
 
@@ -31,6 +33,8 @@ choice = _Choice()
 @functools.cache
 def load(name: str) -> Any:
     """The backend's package. Raises `RuntimeError` with the reason if it is not installed."""
+    if MISSING and name != "reference":
+        raise RuntimeError(f"the {name} backend is not available: this PyTorch has no {MISSING[0]}")
     try:
         return importlib.import_module(f"fckan_kernels.backends.{name}")
     except ImportError as error:
@@ -61,12 +65,9 @@ def resolve(forced: str | None, device_type: str) -> Any:
     return load(_choose(forced, device_type))
 
 
+@constant_when_compiled
 def uses_reference(forced: str | None, device_type: str) -> bool:
     return _choose(forced, device_type) == "reference"
-
-
-# What `torch.compiler.assume_constant_result` does, without its second of importing the compiler.
-uses_reference._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def backend_name(device_type: str) -> str:

@@ -1,29 +1,32 @@
 """How a call reaches a kernel: directly, through autograd, through the dispatcher, or not at all.
 
 `torch.library.custom_op` and `register_autograd` give a silently wrong `jvp` and raise under `jacrev`, so
-the operators are registered by hand. `tests/compat` covers each private name of PyTorch that this takes.
+the operators are registered by hand.
 """
 
-import sys
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch._C import (
-    _are_functorch_transforms_active,
-    _has_torch_function_unary,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch._decomp import register_decomposition
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.jit import is_tracing
+from torch.overrides import has_torch_function_unary
 
+from .._torch import (
+    allow_inductor_fallback,
+    below_autograd,
+    dispatch_modes,
+    in_forward_ad,
+    in_func_transform,
+    is_lazy,
+    register_decomposition,
+    without_saved_tensor_hooks,
+)
 from ..backends import reference
 from ..functions import Function
 from ..functions.lookup import from_token
-from .autograd import FusedKAN, is_lazy, without_saved_tensor_hooks
+from .autograd import FusedKAN
 from .backend import resolve, uses_reference
 
 Tensors = Sequence[Any]
@@ -46,7 +49,7 @@ def prepare(function: AnyFunction) -> AnyFunction:
 
 def transformed() -> bool:
     """Whether `torch.func`, forward-mode AD or `torch.jit.trace` has to see the formula."""
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0 or _is_tracing()
+    return in_func_transform() or in_forward_ad() or is_tracing()
 
 
 class Operator:
@@ -98,7 +101,7 @@ class Operator:
         if backend is reference or transformed() or first.is_neg():
             return self.run_reference(tensors, settings)
         # The dispatcher costs more than a small layer's kernel, so only what needs it goes through it.
-        plain = not (_len_torch_dispatch_stack() or _has_torch_function_unary(first))
+        plain = not (dispatch_modes() or has_torch_function_unary(first))
         tracked = False
         for tensor in tensors:
             if tensor is not None:
@@ -141,23 +144,20 @@ class Operator:
         return self._pack(self.run_reference(tensors, self._parse(arguments)))
 
     def _on_fake(self, tensors: Tensors, *arguments: Any) -> Any:
-        # Where `CI` is set, Inductor refuses an operator that has a decomposition unless it is listed.
-        # It traces before it lowers, so listing it here spares everyone else the import.
-        if lowering := sys.modules.get("torch._inductor.lowering"):
-            lowering.FALLBACK_ALLOW_LIST.add(f"fckan::{self.name}")
+        allow_inductor_fallback(f"fckan::{self.name}")  # Inductor is loaded by now, if it is to run
         return self._pack(self.fake(tensors, self._parse(arguments)))
 
     def _on_autograd(self, tensors: Tensors, *arguments: Any) -> Any:
         settings = self._parse(arguments)
         tracked = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
-        if forward_ad._current_level >= 0 or (tracked and not self.has_gradients(tensors, settings)):
+        if in_forward_ad() or (tracked and not self.has_gradients(tensors, settings)):
             return self._on_reference(tensors, *arguments)
         if tracked:
             return self._pack(FusedKAN.apply((self, None, settings, arguments[-1]), *tensors))
         plain = all(t is None or type(t) in _PLAIN for t in tensors) and not is_lazy(tensors[0])
-        if plain and not _len_torch_dispatch_stack():  # compiled code, spared a second trip
+        if plain and not dispatch_modes():  # compiled code, spared a second trip
             return self._on_device(tensors, *arguments)
-        with torch._C._AutoDispatchBelowAutograd():
+        with below_autograd():
             return self.registered(tensors, *arguments)
 
 

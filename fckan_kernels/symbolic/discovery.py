@@ -13,11 +13,11 @@ from torch import Tensor
 from ..analysis import fit_grid, prune, refine
 from ..nn import KAN, Network
 from ..nn.layout import Width
-from ..training.arguments import as_rows
+from ..training.arguments import as_rows, column_names
 from ..training.least_squares import fit
 from ..training.least_squares.squared_error import MAX_PARAMETERS
 from ..training.loop import predict, seeded
-from .extract import checked_names, formula
+from .extract import formula
 from .result import Formulas, FormulaWarning
 
 SPARSITY = 1e-3
@@ -119,7 +119,7 @@ def discover(
     x, input_units = _standardized(x, by_range=True)
     y, output_units = _standardized(as_rows(y, "y", outputs, len(x)).cpu(), by_range=False)
     options = {
-        "names": checked_names(names, inputs),
+        "names": column_names(names, inputs, distinct=True),
         "input_units": input_units,
         "output_units": output_units,
     }

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..analysis.probe import finite_trace
 from ..nn import Network
-from ..training.arguments import as_network, as_rows, require_finite
+from ..training.arguments import as_network, as_rows, column_names, require_finite
 from .result import Formulas, spreads
 
 MAX_EDGES = 1000
@@ -27,16 +27,6 @@ def _check(network: Network, tolerance: float) -> None:
         )
     if not 0 < tolerance < math.inf:
         raise ValueError(f"expected a positive, finite tolerance, got {tolerance!r}")
-
-
-def checked_names(names: Sequence[str] | None, count: int) -> list[str]:
-    """One distinct name for each of `count` inputs."""
-    if names is None:
-        return [f"x{k + 1}" for k in range(count)]
-    listed = [names] if isinstance(names, str) else list(map(str, names))
-    if len(listed) != count or len(set(listed)) != count:
-        raise ValueError(f"expected {count} different names, one for each input, got {listed}")
-    return listed
 
 
 def _in_units(values: Tensor, units: Any, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -104,7 +94,7 @@ def formula(
         raise ValueError(
             f"expected at most {MAX_EDGES:,} edges for a formula, got {edges:,}; prune the model first"
         )
-    listed = checked_names(names, network.in_features)
+    listed = column_names(names, network.in_features, distinct=True)
     network = copy.deepcopy(network).double().eval().requires_grad_(False)
     x = as_rows(x, "x", network.in_features).to(next(network.parameters()).device)
     outputs, inputs = finite_trace(network, x)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..analysis.edges import edge_values
+from ..functions.combiners import Combiner, combiner
 from ..nn import Network
 from ..nn.block import Block
 from ..nn.nodes import Affine, Products
@@ -100,20 +101,11 @@ def _block(block: Block, sources: Any, names: list[str], place: str) -> list[Sum
     return nodes
 
 
-def _combine(name: str, outputs: tuple[Sum, ...], learned: list[float]) -> Sum:
-    if name in ("min", "max"):
-        table, kind = _table(outputs), sympy.Min if name == "min" else sympy.Max
-        return Sum.of(Operation(table.amin(1) if name == "min" else table.amax(1), kind, outputs))
-    a, b, c = {
-        "learned": learned,
-        "sum": (1, 0, 0),
-        "mean": (1 / len(outputs), 0, 0),
-        "product": (0, 1, 0),
-        "sum_product": (1, 1, 0),
-    }.get(name, (1, 1, 1))
-    product, squares = functools.reduce(operator.mul, outputs), _total(each * each for each in outputs)
-    result = _total(outputs) * a + product * b + squares * c
-    return result * _total(outputs) if name == "cubic" else result
+def _combine(kind: Combiner, outputs: tuple[Sum, ...], learned: list[float]) -> Sum:
+    if kind.polynomial is not None:
+        return kind.polynomial(outputs, learned)
+    select, symbol = {"min": (torch.amin, sympy.Min), "max": (torch.amax, sympy.Max)}[str(kind.selects)]
+    return Sum.of(Operation(select(_table(outputs), 1), symbol, outputs))
 
 
 def _stage(stage: Stage, sources: Any, names: list[str], depth: int) -> list[Sum]:
@@ -126,13 +118,12 @@ def _stage(stage: Stage, sources: Any, names: list[str], depth: int) -> list[Sum
             )
             nodes = _block(block, nodes, [f"node {j}" for j in range(len(nodes))] if layer else names, place)
         branches.append(nodes)
-    if stage.combine in (None, "concat", "concat_linear"):
+    kind = combiner(stage.combine)
+    if kind.concatenates:
         nodes = [node for branch in branches for node in branch]
     else:
         learned = [[]] * len(nodes) if stage.coefficients is None else stage.coefficients.T.tolist()
-        nodes = [
-            _combine(stage.combine, tuple(each), abc) for *each, abc in zip(*branches, learned, strict=True)
-        ]
+        nodes = [_combine(kind, tuple(each), abc) for *each, abc in zip(*branches, learned, strict=True)]
     if stage.mixing is not None:
         nodes = [_total(map(operator.mul, nodes, row)) for row in stage.mixing.tolist()]
     return nodes if stage.bias is None else list(map(operator.add, nodes, stage.bias.tolist()))

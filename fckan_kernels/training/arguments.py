@@ -1,17 +1,19 @@
 """Checks of the models and tables that users hand to `fit`, the analysis and the formulas."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .._torch import uncompiled
 from ..nn import Network
 
 
 def as_network(model: Any, call: str) -> Network:
     """`model` itself, out of its `torch.compile` wrapper, for the calls that need to know its wiring."""
-    model = getattr(model, "_orig_mod", model)
+    model = uncompiled(model)
     if not isinstance(model, Network):
         raise TypeError(
             f"expected {call} to get a KAN, an FCKAN, one of their layers or a preset, "
@@ -38,3 +40,22 @@ def as_rows(values: Any, name: str, width: int, rows: int | None = None) -> Tens
         raise ValueError(f"expected {name} to have {rows} rows, one for each row of x, got shape {shape}")
     require_finite(table, name)
     return table
+
+
+def column_names(
+    given: Iterable[Any] | None,
+    count: int,
+    argument: str = "names",
+    letter: str = "x",
+    *,
+    distinct: bool = False,
+) -> list[str]:
+    """One name for each of `count` columns: those `given`, or else `x1, x2, ...`."""
+    if given is None:
+        return [f"{letter}{k + 1}" for k in range(count)]
+    names = [given] if isinstance(given, str) else [str(name) for name in given]
+    if len(names) != count:
+        raise ValueError(f"expected {count} {argument}, got {len(names)}: {names}")
+    if distinct and len(set(names)) != count:
+        raise ValueError(f"expected {count} different {argument}, got {names}")
+    return names

@@ -5,8 +5,8 @@ import fckan_kernels as fk
 from fckan_kernels.analysis.edges import edge_strengths
 from fckan_kernels.analysis.probe import block_inputs
 from fckan_kernels.functions import RBF, BSpline
+from fckan_kernels.functions.combiners import COMBINERS
 from fckan_kernels.models import PRESETS
-from fckan_kernels.nn.spec import COMBINERS
 
 from ..own_functions import Cauchy
 from .models import GRIDS, NO_GRID, Monomials, change, shaken, snapshot, trained, unchanged

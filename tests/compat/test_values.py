@@ -9,7 +9,7 @@ import torch
 import fckan_kernels as fk
 from fckan_kernels import limits
 from fckan_kernels.functions import BUILT_IN, BSpline, Chebyshev, ReLUBump, Wavelet
-from fckan_kernels.nn.spec import COMBINERS
+from fckan_kernels.functions.combiners import COMBINERS
 
 from .layers import assert_near, device_of, exact, outputs_and_gradients
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fckan_kernels.backends.reference.combine import ELEMENTWISE
+from fckan_kernels.functions.combiners import ELEMENTWISE
 
 from .harness import BF16, F16, F32, F64, assert_same_bits, label, large
 

@@ -6,7 +6,7 @@ from torch import nn
 
 import fckan_kernels as fk
 from fckan_kernels.functions import BUILT_IN
-from fckan_kernels.nn.spec import COMBINERS
+from fckan_kernels.functions.combiners import COMBINERS
 
 DEEP = [6] + [32] * 12
 INPUTS = {"normal": lambda: torch.randn(128, 6), "uniform": lambda: torch.rand(128, 6) * 2 - 1}

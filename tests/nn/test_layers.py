@@ -4,7 +4,7 @@ import torch
 
 import fckan_kernels as fk
 from fckan_kernels.functions import RBF, BSpline
-from fckan_kernels.nn.spec import COMBINERS
+from fckan_kernels.functions.combiners import COMBINERS
 
 from .. import formulas
 

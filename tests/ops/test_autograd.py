@@ -7,8 +7,8 @@ from torch.autograd import grad, gradcheck, gradgradcheck
 import fckan_kernels as fk
 from fckan_kernels import ops
 from fckan_kernels.backends import reference
-from fckan_kernels.backends.reference.combine import ELEMENTWISE
 from fckan_kernels.functions import BUILT_IN, BSpline, DoG, GridBasis, SiLU, Wavelet
+from fckan_kernels.functions.combiners import ELEMENTWISE
 from tests.compat.layers import BACKENDS, assert_near, device_of, exact
 
 KERNELS = [name for name in BACKENDS if name != "reference"]

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import fckan_kernels as fk
 from fckan_kernels import functions
+from fckan_kernels.functions.combiners import COMBINERS
 from fckan_kernels.nn.network import DTYPES
-from fckan_kernels.nn.spec import COMBINERS
 from tests.closeness import assert_as_accurate
 from tests.compat.layers import BACKENDS, assert_near, device_of, exact
 
@@ -79,7 +79,7 @@ def test_a_layer_is_as_accurate_as_plain_pytorch(backend, data, function, widths
     widths=st.tuples(st.integers(3, 9), st.tuples(st.integers(3, 18), st.integers(0, 2)), SIZES),
     options=st.fixed_dictionaries(
         {
-            "combine": st.sampled_from(COMBINERS),
+            "combine": st.sampled_from(list(COMBINERS)),
             "combine_at": st.sampled_from(["output", "every_layer"]),
             "norm": st.sampled_from([None, "layer"]),
             "dropout": st.sampled_from([0.0, 0.3]),

@@ -10,8 +10,8 @@ import torch
 
 import fckan_kernels as fk
 from fckan_kernels.functions import BUILT_IN
+from fckan_kernels.functions.combiners import COMBINERS
 from fckan_kernels.models import PRESETS
-from fckan_kernels.nn.spec import COMBINERS
 from fckan_kernels.symbolic import extract
 from tests.own_functions import Cauchy
 from tests.symbolic.common import fitted, shaken, uniform
@@ -191,7 +191,7 @@ def test_the_model_and_the_generator_are_left_alone(context):
         ({"x": torch.full((10, 2), torch.inf)}, "x to be finite"),
         ({"y": torch.zeros(4)}, "y to have 10 rows"),
         ({"names": ["a", "a"]}, "2 different names"),
-        ({"names": "ab"}, "2 different names"),
+        ({"names": "ab"}, "2 names, got 1"),
         ({"input_units": ([0, 0, 0], 1)}, r"input_units to be \(offset, scale\)"),
         ({"output_units": (0, 0)}, "no scale of 0"),
         ({"tolerance": 0}, "tolerance"),

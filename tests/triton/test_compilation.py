@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from fckan_kernels.backends.reference.combine import ELEMENTWISE
 from fckan_kernels.functions import BSpline, Chebyshev, ReLUBump, SiLU
+from fckan_kernels.functions.combiners import ELEMENTWISE
 from tests.kernels import test_combine, test_contraction, test_edge_sum
 from tests.kernels.harness import BF16, F16, F32, F64, call, label
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...limits import whole_number
 from ...nn.network import Network
-from ...training.arguments import as_network
+from ...training.arguments import as_network, column_names
 from ..probe import block_inputs
 from .shown_edges import shown_edges
 
@@ -19,15 +19,6 @@ if TYPE_CHECKING:
 WHOLE, STRONGEST = 40, 16
 # Each curve takes matplotlib some milliseconds, so many layers share this many.
 TOTAL, FEWEST = 160, 4
-
-
-def _names(argument: str, given: Iterable[Any] | None, count: int, letter: str) -> list[str]:
-    if given is None:
-        return [f"{letter}{k + 1}" for k in range(count)]
-    names = [given] if isinstance(given, str) else [str(name) for name in given]
-    if len(names) != count:
-        raise ValueError(f"expected {count} {argument}, got {len(names)}")
-    return names
 
 
 @torch.no_grad()
@@ -53,8 +44,8 @@ def plot(
     from .picture import draw
 
     model = as_network(model, "plot")
-    inputs = _names("feature_names", feature_names, model.in_features, "x")
-    outputs = _names("output_names", output_names, model.out_features, "y")
+    inputs = column_names(feature_names, model.in_features, "feature_names")
+    outputs = column_names(output_names, model.out_features, "output_names", "y")
     data = block_inputs(model, x)
     sizes = {block: block.in_features * block.spec.nodes for block in data}
     if max_edges is not None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from matplotlib.figure import Figure
 
+from ...functions.combiners import combiner
 from ...nn.block import Block
 from ...nn.network import Network
 from ...nn.stage import Stage
@@ -109,9 +110,10 @@ class _Picture:
 
     def combiner(self, stage: Stage, ends: Sequence[Column], x: float, wanted: list[int]) -> Column:
         width, out = stage.branches[0][-1].out_features, stage.spec.out_features
-        offset = width if stage.combine == "concat" else 0
+        kind = combiner(stage.combine)
+        offset = width if kind.concatenates and not kind.mixes else 0
         links = [(lane, node, node + lane * offset) for lane, end in enumerate(ends) for node in end]
-        mixed = stage.combine == "concat_linear"
+        mixed = kind.mixes
         used = (wanted or range(ALL_NODES)) if mixed else [*wanted, *(link[2] for link in links)]
         column = self.column(x, range(self.lanes), out, used)
         for lane, node, target in links:

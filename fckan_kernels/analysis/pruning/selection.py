@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...functions.combiners import combiner
 from ...nn.block import Block
 from ...nn.layout import MIN_NORM_FEATURES
 from ...nn.network import Network
@@ -97,7 +98,7 @@ class _Chooser:
             mixing = stage.mixing.abs() * branch_outputs(stage, self.inputs).abs().mean(0)
             outputs = self.best(outgoing.minimum(mixing.amax(1)), readers)
             each = self.best(incoming.minimum(mixing[outputs].amax(0).view_as(incoming)))
-        elif stage.combine == "concat":
+        elif combiner(stage.combine).concatenates:
             each = self.best(incoming.minimum(outgoing.view_as(incoming)), readers)
             outputs = (
                 each + incoming.shape[1] * torch.arange(len(each), device=each.device)[:, None]

@@ -1,14 +1,15 @@
 """The element-wise combiners of branch outputs."""
 
-import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ...functions.combiners import COMBINERS
 from .common import gradients, widened
 
-ELEMENTWISE = ("sum", "mean", "product", "sum_product", "quadratic", "cubic", "min", "max", "learned")
+_SELECTIONS: dict[str | None, Any] = {"min": torch.amin, "max": torch.amax}
 
 
 def forward(
@@ -17,22 +18,11 @@ def forward(
     """Combine `[rows, out]` branches. Only `learned` has `coefficients`: a, b and c as `[3, out]`."""
     dtype = branches[0].dtype
     outputs = [widened(branch, dtype) for branch in branches]
-    total = functools.reduce(torch.add, outputs)
-    product = functools.reduce(torch.mul, outputs)
-    squares = functools.reduce(torch.add, [output * output for output in outputs])
-    if coefficients is not None:
-        y = coefficients[0] * total + coefficients[1] * product + coefficients[2] * squares
-    else:
-        y = {
-            "sum": lambda: total,
-            "mean": lambda: total / len(outputs),
-            "product": lambda: product,
-            "sum_product": lambda: total + product,
-            "quadratic": lambda: total + product + squares,
-            "cubic": lambda: (total + product + squares) * total,
-            "min": lambda: torch.stack(outputs).amin(0),  # ties share the gradient equally
-            "max": lambda: torch.stack(outputs).amax(0),
-        }[name]()
+    combiner = COMBINERS[name]
+    if combiner.polynomial is not None:
+        y = combiner.polynomial(outputs, [coefficients[k] for k in range(combiner.coefficients)])  # type: ignore[index]
+    else:  # ties share the gradient equally
+        y = _SELECTIONS[combiner.selects](torch.stack(outputs), 0)
     return (y if bias is None else y + bias).to(dtype)
 
 

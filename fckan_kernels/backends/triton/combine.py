@@ -44,6 +44,7 @@ def _polynomial(total, product, squares, coefficients, o, NAME: tl.constexpr, LA
     elif NAME == "sum_product":
         return total + product
     else:
+        tl.static_assert(NAME == "quadratic" or NAME == "cubic", "this combiner has no Triton formula")
         return total + product + squares
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from ...functions import BUILT_IN, RSWAF, Chebyshev, DoG, Linear, SiLU, Wavelet, resolve
+from ...functions.combiners import COMBINERS
 from ...limits import MAX_BRANCHES, whole_number
-from ...nn.spec import COMBINERS, NetworkSpec, one_of
+from ...nn.spec import NetworkSpec, one_of
 from .. import published
 from . import stored_grids
 from .parts import Part, Tensors, base_function, chain, in_stage

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.nn.utils import parameters_to_vector
 
+from ...functions.combiners import combiner
 from ...nn import Network
 from .jacobian import jacobian, trained
 from .levenberg import Local
@@ -22,7 +23,7 @@ def _linear_outputs(model: Network) -> set[Tensor | None]:
     """The parameters that the output is proportional to."""
     stage = model.stages[-1]
     found = {stage.bias, stage.coefficients}
-    if stage.combine in (None, "sum", "mean", "min", "max", "concat", "concat_linear"):
+    if combiner(stage.combine).degree == 1:
         for *_, block in stage.branches:
             if not block.spec.products:
                 found |= {block.bias, *(p for term in block.terms for p in (term.weight, term.base_weight))}

@@ -1,0 +1,120 @@
+"""Every private name of PyTorch that the package uses, and why.
+
+None is needed to import it. Each has a stand-in that is right but slower, and if one of those that decide
+whether a kernel may run is gone, `MISSING` names it and every call takes the reference.
+
+The modules also read `nn.Module`'s dicts (`_modules`, `_parameters`, `_buffers` and its hooks) in place,
+since `__getattr__` costs more than a small layer's kernel. Pickles hold those names, so they cannot change.
+"""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+AnyCallable = TypeVar("AnyCallable", bound=Callable[..., Any])
+
+MISSING: list[str] = []
+
+
+def _optional(module: str, name: str, stand_in: Any) -> Any:
+    try:
+        return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError):
+        return stand_in
+
+
+def _needed(module: str, name: str, stand_in: Any = None) -> Any:
+    """A name without which the kernels could give wrong results."""
+    found = _optional(module, name, None)
+    if found is None:
+        MISSING.append(f"{module}.{name}")
+    return stand_in if found is None else found
+
+
+# What must see a formula instead of a kernel: `torch.func`, forward-mode AD and dispatch modes.
+in_func_transform: Callable[[], bool] = _needed("torch._C", "_are_functorch_transforms_active", lambda: True)
+dispatch_modes: Callable[[], int] = _needed("torch._C", "_len_torch_dispatch_stack", lambda: 1)
+_needed("torch.autograd.forward_ad", "_current_level")
+# Registered operators: skipping their autograd step, and turning them into ONNX's standard operators.
+below_autograd = _needed("torch._C", "_AutoDispatchBelowAutograd")
+register_decomposition = _needed("torch._decomp", "register_decomposition", lambda *_, **__: lambda f: f)
+_is_legacy_batched = _needed("torch._C._functorch", "is_legacy_batchedtensor")
+_is_zero = _needed("torch", "Tensor._is_zerotensor")
+_top_hooks, _pop_hooks, _push_hooks = (
+    _needed("torch._C._autograd", f"_{verb}_saved_tensors_default_hooks") for verb in ("top", "pop", "push")
+)
+_will_execute = _optional("torch._C", "_will_engine_execute_node", lambda _: True)
+_FakeTensor = _optional("torch._subclasses", "FakeTensor", ())
+tree_leaves = _optional("torch.utils._pytree", "tree_leaves", lambda value: [value])
+# The kernel of `torch.optim.AdamW(fused=True)`, without the regrouping that the class does at each step.
+fused_adamw = _optional("torch", "_fused_adamw_", None)
+
+
+def in_forward_ad() -> bool:
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def is_lazy(grad: Tensor) -> bool:
+    """Whether `grad`'s values are not in its memory, as under `is_grads_batched` or after `sgn`."""
+    return _is_legacy_batched(grad) or _is_zero(grad) or grad.is_neg()
+
+
+def is_fake(tensor: Tensor) -> bool:
+    """Whether `tensor` has a shape but no values."""
+    return tensor.is_meta or isinstance(tensor, _FakeTensor)
+
+
+def is_wanted(node: Any) -> bool:
+    """Whether the running backward pass uses what flows into `node`."""
+    try:
+        return node is not None and _will_execute(node)
+    except RuntimeError:  # raised for just the leaves that `autograd.grad` was asked about
+        return True
+
+
+@contextmanager
+def without_saved_tensor_hooks() -> Iterator[None]:
+    """`torch.func.vjp` refuses to run under the hooks that checkpointing and offloading install."""
+    suspended = []
+    while not MISSING and (hooks := _top_hooks(True)):
+        suspended.append(hooks)
+        _pop_hooks()
+    try:
+        yield
+    finally:
+        for hooks in reversed(suspended):
+            _push_hooks(*hooks)
+
+
+def constant_when_compiled(function: AnyCallable) -> AnyCallable:
+    """What `torch.compiler.assume_constant_result` does, without its second of importing the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+def allow_inductor_fallback(operator: str) -> None:
+    """Where `CI` is set, Inductor refuses an operator that has a decomposition unless it is listed."""
+    listed: set[str] = getattr(sys.modules.get("torch._inductor.lowering"), "FALLBACK_ALLOW_LIST", set())
+    listed.add(operator)
+
+
+def eager_only() -> Any:
+    """A context in which compiled code runs eagerly. Nothing is compiled if the compiler is not loaded."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+def uncompiled(model: Any) -> Any:
+    """The module inside a `torch.compile` wrapper, or `model` itself."""
+    return getattr(model, "_orig_mod", model)
+
+
+def ragged_dimension(x: Tensor) -> int:
+    """Of a jagged tensor. It is 1 unless the tensor was transposed."""
+    return getattr(x, "_ragged_idx", 1)
