@@ -3,7 +3,8 @@
 import dataclasses
 
 from . import paper
-from .recipes import BEST, BEST_FOR_BASELINES, CANDIDATES, EPOCHS, PAPER, Recipe
+from .candidates import BEST_FOR_BASELINES, CANDIDATES, describe
+from .recipes import BEST, EPOCHS, PAPER, Recipe
 from .settings import Model, Settings
 
 Plan = dict[tuple[str, ...], Settings]
@@ -45,7 +46,7 @@ def subsets(data: str) -> Plan:
 
 def search(data: str) -> Plan:
     return {
-        (recipe.describe(), label): Settings(data, model, recipe, EPOCHS[data], validation=True)
+        (describe(recipe), label): Settings(data, model, recipe, EPOCHS[data], validation=True)
         for recipe in CANDIDATES[data]
         for label, model in FAMILIES.items()
     }

@@ -31,16 +31,16 @@ def hardware(device: torch.device) -> str:
     return f"{named[1] if named else platform.machine()}, {threads} thread{'s' * (threads > 1)}"
 
 
-def scores(predicted: Tensor, labels: Tensor) -> Record:
+def scores(predicted: Tensor, labels: Tensor, classes: int = CLASSES) -> Record:
     """Accuracy, macro F1 and each class's mistakes. `concat` can predict classes that do not exist."""
-    actual, called, right = (
-        torch.bincount(each, minlength=CLASSES)[:CLASSES].double()
-        for each in (labels, predicted, labels[predicted == labels])
-    )
+    from sklearn import metrics
+
+    pair, known = (labels.numpy(), predicted.numpy()), list(range(classes))
+    by_class = metrics.multilabel_confusion_matrix(*pair, labels=known)
     return {
-        "test_accuracy": int(right.sum()) / len(labels),
-        "f1": float((2 * right / (actual + called)).nanmean()),
-        "errors_by_class": (actual - right).long().tolist(),
+        "test_accuracy": float(metrics.accuracy_score(*pair)),
+        "f1": float(metrics.f1_score(*pair, labels=known, average="macro", zero_division=math.nan)),
+        "errors_by_class": by_class[:, 1, 0].tolist(),
     }
 
 

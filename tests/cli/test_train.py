@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from sklearn.metrics import f1_score
 
 import fckan_kernels as fk
 from fckan_kernels.experiments import folder
@@ -136,9 +135,6 @@ def test_info_names_the_backend_in_use(fckan):
     assert "uses the reference backend" in output
 
 
-def test_f1_is_scikit_learns_macro_average():
-    labels = torch.randint(10, (500,))
-    predicted = torch.where(torch.rand(500) < 0.7, labels, torch.randint(20, (500,)))
-    assert scores(predicted, labels)["f1"] == pytest.approx(
-        f1_score(labels, predicted, labels=range(10), average="macro")
-    )
+def test_scores_leave_out_classes_that_are_absent_or_do_not_exist():
+    found = scores(torch.tensor([0, 1, 1, 17]), torch.tensor([0, 0, 1, 2]), classes=4)
+    assert found == {"test_accuracy": 0.5, "f1": pytest.approx(4 / 9), "errors_by_class": [1, 0, 1, 0]}
