@@ -1,26 +1,30 @@
 """One layer of one branch."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .fixed_edges import FixedEdges, frame_of
 from .init import block_bias
-from .nodes import Affine, LayerNorm, Products, SplineActivation
+from .nodes import Affine, InputAffine, LayerNorm, Products, SplineActivation
 from .parameters import parameter
-from .spec import BlockSpec
+from .spec import BlockSpec, FixedSpec
 from .term import Term
 
 
 class Block(nn.Module):
-    """An optional norm, a sum of `terms`, a bias, then the `steps` on its nodes.
+    """An optional input affine and norm, a sum of `terms` and `fixed` edges, a bias, then the `steps`.
 
     `peers` are the blocks of the earlier branches at the same depth, which may lend a norm or a weight.
+    `mask` (`[in, nodes]`), `input_affine` and `fixed` are `None` until something needs them.
     """
 
     mask: Tensor | None
+    input_affine: InputAffine | None
+    fixed: FixedEdges | None
     bias: nn.Parameter | None
     _modules: dict[str, Any]
 
@@ -28,19 +32,14 @@ class Block(nn.Module):
         super().__init__()
         self._spec = spec
         self.in_features, self.out_features = spec.in_features, spec.out_features
-        self._norm_owner = () if spec.norm_from is None else (peers[spec.norm_from],)
+        # In a tuple, so that the owner is not registered, and its norm saved, a second time.
+        self._norm_owner: tuple[Block, ...] = () if spec.norm_from is None else (peers[spec.norm_from],)
+        self.input_affine = self.fixed = None
         self.norm = LayerNorm(spec.in_features, **factory) if spec.norm and not self._norm_owner else None
         self.terms: Any = nn.ModuleList()
         for term in spec.terms:
-            owner = (
-                None
-                if term.weight_from is None
-                else [*peers, self][term.weight_from[0]].terms[term.weight_from[1]]
-            )
-            self.terms.append(Term(term, spec, owner, **factory))
-        self.register_buffer(
-            "mask", torch.ones(spec.in_features, spec.nodes, **factory) if spec.mask else None
-        )
+            self.terms.append(Term(term, spec, self._lender(term.weight_from, peers), **factory))
+        self.register_buffer("mask", None)
         self.register_parameter(
             "bias", nn.Parameter(torch.zeros(spec.nodes, **factory)) if spec.bias else None
         )
@@ -58,41 +57,161 @@ class Block(nn.Module):
             self.steps["products"] = Products(spec.products)
         if spec.output_affine:
             self.steps["output_affine"] = Affine(spec.out_features, **factory)
+        self.adopt(spec)
+
+    def _lender(self, place: tuple[int, int] | None, peers: Sequence["Block"]) -> Term | None:
+        return None if place is None else [*peers, self][place[0]].terms[place[1]]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        absent = {name: None for name in ("input_affine", "fixed") if name not in state["_modules"]}
+        super().__setstate__(absent | state)  # 0.1.0 had neither
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, self._as_mask(value) if name == "mask" and value is not None else value)
+
+    def _as_mask(self, value: Any) -> Tensor:
+        mask, shape = value, [self.in_features, self._spec.nodes]
+        if not (isinstance(mask, Tensor) and mask.is_floating_point()):
+            mask = torch.as_tensor(value, **self.factory)
+        if list(mask.shape) != shape:
+            raise ValueError(f"expected a mask of shape {shape} (inputs, nodes), got {list(mask.shape)}")
+        # A mask that replaces another may come from `load_state_dict`, which has yet to assign the weights.
+        return mask.to(**self.factory) if self.mask is None and not isinstance(mask, nn.Parameter) else mask
+
+    @property
+    def factory(self) -> dict[str, Any]:
+        """The `device` and `dtype` of the weights."""
+        weight = parameter(self.terms[0].owner, "weight")
+        return {"device": weight.device, "dtype": weight.dtype}
 
     @property
     def spec(self) -> BlockSpec:
-        """The block as it now is: analysis may have replaced its terms."""
-        return dataclasses.replace(self._spec, terms=tuple(term.spec for term in self.terms))
+        """The block as it now is, with what analysis and edits have changed."""
+        return dataclasses.replace(
+            self._spec,
+            terms=tuple(term.spec for term in self.terms),
+            mask=self.mask is not None,
+            input_affine=self.input_affine is not None,
+            fixed=() if self.fixed is None else self.fixed.specs,
+        )
 
+    def adopt(self, spec: BlockSpec) -> None:
+        """Have the mask, input affine and fixed edges of `spec`. Those that stay keep their values."""
+        if spec.mask != (self.mask is not None):
+            self.mask = torch.ones(self.in_features, spec.nodes, **self.factory) if spec.mask else None
+        if spec.input_affine != (self.input_affine is not None):
+            self.input_affine = InputAffine(self.in_features, **self.factory) if spec.input_affine else None
+        self._set_fixed(spec.fixed)
+
+    @torch.no_grad()
+    def _set_fixed(self, specs: Sequence[FixedSpec]) -> None:
+        old = self.fixed
+        if tuple(specs) == (() if old is None else old.specs):
+            return
+        new = FixedEdges(specs, self._spec.nodes, **self.factory).train(self.training) if specs else None
+        for e, spec in enumerate(specs):
+            if old is not None and new is not None and spec in old.specs:
+                before = old.specs.index(spec)
+                new.numbers[e], new.frame[e] = old.numbers[before], old.frame[before]
+        self.fixed = new
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def remove_edges(self, edges: Iterable[tuple[int, int]]) -> None:
+        """Mask the curves from each `source` to its `target`, and drop the fixed edges among them."""
+        gone = set(edges)
+        mask = torch.ones(self.in_features, self._spec.nodes) if self.mask is None else self.mask.clone()
+        mask[[source for source, _ in gone], [target for _, target in gone]] = 0
+        if self.mask is None:
+            self.mask = mask
+        else:
+            self.mask.copy_(mask)
+        if self.fixed is not None:
+            self._set_fixed([spec for spec in self.fixed.specs if (spec.source, spec.target) not in gone])
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def fix_edge(
+        self,
+        edge: FixedSpec,
+        coefficients: Sequence[float] = (1.0, 1.0, 0.0, 0.0),
+        sample: Tensor | None = None,
+    ) -> None:
+        """Make an edge `a · function(b · t + c) + d` with these `coefficients`, in place of what it was.
+
+        `sample` holds values of `t`, so that the numbers train well whatever its units.
+        """
+        dataclasses.replace(self._spec, fixed=(edge,))  # checks it
+        self.remove_edges([(edge.source, edge.target)])
+        specs = sorted([edge, *(() if self.fixed is None else self.fixed.specs)])
+        self._set_fixed(specs)
+        assert self.fixed is not None
+        e, (a, b, c, d) = specs.index(edge), coefficients
+        if sample is not None:
+            self.fixed.frame[e] = self.fixed.frame.new_tensor(frame_of(sample))
+        centre, rate = self.fixed.frame[e].tolist()
+        self.fixed.numbers[e].copy_(self.fixed.numbers[e].new_tensor([a, b / rate, c + b * centre, d]))
+
+    @torch.no_grad()
     def reset_parameters(self) -> None:
         block_bias(self)
         if self.mask is not None:
             self.mask.fill_(1)
+            for spec in () if self.fixed is None else self.fixed.specs:
+                self.mask[spec.source, spec.target] = 0
+
+    def rescale(self, x: Tensor) -> Tensor:
+        """`x` after the input affine, which the terms that skip the norm read."""
+        affine = self._modules.get("input_affine")
+        return x if affine is None else affine(x)
 
     def normalize(self, x: Tensor) -> Tensor:
-        """`x` after the norm, owned or borrowed, or `x` itself if there is none."""
+        """`x` after the input affine and the norm, owned or borrowed, which the other terms read."""
         norm = (self._norm_owner[0] if self._norm_owner else self)._modules.get("norm")
-        return x if norm is None else norm(x)
+        return self.rescale(x) if norm is None else norm(self.rescale(x))
+
+    def edge_inputs(self, x: Tensor) -> Tensor:
+        """What the edges are curves of, as users and fixed edges see it: `x`, or the output of its norm."""
+        return self.normalize(x) if self._spec.norm else x
 
     def _edge_factor(self, x: Tensor) -> Tensor | None:
-        spec = self._spec
+        spec, mask = self._spec, self.mask
         if not (self.training and spec.dropout):
-            return self.mask if spec.mask else None
-        edges = self.mask if self.mask is not None else x.new_ones(spec.in_features, spec.nodes)
+            return mask
+        edges = mask if mask is not None else x.new_ones(spec.in_features, spec.nodes)
         return nn.functional.dropout(edges, spec.dropout)
 
     def forward(self, x: Tensor, dtype: torch.dtype, normalized: Tensor | None = None) -> Tensor:
         """`[rows, in]` to `[rows, out]` in `dtype`. `normalized` is `normalize(x)`, if the caller has it."""
         if normalized is None:
             normalized = self.normalize(x)
-        edge_factor = self._edge_factor(x)
-        first, *others = self._modules["terms"]
-        y = first(normalized if first.spec.normalized else x, edge_factor, parameter(self, "bias"), dtype)
-        for term in others:
-            y = y + term(normalized if term.spec.normalized else x, edge_factor, None, dtype)
+        edge_factor, bias, y = self._edge_factor(x), parameter(self, "bias"), None
+        for term in self._modules["terms"]:
+            part = term(normalized if term.spec.normalized else self.rescale(x), edge_factor, bias, dtype)
+            y, bias = part if y is None else y + part, None
+        assert y is not None
+        if (fixed := self._modules.get("fixed")) is not None:
+            y = (y + fixed(normalized if self._spec.norm else x)).to(dtype)
         for step in self._modules["steps"].values():
             y = step(y)
         return y
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}"
+
+
+def link_shared(branches: Iterable[Sequence[Block]]) -> None:
+    """Have each block borrow its norm and weights from the blocks in `branches`.
+
+    A replica made by `nn.DataParallel` is a shallow copy, whose blocks still borrow from the original's.
+    """
+    by_depth: dict[int, list[Block]] = {}
+    for branch in branches:
+        for depth, block in enumerate(branch):
+            peers = by_depth.setdefault(depth, [])
+            if block._spec.norm_from is not None:
+                block._norm_owner = (peers[block._spec.norm_from],)
+            for term in block.terms:
+                if (lender := block._lender(term.spec.weight_from, peers)) is not None:
+                    term._owner = (lender,)
+            peers.append(block)

@@ -1,6 +1,7 @@
 """Steps that act on a block's inputs or on its nodes."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +36,35 @@ class Affine(nn.Module):
 
     def forward(self, y: Tensor) -> Tensor:
         return torch.addcmul(self.shift, self.scale, y).to(y.dtype)
+
+
+def at_least_float32(factory: dict[str, Any]) -> dict[str, Any]:
+    return factory | {
+        "dtype": torch.promote_types(factory.get("dtype") or torch.get_default_dtype(), torch.float32)
+    }
+
+
+class FullPrecisionBuffers(nn.Module):
+    """A module whose own buffers stay in float32 when it is cast to half precision."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        before = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)
+        for name, after in list(self.named_buffers(recurse=False)):
+            if after.is_floating_point() and after.dtype.itemsize < 4:
+                source = after if before[name].is_meta else before[name]
+                setattr(self, name, source.to(after.device, torch.float32))
+        return self
+
+
+class InputAffine(FullPrecisionBuffers, Affine):
+    """Brings inputs in any units to order 1. As `LayerNorm`, it works and answers in at least float32."""
+
+    def __init__(self, features: int, **factory: Any) -> None:
+        super().__init__(features, **at_least_float32(factory))
+
+    def forward(self, y: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, self.scale, y)
 
 
 class SplineActivation(nn.Module):

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..functions import Basis, Function, GridBasis, Linear, SiLU
 from ..functions.combiners import COMBINERS, combiner
+from ..functions.elementary import elementary
 from ..functions.lookup import from_json as function_from_json
 from ..limits import MAX_BRANCHES, whole_number
 
@@ -34,6 +35,15 @@ class TermSpec:
     """A factor on the weights that `init` draws."""
 
 
+@dataclass(frozen=True, order=True)
+class FixedSpec:
+    """An edge that is `a · function(b · t + c) + d`, for a name that `functions.elementary` knows."""
+
+    function: str
+    source: int
+    target: int
+
+
 @dataclass(frozen=True)
 class BlockSpec:
     """An optional norm, a sum of terms, then the steps on its nodes in the order of the fields below."""
@@ -57,6 +67,10 @@ class BlockSpec:
     """The last `2 · products` nodes are multiplied in adjacent pairs."""
     output_affine: bool = False
     """A fixed scale and shift of each output."""
+    input_affine: bool = False
+    """A fixed scale and shift of each input, before the norm and the terms."""
+    fixed: tuple[FixedSpec, ...] = ()
+    """Added to the terms, whose curves on these edges the mask removes."""
 
     def __post_init__(self) -> None:
         whole_number("in_features", self.in_features, 1)
@@ -70,6 +84,10 @@ class BlockSpec:
         for term in self.terms:
             if isinstance(term.function, GridBasis):
                 term.function.check_width(self.in_features)
+        for edge in self.fixed:
+            elementary(edge.function)
+            whole_number("a fixed edge's source", edge.source, 0, self.in_features - 1)
+            whole_number("a fixed edge's target", edge.target, 0, self.nodes - 1)
 
     @property
     def out_features(self) -> int:
@@ -92,6 +110,8 @@ class StageSpec:
     """Added after the combiner."""
     mixed: int | None = None
     """The width that `concat_linear` maps to, where it is not the branches' own."""
+    output_affine: bool = False
+    """A fixed scale and shift of each output, after the bias."""
 
     def __post_init__(self) -> None:
         whole_number("the number of functions (branches)", len(self.branches), 1, MAX_BRANCHES)
@@ -160,7 +180,8 @@ def from_json(stored: dict[str, Any], functions: Iterable[Function | type[Functi
         return build(TermSpec, fields, function=function, weight_from=owner and tuple(owner))
 
     def block(fields: dict[str, Any]) -> BlockSpec:
-        return build(BlockSpec, fields, terms=tuple(map(term, fields["terms"])))
+        fixed = tuple(build(FixedSpec, edge) for edge in fields.get("fixed", ()))
+        return build(BlockSpec, fields, terms=tuple(map(term, fields["terms"])), fixed=fixed)
 
     def stage(fields: dict[str, Any]) -> StageSpec:
         return build(

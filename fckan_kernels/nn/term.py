@@ -39,7 +39,7 @@ class Term(nn.Module):
         if owner is not None and (owner.weight is None or owner.weight.shape != shape):
             raise ValueError(f"expected the term that lends its weight to own one of shape {list(shape)}")
         # In a tuple, so that the owner is not registered, and its weight saved, a second time.
-        self._owner = () if owner is None else (owner,)
+        self._owner: tuple[Term, ...] = () if owner is None else (owner,)
         wavelet = isinstance(self.function, Wavelet)
         wanted = {
             "weight": owner is None,
@@ -82,6 +82,8 @@ class Term(nn.Module):
     def weights(self, edge_factor: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """`weight` and `base_weight` as the operator sees them, times `edge_factor` (`[in, out]`)."""
         weight, base_weight = parameter(self.owner, "weight"), parameter(self, "base_weight")
+        if edge_factor is not None:
+            edge_factor = edge_factor.to(weight)
         for factor in (parameter(self, "scaler"), edge_factor):
             if factor is not None:
                 weight = weight * (factor if weight.dim() == 2 else factor[:, None])

@@ -1,0 +1,99 @@
+"""Edges that are an elementary function instead of a free curve."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..functions.elementary import Elementary, elementary
+from .nodes import FullPrecisionBuffers, at_least_float32
+from .spec import FixedSpec
+
+# Inputs this many half-ranges from 0 are centred. Nearer ones are not, as a logarithm needs all their digits.
+OFF_CENTRE = 3.0
+
+
+def frame_of(t: Tensor) -> tuple[float, float]:
+    """The `centre` and `rate` that bring the values `t` to order 1."""
+    low, high = map(float, t.detach().aminmax())
+    centre, half_range = (low + high) / 2, (high - low) / 2
+    if 0 < OFF_CENTRE * half_range < abs(centre):
+        return centre, 1 / half_range
+    return 0.0, 1 / (max(-low, high) or 1)
+
+
+class FixedEdges(FullPrecisionBuffers):
+    """Edge `e` adds `a · f(b · (t - centre) · rate + c) + d` to its target, where `t` is its source.
+
+    `numbers[e]` is the parameter `(a, b, c, d)`, and `frame[e]` is `(centre, rate)`, which keeps `b` and `c`
+    of order 1 in any units. `ends[e]` is `(source, target)`. `coefficients()` has the frame multiplied out.
+    """
+
+    frame: Tensor
+    ends: Tensor
+
+    def __init__(self, specs: Sequence[FixedSpec], nodes: int, **factory: Any) -> None:
+        super().__init__()
+        self.specs, self.nodes = tuple(specs), nodes
+        self.numbers = nn.ParameterList(torch.empty(4, **factory) for _ in specs)
+        self.register_buffer("frame", torch.empty(len(specs), 2, **at_least_float32(factory)))
+        self.register_buffer("ends", torch.empty(len(specs), 2, dtype=torch.long, device=self.frame.device))
+        self._find_functions()
+        self.reset_parameters()
+
+    def _find_functions(self) -> None:
+        runs = itertools.groupby(spec.function for spec in self.specs)
+        self._runs: list[tuple[Elementary, int]] = [(elementary(name), len(list(run))) for name, run in runs]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_runs"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._find_functions()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        for numbers in self.numbers:
+            numbers[:2], numbers[2:] = 1, 0
+        self.frame[:, 0], self.frame[:, 1] = 0, 1
+        self.ends.copy_(torch.tensor([(spec.source, spec.target) for spec in self.specs], device="cpu"))
+
+    def index(self, source: int, target: int) -> int | None:
+        """Which of these edges runs from `source` to `target`, if one does."""
+        found = (e for e, spec in enumerate(self.specs) if (spec.source, spec.target) == (source, target))
+        return next(found, None)
+
+    def stacked(self) -> Tensor:
+        """`numbers` as `[edges, 4]`."""
+        return torch.stack(list(self.numbers))
+
+    def coefficients(self) -> Tensor:
+        """`[edges, 4]` in float64 on the CPU: `(a, b, c, d)` of `a · f(b · t + c) + d`."""
+        (a, b, c, d), (centre, rate) = (t.detach().cpu().double().T for t in (self.stacked(), self.frame))
+        return torch.stack([a, b * rate, c - b * rate * centre, d], dim=1)
+
+    def values(self, t: Tensor, numbers: Tensor | None = None) -> Tensor:
+        """`[rows, edges]`: each edge at its own column of `t`, in at least float32."""
+        a, b, c, d = (self.stacked() if numbers is None else numbers).unbind(-1)
+        centre, rate = self.frame.unbind(1)
+        parts = ((t - centre) * rate * b + c).split([count for _, count in self._runs], dim=1)
+        return torch.cat([function(u) for (function, _), u in zip(self._runs, parts, strict=True)], 1) * a + d
+
+    def jacobian(self, x: Tensor) -> Tensor:
+        """`[rows, edges, 4]`: the derivative of each edge's value in its numbers, on the input `x`."""
+        with torch.enable_grad():
+            copies = self.stacked().detach().expand(len(x), -1, -1).requires_grad_()  # one for each row
+            return torch.autograd.grad(self.values(x[:, self.ends[:, 0]], copies).sum(), copies)[0]
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`[rows, in]` to `[rows, nodes]`, in at least float32."""
+        sources, targets = self.ends.unbind(1)
+        values = self.values(x.index_select(1, sources))
+        sums = values.new_zeros(values.shape[0], self.nodes)
+        return sums.scatter_add(1, targets.expand_as(values), values)
+
+    def __repr__(self) -> str:
+        return f"FixedEdges({', '.join(f'{s.function}: {s.source} -> {s.target}' for s in self.specs)})"
