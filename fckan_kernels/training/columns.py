@@ -1,0 +1,262 @@
+"""A table in memory as one float for each cell. The estimators and `discover` both read tables here."""
+
+import numbers
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .arguments import column_names
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Array = NDArray[np.float64]
+
+DAYS_A_YEAR = 365.2425
+# The code of a category that the table did not have when it was first read.
+UNSEEN = -1.0
+# Text with more different values than this can be names, or numbers with a stray word among them.
+FEW_VALUES = 10
+MISSING_WORDS = frozenset(["", "?", "-", ".", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"])
+TRUTH = {"true": 1, "false": 0}
+ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]|(?i:index|rownames?)|Unnamed: \d+")
+# Such as 1,200.50, 12,5 % or $30, which Python does not parse.
+DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£¥]?\s?-?(\d+|\d{1,3}([,.'\s]\d{3})+)([.,]\d+)?\s?[%$€£)]?")
+
+
+class TableWarning(UserWarning):
+    """Some of a table was set aside or filled in."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TableWarning, stacklevel=2)
+
+
+def listed(values: Iterable[Any], most: int = 5) -> str:
+    values = list(values)
+    rest = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(repr, values[:most])) + rest
+
+
+def as_frame(table: Any, argument: str = "X") -> "pd.DataFrame":
+    """A DataFrame of any library, an array, a tensor or a list of rows. Masked cells become missing."""
+    import pandas as pd
+
+    if hasattr(table, "to_pandas"):
+        table = table.to_pandas()
+    if isinstance(table, Tensor):
+        table = table.detach().cpu().double().numpy()
+    if not isinstance(table, pd.DataFrame | pd.Series | np.ma.MaskedArray):
+        array = np.asarray(table)
+        table = np.asarray(table, dtype=object) if array.dtype.kind in "US" else array
+    if table.ndim not in (1, 2):
+        raise ValueError(f"expected {argument} to have shape [rows, columns], got {list(table.shape)}")
+    return pd.DataFrame(table, copy=False)
+
+
+def _cell_error(name: str, cells: "pd.Series", bad: Any, expected: str) -> ValueError:
+    first, count = int(np.argmax(bad)), int(np.sum(bad))
+    more = f", and {count - 1:,} more like it" if count > 1 else ""
+    cell = cells.iloc[first : first + 1].tolist()[0]
+    return ValueError(f"column {name!r}, row {cells.index[first]}: expected {expected}, got {cell!r}{more}")
+
+
+def _words(name: str, cells: "pd.Series") -> tuple[NDArray[np.intp], "pd.Series"]:
+    """Each cell's place among the column's different values, and those as text. The last is the empty one."""
+    import pandas as pd
+
+    try:
+        codes, values = pd.factorize(cells)
+    except TypeError as error:
+        raise TypeError(
+            f"column {name!r}: each argument must be a string, date or number ({error})"
+        ) from None
+    whole = (
+        int(v) if isinstance(v, numbers.Real) and repr(v).rstrip(")").endswith(".0") else v for v in values
+    )
+    return codes % (len(values) + 1), pd.Series([*(str(value).strip() for value in whole), ""], dtype=object)
+
+
+def _missing(words: "pd.Series") -> Any:
+    return words.str.lower().isin(MISSING_WORDS).to_numpy()
+
+
+def _parsed(words: "pd.Series") -> Array:
+    import pandas as pd
+
+    truth = words.str.lower().map(TRUTH)
+    return pd.to_numeric(words, errors="coerce").fillna(truth).to_numpy(float, na_value=np.nan)
+
+
+def _days(stamps: "pd.Series") -> Array:
+    """Since 1970, in UTC, whatever the unit that they are stored in."""
+    naive = stamps.dt.tz_convert(None) if stamps.dt.tz else stamps
+    return (naive.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+
+
+def _days_of_words(words: "pd.Series", date_format: str) -> Array:
+    import pandas as pd
+
+    return _days(pd.to_datetime(words, format=date_format, errors="coerce", utc=True))
+
+
+def _date_formats(word: str) -> list[str]:
+    """The ways in which `word` can be a date."""
+    from pandas.tseries.api import guess_datetime_format
+
+    if re.match(r"\d{4}-\d\d", word):
+        return ["ISO8601"]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        guesses = {guess_datetime_format(word, dayfirst=first) for first in (False, not word[:4].isdigit())}
+    return sorted(guess for guess in guesses if guess and "%Y" in guess and guess != "%Y")
+
+
+def _is_numeric(cells: "pd.Series") -> bool:
+    return cells.dtype.kind in "biufc"
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column is read. `kind` is `number`, `date`, `category` or `ignored`."""
+
+    name: str
+    kind: str = "number"
+    categories: tuple[str, ...] = ()
+    """The most frequent first. An empty cell is missing, and not one of them."""
+    date_format: str = "ISO8601"
+    """Of dates that come as text."""
+
+    def read(self, cells: "pd.Series") -> Array:
+        """Numbers, days since 1970, or places in `categories`. What is missing is NaN."""
+        if self.kind == "ignored":
+            return np.full(len(cells), np.nan)
+        if self.kind == "category":
+            return self._codes(cells)
+        if cells.dtype.kind == "c":
+            raise ValueError(f"Complex data not supported, in column {self.name!r}")
+        if self.kind == "date" and cells.dtype.kind == "M":
+            return _days(cells)
+        if self.kind == "number" and cells.dtype.kind == "m":
+            return cells.to_numpy("timedelta64[us]") / np.timedelta64(1, "D")
+        if self.kind == "number" and _is_numeric(cells):
+            values = cells.to_numpy(float, na_value=np.nan)
+        else:
+            values = self._from_text(cells)
+        if np.isinf(values).any():
+            raise _cell_error(self.name, cells, np.isinf(values), "a finite number, not infinity")
+        return values
+
+    def _from_text(self, cells: "pd.Series") -> Array:
+        codes, words = _words(self.name, _timestamps(cells))
+        if self.kind == "number":
+            values, expected = _parsed(words), "a plain number such as 1234.5"
+        else:
+            values = _days_of_words(words, self.date_format)
+            values = np.where(np.isnan(values), _days_of_words(words, "ISO8601"), values)
+            expected = "a date such as 2024-01-31"
+        if (bad := (np.isnan(values) & ~_missing(words))[codes]).any():
+            raise _cell_error(self.name, cells, bad, expected)
+        return values[codes]
+
+    def _codes(self, cells: "pd.Series") -> Array:
+        codes, words = _words(self.name, cells)
+        places = {word.casefold(): float(k) for k, word in reversed(list(enumerate(self.categories)))}
+        places |= {word: float(k) for k, word in enumerate(self.categories)} | {"": np.nan}
+        found = np.array([places.get(word, places.get(word.casefold(), UNSEEN)) for word in words])
+        found[(found == UNSEEN) & _missing(words)] = np.nan
+        return found[codes]
+
+
+def _timestamps(cells: "pd.Series") -> "pd.Series":
+    return cells.dt.to_timestamp() if cells.dtype.name.startswith("period") else cells
+
+
+def _date_column(name: str, cells: "pd.Series", words: "pd.Series", counts: Any) -> Column | None:
+    """`words` are the different values of `cells` that are not missing."""
+    readings = {form: _days_of_words(words, form) for form in _date_formats(words.iloc[0])}
+    shares = {form: counts @ ~np.isnan(days) / counts.sum() for form, days in readings.items()}
+    best = [form for form, share in shares.items() if share == max(shares.values()) and share >= 0.9]
+    if len(best) > 1 and (differ := np.abs(readings[best[0]] - readings[best[1]]) > 0).any():
+        bad = (cells.astype(str).str.strip() == words[differ].iloc[0]).to_numpy()
+        raise _cell_error(name, cells, bad, "a date whose day and month are clear, such as 2024-01-31")
+    return Column(name, "date", date_format=best[0]) if best else None
+
+
+def _text_column(name: str, cells: "pd.Series") -> Column:
+    import pandas as pd
+
+    codes, words = _words(name, cells)
+    counts = pd.Series(np.bincount(codes, minlength=len(words))).groupby(words, sort=False).sum()
+    counts = counts[(counts > 0) & (counts.index != "")]
+    words = counts.index.to_series()
+    if cells.dtype.name != "category":
+        present = ~_missing(words)
+        plain, shares = ~np.isnan(_parsed(words[present])), counts.to_numpy()[present]
+        if plain.all():
+            return Column(name)
+        if dated := _date_column(name, cells, words[present], shares):
+            return dated
+        numeric = plain | words[present].str.fullmatch(DRESSED_NUMBER).to_numpy(bool)
+        if numeric.sum() > FEW_VALUES and shares @ numeric >= 0.9 * shares.sum():
+            return Column(name)  # reading it names the cell that is no number
+    if len(words) > FEW_VALUES and counts[counts < 3].sum() > counts.sum() / 2:
+        return Column(name, "ignored")
+    return Column(name, "category", tuple(sorted(words, key=lambda word: (-counts[word], word))))
+
+
+def describe(name: str, cells: "pd.Series") -> Column:
+    """What kind of column `cells` are."""
+    if _timestamps(cells).dtype.kind == "M":
+        return Column(name, "date")
+    if not _is_numeric(cells) and cells.dtype.kind != "m":
+        return _text_column(name, cells)
+    # Only its name tells a row number from a year or a count of days.
+    counts_rows = len(cells) > FEW_VALUES and ID_NAME.fullmatch(name) and cells.dtype.kind in "iuf"
+    return Column(name, "ignored" if counts_rows and cells.is_unique and not (cells % 1).any() else "number")
+
+
+def describe_columns(frame: "pd.DataFrame", names: Iterable[Any] | None = None) -> list[Column]:
+    """Each column's kind. The user is told of those that are set aside."""
+    if names is None and all(isinstance(name, str) for name in frame.columns):
+        names = frame.columns
+    pairs = zip(column_names(names, frame.shape[1]), frame.items(), strict=True)
+    columns = [describe(name, cells) for name, (_, cells) in pairs]
+    if ignored := [column.name for column in columns if column.kind == "ignored"]:
+        warn(f"set aside as names or ids, since their values hardly repeat: {listed(ignored)}")
+    return columns
+
+
+def read_columns(columns: Sequence[Column], frame: "pd.DataFrame") -> Array:
+    """`[rows, columns]`, matched by position. The user is told of categories that are new."""
+    values = np.empty((len(frame), len(columns)), order="F")
+    for k, (column, (_, cells)) in enumerate(zip(columns, frame.items(), strict=True)):
+        values[:, k] = column.read(cells)
+        if column.kind == "category" and (new := values[:, k] == UNSEEN).any():
+            warn(
+                f"column {column.name!r} has categories that the training rows did not, in {new.sum():,} "
+                f"rows, which count as an average one: {listed(cells[new].unique().tolist())}"
+            )
+    return values
+
+
+def variables(columns: Sequence[Column], values: Array) -> tuple[list[str], Array]:
+    """What a formula can state of `read_columns`' values: names, and `[rows, variables]`.
+
+    A date is in years, such as 2024.5. A category gives a variable such as `origin_japan`, 1 or 0, for each
+    of its `FEW_VALUES` most frequent values but the first. Missing cells stay NaN.
+    """
+    found: list[tuple[str, Array]] = []
+    for column, cells in zip(columns, values.T, strict=True):
+        if column.kind in ("number", "date"):
+            found.append((column.name, cells if column.kind == "number" else 1970 + cells / DAYS_A_YEAR))
+        for code, category in enumerate(column.categories[1:FEW_VALUES], 1):
+            found.append((f"{column.name}_{category}", np.where(np.isnan(cells), np.nan, cells == code)))
+    if not found:
+        raise ValueError(f"expected a column that a formula can use, got {listed(c.name for c in columns)}")
+    return [name for name, _ in found], np.stack([cells for _, cells in found], axis=1)
