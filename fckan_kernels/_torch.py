@@ -55,6 +55,25 @@ _FakeTensor = _optional("torch._subclasses", "FakeTensor", ())
 tree_leaves = _optional("torch.utils._pytree", "tree_leaves", lambda value: [value])
 # The kernel of `torch.optim.AdamW(fused=True)`, without the regrouping that the class does at each step.
 fused_adamw = _optional("torch", "_fused_adamw_", None)
+# What shows an operator to the profiler and to `FlopCounterMode`.
+profiling: Callable[[], bool] = _optional("torch.autograd", "_profiler_enabled", lambda: False)
+dispatch_mode_stack = _optional("torch.utils._python_dispatch", "_get_current_dispatch_mode_stack", list)
+# `torch.func`, one transform at a time. Its public route, an `autograd.Function`, builds a class at each
+# call, and drops the outer tangent of `jvp(jvp(...))`.
+top_transform = _needed("torch._C._functorch", "peek_interpreter_stack")
+pop_transform = _needed("torch._C._functorch", "pop_dynamic_layer_stack")
+push_transform = _needed("torch._C._functorch", "push_dynamic_layer_stack")
+vmap_transform = _needed("torch._C._functorch", "CVmapInterpreterPtr")
+grad_transform = _needed("torch._C._functorch", "CGradInterpreterPtr")
+jvp_transform = _needed("torch._C._functorch", "CJvpInterpreterPtr")
+wrap_batched = _needed("torch._C._functorch", "_add_batch_dim")
+unwrap_batched = _needed("torch._C._functorch", "_unwrap_batched")
+wrap_tracked = _needed("torch._C._functorch", "_wrap_for_grad")
+unwrap_tracked = _needed("torch._C._functorch", "_unwrap_for_grad")
+unwrap_if_dead = _needed("torch._C._functorch", "unwrap_if_dead")
+allow_single_level = _needed("torch._functorch.utils", "enable_single_level_autograd_function")
+SingleLevelFunction: Any = _needed("torch.autograd.function", "_SingleLevelFunction", object)
+forward_grad_mode = _needed("torch.autograd.forward_ad", "_set_fwd_grad_enabled")
 
 
 def in_forward_ad() -> bool:
@@ -108,6 +127,11 @@ def allow_inductor_fallback(operator: str) -> None:
 def eager_only() -> Any:
     """A context in which compiled code runs eagerly. Nothing is compiled if the compiler is not loaded."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+def is_replica(module: torch.nn.Module) -> bool:
+    """Whether `nn.DataParallel` made `module`, a shallow copy that points at the original's parts."""
+    return "_is_replica" in module.__dict__
 
 
 def uncompiled(model: Any) -> Any:

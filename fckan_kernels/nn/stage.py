@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
+from .._torch import is_replica
 from ..functions.combiners import combiner
-from .block import Block
+from .block import Block, link_shared
 from .init import stage_bias
+from .nodes import Affine
 from .parameters import parameter
 from .spec import StageSpec
 
@@ -19,7 +21,7 @@ class Stage(nn.Module):
     """`branches[k][depth]` is a `Block`.
 
     `coefficients` (`[3, out]`) are `learned`'s a, b and c; `mixing` (`[out, branches · out]`) is
-    `concat_linear`'s map; `bias` is added last.
+    `concat_linear`'s map; `bias` is added after either, and `output_affine` comes last.
     """
 
     branches: Any
@@ -52,12 +54,19 @@ class Stage(nn.Module):
             self.register_parameter(
                 name, None if shape is None else nn.Parameter(torch.empty(shape, **factory))
             )
+        self.output_affine = Affine(out, **factory) if spec.output_affine else None
         self.reset_parameters()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        absent = {} if "output_affine" in state["_modules"] else {"output_affine": None}
+        super().__setstate__(absent | state)  # 0.1.0 had none
 
     @property
     def spec(self) -> StageSpec:
         branches = tuple(tuple(block.spec for block in branch) for branch in self.branches)
-        return dataclasses.replace(self._spec, branches=branches)
+        return dataclasses.replace(
+            self._spec, branches=branches, output_affine=self.output_affine is not None
+        )
 
     def reset_parameters(self) -> None:
         if self.coefficients is not None:
@@ -75,6 +84,12 @@ class Stage(nn.Module):
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         """`[rows, in]` to `[rows, out]` in `dtype`."""
+        if is_replica(self):
+            link_shared(self.branches)
+        y, affine = self._combined(x, dtype), self._modules.get("output_affine")
+        return y if affine is None else affine(y)
+
+    def _combined(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         branches = self._modules["branches"]
         shared = branches[0][0].normalize(x) if self._one_first_norm else None
         outputs, last_dtype = [], torch.float32 if dtype.itemsize < 4 and self._widens(x) else dtype
