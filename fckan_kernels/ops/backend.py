@@ -41,6 +41,13 @@ def load(name: str) -> Any:
         raise RuntimeError(f"the {name} backend is not available: {error}") from error
 
 
+def _check_runs(name: str, device_type: str) -> None:
+    """Raise `RuntimeError` with the reason if the backend is not installed, or this GPU cannot run it."""
+    package = load(name)
+    if name == "triton" and device_type == "cuda" and (obstacle := package.obstacle()):
+        raise RuntimeError(f"the {name} backend is not available: {obstacle}")
+
+
 @functools.cache
 def _choose(forced: str | None, device_type: str) -> str:
     if forced is not None:
@@ -49,10 +56,11 @@ def _choose(forced: str | None, device_type: str) -> str:
             raise RuntimeError(
                 f"the {forced} backend expected a tensor on {' or '.join(devices)}, got {device_type}"
             )
+        _check_runs(forced, device_type)
         return "reference" if device_type == "meta" else forced
     name = {"cpu": "native", "cuda": "triton"}.get(device_type, "reference")
     try:
-        load(name)
+        _check_runs(name, device_type)
     except RuntimeError as error:
         warnings.warn(f"{error}; using the slower reference backend", stacklevel=2)
         return "reference"

@@ -1,6 +1,7 @@
 """Compiles the kernels for a GPU that is not there, through the backend's own launchers."""
 
 import contextlib
+import functools
 import inspect
 import itertools
 import re
@@ -15,7 +16,19 @@ from triton.backends.compiler import GPUTarget
 from fckan_kernels.backends import triton as backend
 from fckan_kernels.backends.triton import launch
 
-SHARED_MEMORY = {80: 166_912, 89: 101_376, 90: 232_448, 100: 232_448}
+SHARED_MEMORY = {
+    70: 98_304,
+    75: 65_536,
+    80: 166_912,
+    89: 101_376,
+    90: 232_448,
+    100: 232_448,
+    "gfx90a": 65_536,
+    "gfx1100": 65_536,
+}
+# A kernel that has registers to spare may still have a few words of stack: CUDA's sine keeps a table there,
+# and ptxas sometimes trades a register for occupancy. One that ran out of registers may have none.
+MOST_REGISTERS, SMALL_STACK = 255, 32
 _devices = itertools.count(100)  # Triton keeps its compiled kernels by device
 
 
@@ -33,12 +46,13 @@ def kernel_names():
 @dataclass
 class Binary:
     name: str
-    cubin: bytes
+    code: bytes
     shared: int
+    amd: bool
 
     def dump(self, option):
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-            file.write(self.cubin)
+            file.write(self.code)
             file.flush()
             command = [triton.knobs.nvidia.cuobjdump.path, option, file.name]
             return subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -47,18 +61,26 @@ class Binary:
         """Among others, `REG`, and `STACK`, which is the bytes that a thread spills."""
         return {name: int(count) for name, count in re.findall(r"([A-Z]+):(\d+)", self.dump("-res-usage"))}
 
+    def spills(self):
+        if self.amd:  # its notes are MessagePack, where 0 is one byte
+            return b".private_segment_fixed_size\x00" not in self.code
+        registers, stack = map(self.usage().get, ("REG", "STACK"))
+        return stack > (SMALL_STACK if registers < MOST_REGISTERS else 0)
+
     def uses_tensor_cores(self):
         return re.search(r"\b(HMMA|HGMMA|UTCHMMA|DMMA)", self.dump("-sass")) is not None
 
 
 class StandInDriver:
-    """Answers what Triton asks of a driver, keeps the binaries that it is given, and launches nothing."""
+    """Answers what Triton asks of a driver, and keeps the binaries and the names of what it would launch."""
 
     def __init__(self, architecture):
-        self.architecture, self.device, self.binaries, self.utils = architecture, next(_devices), [], self
+        self.architecture, self.device, self.utils = architecture, next(_devices), self
+        self.amd, self.binaries, self.launched = isinstance(architecture, str), [], []
 
     def get_current_target(self):
-        return GPUTarget("cuda", self.architecture, 32)
+        threads = 64 if self.architecture == "gfx90a" else 32
+        return GPUTarget("hip" if self.amd else "cuda", self.architecture, threads)
 
     def get_current_device(self):
         return self.device
@@ -68,14 +90,18 @@ class StandInDriver:
 
     def launcher_cls(self, source, metadata):
         self.name = _name(source.fn)
-        return lambda *arguments: None
+        return functools.partial(self._launch, self.name, len(source.fn.arg_names))
+
+    def _launch(self, name, count, x, y, z, stream, function, metadata, details, enter, leave, *arguments):
+        assert len(arguments) == count and 0 < x < 2**31 and 0 < y < 2**16 and 0 < z < 2**16
+        self.launched.append(name)
 
     def get_device_properties(self, device):
         return {"max_shared_mem": SHARED_MEMORY[self.architecture]}
 
-    def load_binary(self, name, cubin, shared, device):
-        self.binaries.append(Binary(self.name, cubin, shared))
-        return mock.MagicMock(), None, 0, 0, 1024
+    def load_binary(self, name, code, shared, device):
+        self.binaries.append(Binary(self.name, code, shared, self.amd))
+        return object(), None, 0, 0, 1024
 
     def unload_module(self, module):
         pass
@@ -83,10 +109,10 @@ class StandInDriver:
 
 @contextlib.contextmanager
 def compiling_for(architecture):
-    """Yields a list that receives each kernel that the backend launches on meta tensors."""
+    """Yields the driver that receives each kernel that the backend launches on meta or CPU tensors."""
     driver, specialization = StandInDriver(architecture), launch._specialization
     with (
         mock.patch.object(triton.runtime.driver, "_active", driver),
         mock.patch.object(launch, "_specialization", lambda tensors: (driver, specialization(tensors))),
     ):
-        yield driver.binaries
+        yield driver

@@ -16,11 +16,10 @@ backend = pytest.importorskip("fckan_kernels.backends.triton")
 compiler = pytest.importorskip("tests.triton.compiler")
 
 ARCHITECTURES = (80, 89, 90, 100)
+OTHERS = (75, "gfx90a", "gfx1100")  # on which the vendor's BLAS does the matrix products
 BASES = test_contraction.BASES
-PRODUCTS = {"dense._forward", "dense._slope", "dense._weight_gradients", "local._weight_gradient"}
-# A kernel that has registers to spare may still have a few words of stack: CUDA's sine keeps a table there,
-# and ptxas sometimes trades a register for occupancy. One that ran out of registers may have none.
-MOST_REGISTERS, SMALL_STACK = 255, 32
+DENSE = {"dense._forward", "dense._input_gradient", "dense._weight_gradients"}
+PRODUCTS = {*DENSE, "local._weight_gradient"}
 
 
 def on_meta(operator, *arguments, offset=0):
@@ -34,24 +33,22 @@ def on_meta(operator, *arguments, offset=0):
 
 def compiled(case, architecture, offset=0):
     """The names of the kernels that both passes of `case` launch, once each is checked."""
-    with compiler.compiling_for(architecture) as binaries:
+    with compiler.compiling_for(architecture) as driver:
         for arguments in (case.forward(), case.backward()):
             on_meta(*arguments, offset=offset)
-    # Only the data-centre GPUs have float64 tensor cores, and Triton uses those of two.
-    check(binaries, case.grad_output.dtype is not F64 or architecture in (80, 90))
-    return {binary.name for binary in binaries}
+    return checked(driver, case.grad_output.dtype)
 
 
-def check(binaries, tensor_cores=True):
+def checked(driver, dtype=F32):
     """Triton itself refuses a kernel that needs more shared memory than the architecture has."""
-    assert binaries
-    for binary in binaries:
-        registers, stack = map(binary.usage().get, ("REG", "STACK"))
-        assert stack <= (SMALL_STACK if registers < MOST_REGISTERS else 0), (
-            f"{binary.name} spills {stack} bytes"
-        )
+    assert driver.binaries
+    # Only the data-centre GPUs have float64 tensor cores, and Triton uses those of two.
+    tensor_cores = driver.architecture in ((80, 90) if dtype is F64 else ARCHITECTURES)
+    for binary in driver.binaries:
+        assert not binary.spills(), binary.name
         if binary.name in PRODUCTS and tensor_cores:
             assert binary.uses_tensor_cores(), binary.name
+    return {binary.name for binary in driver.binaries}
 
 
 def contraction(function, shape, dtype=F32):
@@ -65,10 +62,9 @@ def edge_sum(name, shape, dtype=F32):
 
 
 def combiner(name, count, architecture, shape=(1031, 67), dtype=F32):
-    with compiler.compiling_for(architecture) as binaries:
+    with compiler.compiling_for(architecture) as driver:
         test_combine.run(on_meta, name, *test_combine.make(name, count, shape, dtype))
-    check(binaries)
-    return {binary.name for binary in binaries}
+    return checked(driver)
 
 
 def spread(*axes):
@@ -90,6 +86,17 @@ def test_every_kernel_compiles_for_every_architecture(architecture):
     names |= compiled(edge_sum("dog", (64, 784, 64)), architecture)
     names |= combiner("learned", 2, architecture)
     assert names == compiler.kernel_names()
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16, F16, F64], ids=label)
+@pytest.mark.parametrize("architecture", OTHERS)
+def test_turing_and_amd_leave_the_products_to_their_blas(architecture, dtype):
+    case = contraction(BSpline(), (64, 784, 64), dtype)
+    names = compiled(case, architecture) | compiled(replace(case, factor=case.x, derivative=1), architecture)
+    names |= compiled(contraction(BSpline(1000), (67, 5, 67), dtype), architecture)
+    names |= compiled(edge_sum("dog", (64, 784, 64), dtype), architecture)
+    names |= combiner("learned", 2, architecture, dtype=dtype)
+    assert names == compiler.kernel_names() - DENSE
 
 
 @pytest.mark.parametrize(("name", "architecture"), spread([name for name in BASES if name != "bs"]))

@@ -27,6 +27,8 @@ def test_the_kernels_are_right_in_the_interpreter(path, marks):
         "-m",
         "pytest",
         "-q",
+        "-p",
+        "tests.triton.quick_interpreter",
         "-m",
         marks,
         "-W",

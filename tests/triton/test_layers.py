@@ -1,14 +1,15 @@
 """The public layers on the Triton backend: on a GPU, or in the interpreter's process."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
 
 import fckan_kernels as fk
-from fckan_kernels.functions import BSpline
+from fckan_kernels.functions import BSpline, SiLU
 from tests.closeness import assert_as_accurate
-from tests.kernels.harness import BF16, F32, F64, INTERPRETED, Target, label
+from tests.kernels.harness import BF16, F16, F32, F64, INTERPRETED, Target, label
 from tests.kernels.test_contraction import make
 
 backend = pytest.importorskip("fckan_kernels.backends.triton")
@@ -58,6 +59,32 @@ def test_a_wide_layer_is_expanded_in_bounded_blocks(device, dtype, monkeypatch):
     monkeypatch.setattr(torch, "mm", lambda a, b, out: heights.append(a.numel()) or mm(a, b, out=out))
     make(BSpline(), (23, 5, 6), dtype).check(Target(backend, device))
     assert 0 < max(heights) <= 400
+
+
+@anywhere
+@pytest.mark.parametrize(
+    ("size", "derivative", "dtype"), [(5, 0, F32), (5, 1, F16), (40, 1, F32), (300, 0, F32)], ids=label
+)
+def test_a_gpu_without_our_tensor_cores_gets_the_same_results(device, size, derivative, dtype, monkeypatch):
+    monkeypatch.setattr(backend.contraction, "has_tensor_cores", lambda _: False)
+    case = make(BSpline(size), (9, 2, 3), dtype)
+    factor = torch.randn_like(case.x) if derivative else None
+    replace(case, factor=factor, derivative=derivative).check(Target(backend, device))
+
+
+@anywhere
+def test_tf32_operands_are_rounded_and_not_cut(device, request):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision("high")
+    # SiLU is the identity at 64. TF32 keeps 10 bits, and a GPU's own NaN has all its bits set.
+    x = torch.tensor([[64], [64 * (1 + 0.75 / 1024)], [0]], device=device)
+    x[2].view(torch.int32).fill_(0x7FFFFFFF)
+    weight = torch.tensor([[1, 1 + 0.75 / 1024, -1 - 0.25 / 1024, 0]], device=device)
+    weight[0, 3] = x[2, 0]
+    y = backend.contraction.forward(x, None, None, weight, None, None, SiLU(), 0, F32).cpu()
+    up = 1 + 1 / 1024
+    assert y[:2, :3].tolist() == [[64, 64 * up, -64], [64 * up, 64 * up * up, -64 * up]]
+    assert y[2].isnan().all() and y[:, 3].isnan().all()
 
 
 @on_gpu

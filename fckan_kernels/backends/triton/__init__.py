@@ -1,6 +1,6 @@
 """The operators as Triton kernels. Every element has one writer, so results repeat bit for bit."""
 
 from . import combine, contraction, edge_sum
-from .launch import DEVICE_TYPES
+from .hardware import DEVICE_TYPES, obstacle
 
-__all__ = ["DEVICE_TYPES", "combine", "contraction", "edge_sum"]
+__all__ = ["DEVICE_TYPES", "combine", "contraction", "edge_sum", "obstacle"]

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,38 +11,97 @@ from ...functions import Basis
 from . import dense, local, tiles
 from .bases import formulas
 from .expanded import Expansion
-from .launch import INTERPRETED, TYPES, Launch, contiguous, wide_dtype
+from .hardware import has_tensor_cores
+from .internals import INTERPRETED
+from .launch import TYPES, Launch, compute_dtype, contiguous
 from .sums import run_split
 from .tiles import Layer
 
 
-class _Plan:
-    """The launches for one shape. `plain` means that there is no factor and no derivative."""
+class Kind(NamedTuple):
+    """All that the kernels know of a basis, apart from its tensors' shapes."""
+
+    name: str
+    uneven: bool
+    order: int
+
+
+def kind_of(function: Basis) -> Kind:
+    order = getattr(function, "spline_order", None) or getattr(function, "degree", 0)
+    return Kind(function.name, getattr(function, "uneven", False), order)
+
+
+def allows_tf32() -> bool:
+    return torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def describe(
+    kind: Kind,
+    shape: tuple[int, ...],
+    grid_columns: int,
+    dtype: torch.dtype,
+    tf32: bool,
+    derivative: int = 0,
+    plain: bool = True,
+) -> Layer:
+    """From the weight's `shape` and the result's `dtype`. `plain` means no factor and no derivative."""
+    computed = compute_dtype(dtype)
+    # Derivatives grow with the grid past float16's range, and the interpreter cannot multiply bfloat16.
+    operand = dtype if plain and not (INTERPRETED and dtype is torch.bfloat16) else computed
+    precision = "ieee"
+    if operand is torch.float32:
+        precision = "split" if dtype is torch.float32 and not tf32 else "tf32"
+    name, uneven, order = kind
+    heavy = computed is torch.float64 or name == "fourier" or order > 5 or (name == "bs" and uneven)
+    sizes = (shape[1] if len(shape) == 3 else 0, grid_columns, order, derivative)
+    return Layer(shape[0], shape[-1], TYPES[computed], TYPES[operand], precision, *sizes, heavy)
+
+
+class _Launches:
+    """For one shape. Where a launch is `None`, the expansion does its work."""
 
     def __init__(
-        self, rows: int, curve: object, interval: object, layer: Layer, base: bool, plain: bool
+        self,
+        rows: int,
+        kind: Kind,
+        layer: Layer,
+        base: bool,
+        operand: torch.dtype,
+        plain: bool,
+        tensor_cores: bool,
     ) -> None:
+        curve, interval = formulas(kind.name, kind.uneven)
+        if not tensor_cores:
+            layer = replace(layer, operand=layer.dtype, precision="ieee")
         gathers = interval is not None and tiles.gathers(rows, layer)
-        expands = plain and not gathers and tiles.expands(rows, layer)
-        self.expansion = Expansion(rows, curve, layer) if expands else None
-        if gathers:
-            self.forward = local.forward(rows, curve, interval, layer)
-            self.slope = local.slope(rows, curve, interval, layer)
-        else:
-            self.forward, self.slope = dense.forward(rows, curve, layer), dense.slope(rows, curve, layer)
-        # This product's operands lie as the tensor cores want them, so it beats cuBLAS's float32 at any size.
-        self.fused_slope = not expands or (layer.precision == "split" and not layer.heavy)
+        expands = not tensor_cores or (plain and not gathers and tiles.expands(rows, layer))
+        self.forward: Launch | None = None
+        self.input_gradient: Launch | None = None
         self.sorted_gradient: Launch | None = None
+        self.weight_gradients: Launch | None = None
+        if gathers:
+            self.forward = local.forward(rows, curve, interval, layer, tiles.gather(layer))
+            self.input_gradient = local.input_gradient(rows, curve, interval, layer, tiles.gather(layer))
+        elif not expands:
+            self.forward = dense.forward(rows, curve, layer, tiles.dense_forward(rows, layer))
+        # This product's operands lie as the tensor cores want them, so it beats cuBLAS's float32 at any size.
+        if not gathers and (not expands or (layer.precision == "split" and not layer.heavy)):
+            self.input_gradient = dense.input_gradient(rows, curve, layer, tiles.dense_input(rows, layer))
         if gathers and tiles.sorts(layer):
-            self.sorted_gradient = local.weight_gradient(rows, curve, interval, layer)
+            self.sorted_gradient = local.weight_gradient(
+                rows, curve, interval, layer, tiles.sorted_weights(layer)
+            )
             layer = replace(layer, coefficients=0)  # which leaves the SiLU term
-        if layer.coefficients or base:
-            self.weight_gradients = dense.weight_gradients(rows, curve, layer, base)
+        if not expands and (layer.coefficients or base):
+            self.weight_gradients = dense.weight_gradients(
+                rows, curve, layer, tiles.dense_weights(rows, layer), base
+            )
+        self.expansion = Expansion(rows, curve, layer, operand)
 
 
 @functools.lru_cache(maxsize=1024)
-def _cached_plan(
-    kind: tuple[str, bool, int],
+def _cached_launches(
+    kind: Kind,
     rows: int,
     shape: torch.Size,
     grid_columns: int,
@@ -50,32 +110,13 @@ def _cached_plan(
     plain: bool,
     dtype: torch.dtype,
     tf32: bool,
-) -> _Plan:
-    name, uneven, order = kind
-    wide = wide_dtype(dtype)
-    # Derivatives grow with the grid past float16's range, and the interpreter cannot multiply bfloat16.
-    operand = dtype if plain and not (INTERPRETED and dtype is torch.bfloat16) else wide
-    precision = "ieee"
-    if operand is torch.float32:
-        precision = "split" if dtype is torch.float32 and not tf32 else "tf32"
-    coefficients = shape[1] if len(shape) == 3 else 0
-    heavy = wide is torch.float64 or name == "fourier" or order > 5 or (name == "bs" and uneven)
-    layer = Layer(
-        shape[0],
-        shape[-1],
-        TYPES[wide],
-        TYPES[operand],
-        precision,
-        coefficients,
-        grid_columns,
-        order,
-        derivative,
-        heavy,
-    )
-    return _Plan(rows, *formulas(name, uneven), layer, base, plain)
+    tensor_cores: bool,
+) -> _Launches:
+    layer = describe(kind, shape, grid_columns, dtype, tf32, derivative, plain)
+    return _Launches(rows, kind, layer, base, dtype if plain else compute_dtype(dtype), plain, tensor_cores)
 
 
-def _plan(
+def _launches(
     x: Tensor,
     factor: Tensor | None,
     weights: list[Tensor | None],
@@ -83,11 +124,10 @@ def _plan(
     function: Basis,
     derivative: int,
     dtype: torch.dtype,
-) -> _Plan:
+) -> _Launches:
     weight, base_weight = weights
-    order = getattr(function, "spline_order", None) or getattr(function, "degree", 0)
-    return _cached_plan(
-        (function.name, getattr(function, "uneven", False), order),
+    return _cached_launches(
+        kind_of(function),
         x.shape[0],
         (base_weight if weight is None else weight).shape,  # type: ignore[union-attr]
         0 if grid is None else grid.shape[1],
@@ -95,7 +135,8 @@ def _plan(
         derivative,
         factor is None and not derivative,
         dtype,
-        torch.backends.cuda.matmul.fp32_precision == "tf32",
+        allows_tf32(),
+        has_tensor_cores(x),
     )
 
 
@@ -111,13 +152,14 @@ def forward(
     dtype: torch.dtype,
 ) -> Tensor:
     x, factor, bias, grid, *weights = contiguous(x, factor, bias, grid, weight, base_weight)
-    y = x.new_empty((x.shape[0], weights[weight is None].shape[-1]), dtype=dtype)
-    if x.shape[0]:
-        plan = _plan(x, factor, weights, grid, function, derivative, dtype)
-        if plan.expansion:
-            plan.expansion.forward(x, weights, bias, grid, y)
-        else:
-            run_split(plan.forward, (x, factor, *weights, bias, grid), (y,), wide_dtype(dtype))
+    rows, outputs = x.shape[0], weights[weight is None].shape[-1]
+    if not rows:
+        return x.new_empty((rows, outputs), dtype=dtype)
+    launches = _launches(x, factor, weights, grid, function, derivative, dtype)
+    if launches.forward is None:
+        return launches.expansion.forward(x, factor, weights, bias, grid).to(dtype)
+    y = x.new_empty((rows, outputs), dtype=dtype)
+    run_split(launches.forward, (x, factor, *weights, bias, grid), (y,), compute_dtype(dtype))
     return y
 
 
@@ -134,26 +176,24 @@ def backward(
     need_weights: bool,
 ) -> list[Tensor | None]:
     grad_output, x, factor, grid, *weights = contiguous(grad_output, x, factor, grid, weight, base_weight)
-    slope = torch.empty_like(x) if need_input else None
+    grad_input = torch.empty_like(x) if need_input else None
     grads = [torch.empty_like(w) if need_weights and w is not None else None for w in weights]
     if not x.shape[0]:
-        return [None if grad is None else grad.zero_() for grad in (slope, *grads)]
-    plan = _plan(x, factor, weights, grid, function, derivative, grad_output.dtype)
-    if need_input and plan.fused_slope:
-        plan.slope(grad_output, x, *weights, grid, slope)
-    if plan.expansion:
-        plan.expansion.backward(grad_output, x, weights, grid, None if plan.fused_slope else slope, grads)
-    elif need_weights:
-        remaining = grads
-        if plan.sorted_gradient:
-            ascending, ranking = x.T.contiguous().sort(dim=1, stable=True)
-            plan.sorted_gradient(grad_output, ascending, ranking, factor, grid, grads[0])
-            remaining = [None, grads[1]]
-        if remaining[0] is not None or remaining[1] is not None:
-            run_split(
-                plan.weight_gradients,
-                (grad_output, x, factor, grid),
-                remaining,
-                wide_dtype(grad_output.dtype),
-            )
-    return [slope, *grads]
+        return [None if grad is None else grad.zero_() for grad in (grad_input, *grads)]
+    launches = _launches(x, factor, weights, grid, function, derivative, grad_output.dtype)
+    for_input, for_weights = grad_input, grads  # what is still to be filled
+    if need_input and launches.input_gradient:
+        launches.input_gradient(grad_output, x, *weights, grid, grad_input)
+        for_input = None
+    if need_weights and launches.sorted_gradient:
+        ascending, ranking = x.T.contiguous().sort(dim=1, stable=True)
+        launches.sorted_gradient(grad_output, ascending, ranking, factor, grid, grads[0])
+        weights, for_weights = [None, weights[1]], [None, grads[1]]
+    if for_input is None and for_weights[0] is None and for_weights[1] is None:
+        return [grad_input, *grads]
+    if launches.weight_gradients:
+        inputs = (grad_output, x, factor, grid)
+        run_split(launches.weight_gradients, inputs, for_weights, compute_dtype(grad_output.dtype))
+    else:
+        launches.expansion.backward(grad_output, x, factor, weights, grid, for_input, for_weights)
+    return [grad_input, *grads]

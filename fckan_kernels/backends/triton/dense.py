@@ -8,11 +8,10 @@ layer with one input fills it. The SiLU term is a second basis, with one coeffic
 import triton
 import triton.language as tl
 
-from . import tiles
 from .bases import silu
 from .launch import Launch, kernel
-from .memory import indices, load, place, share, store, store_part, with_bias, zeros
-from .tiles import Layer, blocks
+from .memory import indices, load, part_range, place, program, store, store_part, with_bias, zeros
+from .tiles import Layer, Tile, blocks, split
 
 
 @triton.jit
@@ -33,7 +32,7 @@ def curves(x, i, g, grid, CURVE: tl.constexpr, COUNT: tl.constexpr, N: tl.conste
 @triton.jit
 def scaled(values, factor, row, i, rows, LAYER: tl.constexpr):
     if factor is not None:
-        values *= load(factor, row, i, rows, LAYER.inputs).to(LAYER.wide)
+        values *= load(factor, row, i, rows, LAYER.inputs).to(LAYER.dtype)
     return values
 
 
@@ -48,9 +47,15 @@ def weight_row(i, g, COUNT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexp
 
 @triton.jit
 def _halves(x):
-    """The nearest TF32 number to `x`, and the rest."""
+    """The nearest TF32 number to `x`, and the rest. The carry can turn a NaN into 0; the rest keeps it."""
     high = ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
     return high, x - high
+
+
+@triton.jit
+def _rounded(x):
+    """`x` in TF32. Tensor cores would cut the last bits off, which biases every product towards 0."""
+    return tl.where(x == x, _halves(x)[0], x)
 
 
 @triton.jit
@@ -64,8 +69,10 @@ def product(a, b, total, LAYER: tl.constexpr):
         part = tl.dot(a_high, b_low, part, input_precision="tf32")
         # Tensor cores truncate their sums, so the running total is kept outside them.
         return total + tl.dot(a_high, b_high, part, input_precision="tf32")
+    elif LAYER.precision == "tf32":
+        return tl.dot(_rounded(a), _rounded(b), total, input_precision="tf32")
     else:
-        return tl.dot(a, b, total, input_precision=LAYER.precision, out_dtype=LAYER.wide)
+        return tl.dot(a, b, total, input_precision="ieee", out_dtype=LAYER.dtype)
 
 
 @triton.jit
@@ -85,27 +92,27 @@ def _add_term(
 
 @kernel
 def _forward(
-    x, factor, weight, base_weight, bias, grid, y, rows, span,
+    task, x, factor, weight, base_weight, bias, grid, y, rows, span,
     CURVE: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
-    block, o = place(LAYER.outputs, TILE.outputs)
+    block, o = place(task, LAYER.outputs, TILE.outputs)
     row = indices(block, TILE.rows)[:, None]
     total = zeros(TILE.rows, TILE.outputs, LAYER)
-    start, end = share(span, LAYER.inputs)
+    start, end = part_range(task, span, LAYER.inputs)
     for first in range(start, end, TILE.inputs):
         i = tl.cast(first, tl.int64) // TILE.inputs * TILE.inputs + _lanes(TILE)[0]  # shows its alignment
-        at = load(x, row, i[None, :], rows, LAYER.inputs).to(LAYER.wide)
+        at = load(x, row, i[None, :], rows, LAYER.inputs).to(LAYER.dtype)
         if weight is not None:
             total = _add_term(
                 total, at, factor, weight, grid, row, i, o, rows, CURVE, LAYER.coefficients, LAYER, TILE
             )
         if base_weight is not None:
             total = _add_term(total, at, factor, base_weight, None, row, i, o, rows, silu, 1, LAYER, TILE)
-    store_part(y, row, o, rows, LAYER.outputs, with_bias(total, bias, o, LAYER.outputs))
+    store_part(task, y, row, o, rows, LAYER.outputs, with_bias(task, total, bias, o, LAYER.outputs))
 
 
 @triton.jit
-def _term_slope(
+def _term_input_gradient(
     at, grad_output, weight, grid, row, i, rows,
     CURVE: tl.constexpr, COUNT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
@@ -124,86 +131,95 @@ def _term_slope(
 
 
 @kernel
-def _slope(
-    grad_output, x, weight, base_weight, grid, slope, rows,
+def _input_gradient(
+    task, grad_output, x, weight, base_weight, grid, grad_input, rows,
     CURVE: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
-    block, own = place(LAYER.inputs, TILE.inputs)
+    block, own = place(task, LAYER.inputs, TILE.inputs)
     row = indices(block, TILE.rows)[:, None]
-    first = (tl.program_id(0) % tl.cdiv(LAYER.inputs, TILE.inputs)).to(tl.int64) * TILE.inputs
+    first = (program(task) % tl.cdiv(LAYER.inputs, TILE.inputs)).to(tl.int64) * TILE.inputs
     i = first + _lanes(TILE)[0][None, :]
-    at = load(x, row, i, rows, LAYER.inputs).to(LAYER.wide)
+    at = load(x, row, i, rows, LAYER.inputs).to(LAYER.dtype)
     total = tl.zeros_like(at)
     if weight is not None:
-        total += _term_slope(
+        total += _term_input_gradient(
             at, grad_output, weight, grid, row, i, rows, CURVE, LAYER.coefficients, LAYER, TILE
         )
     if base_weight is not None:
-        total += _term_slope(at, grad_output, base_weight, None, row, i, rows, silu, 1, LAYER, TILE)
+        total += _term_input_gradient(at, grad_output, base_weight, None, row, i, rows, silu, 1, LAYER, TILE)
     if TILE.coefficients > 1:
         total = tl.sum(tl.reshape(total, TILE.rows, TILE.coefficients, TILE.inputs), 1)
-    store(slope, row, own, rows, LAYER.inputs, total)
+    store(grad_input, row, own, rows, LAYER.inputs, total)
 
 
 @triton.jit
 def _term_gradient(
-    grad_output, x, factor, grid, grad_weight, i, g, o, rows, span,
+    task, grad_output, x, factor, grid, grad_weight, i, g, o, rows, span,
     CURVE: tl.constexpr, COUNT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     total = zeros(TILE.inputs * TILE.coefficients, TILE.outputs, LAYER)
-    start, end = share(span, rows)
+    start, end = part_range(task, span, rows)
     for first in range(start, end, TILE.rows):
         row = first + tl.arange(0, TILE.rows).to(tl.int64)
-        at = load(x, row[None, :], i, rows, LAYER.inputs).to(LAYER.wide)
+        at = load(x, row[None, :], i, rows, LAYER.inputs).to(LAYER.dtype)
         values = scaled(curves(at, i, g, grid, CURVE, COUNT, 0, LAYER), factor, row[None, :], i, rows, LAYER)
         total = product(values, load(grad_output, row[:, None], o, rows, LAYER.outputs), total, LAYER)
     store_part(
-        grad_weight, weight_row(i, g, COUNT, LAYER, TILE), o, LAYER.inputs * COUNT, LAYER.outputs, total
+        task, grad_weight, weight_row(i, g, COUNT, LAYER, TILE), o, LAYER.inputs * COUNT, LAYER.outputs, total
     )
 
 
 @kernel
 def _weight_gradients(
-    grad_output, x, factor, grid, grad_weight, grad_base_weight, rows, span,
-    CURVE: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr, GROUPS: tl.constexpr,
+    task, grad_output, x, factor, grid, grad_weight, grad_base_weight, rows, span,
+    CURVE: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr, SLICES: tl.constexpr,
 ):  # fmt: skip
-    """Each block of inputs has `GROUPS` programs a block of outputs. The last is the SiLU term's, if any."""
-    block, o = place(LAYER.outputs, TILE.outputs)
+    """Each block of inputs has `SLICES` programs a block of outputs. The last is the SiLU term's, if any."""
+    block, o = place(task, LAYER.outputs, TILE.outputs)
     i, g = _lanes(TILE)
-    i, g, group = (block // GROUPS).to(tl.int64) * TILE.inputs + i[:, None], g[:, None], block % GROUPS
+    i, g, nth = (block // SLICES).to(tl.int64) * TILE.inputs + i[:, None], g[:, None], block % SLICES
     if grad_weight is not None:  # noqa: SIM102 (this test is made in compiling, the next in running)
-        if group * TILE.coefficients < LAYER.coefficients:
-            own = group * TILE.coefficients + g
+        if nth * TILE.coefficients < LAYER.coefficients:
+            own = nth * TILE.coefficients + g
             _term_gradient(
-                grad_output, x, factor, grid, grad_weight, i, own, o, rows, span,
+                task, grad_output, x, factor, grid, grad_weight, i, own, o, rows, span,
                 CURVE, LAYER.coefficients, LAYER, TILE,
             )  # fmt: skip
     if grad_base_weight is not None:  # noqa: SIM102
-        if group == GROUPS - 1:
+        if nth == SLICES - 1:
             _term_gradient(
-                grad_output, x, factor, None, grad_base_weight, i, g, o, rows, span, silu, 1, LAYER, TILE
+                task,
+                grad_output,
+                x,
+                factor,
+                None,
+                grad_base_weight,
+                i,
+                g,
+                o,
+                rows,
+                span,
+                silu,
+                1,
+                LAYER,
+                TILE,
             )
 
 
-def forward(rows: int, curve: object, layer: Layer) -> Launch:
-    tile = tiles.dense_forward(rows, layer)
+def forward(rows: int, curve: object, layer: Layer, tile: Tile) -> Launch:
     count = blocks(rows, tile.rows) * blocks(layer.outputs, tile.outputs)
-    span, splits = tiles.split(layer.inputs, tile.inputs, count, tile)
-    return Launch(
-        _forward, count, rows, span, curve, layer, tile, splits=splits, warps=tile.warps, stages=tile.stages
-    )
+    span, splits = split(layer.inputs, tile.inputs, count, tile)
+    return Launch(_forward, count, (rows, span), (curve, layer, tile), splits, tile.warps, tile.stages)
 
 
-def slope(rows: int, curve: object, layer: Layer) -> Launch:
-    tile = tiles.dense_slope(rows, layer)
+def input_gradient(rows: int, curve: object, layer: Layer, tile: Tile) -> Launch:
     count = blocks(rows, tile.rows) * blocks(layer.inputs, tile.inputs)
-    return Launch(_slope, count, rows, curve, layer, tile, warps=tile.warps, stages=tile.stages)
+    return Launch(_input_gradient, count, (rows,), (curve, layer, tile), 1, tile.warps, tile.stages)
 
 
-def weight_gradients(rows: int, curve: object, layer: Layer, base: bool) -> Launch:
-    tile = tiles.dense_weights(rows, layer)
-    groups = blocks(layer.coefficients, tile.coefficients) + base
-    count = blocks(layer.inputs, tile.inputs) * groups * blocks(layer.outputs, tile.outputs)
-    span, splits = tiles.split(rows, tile.rows, count, tile)
-    arguments = (rows, span, curve, layer, tile, groups)
-    return Launch(_weight_gradients, count, *arguments, splits=splits, warps=tile.warps, stages=tile.stages)
+def weight_gradients(rows: int, curve: object, layer: Layer, tile: Tile, base: bool) -> Launch:
+    slices = blocks(layer.coefficients, tile.coefficients) + base
+    count = blocks(layer.inputs, tile.inputs) * slices * blocks(layer.outputs, tile.outputs)
+    span, splits = split(rows, tile.rows, count, tile)
+    constants = (curve, layer, tile, slices)
+    return Launch(_weight_gradients, count, (rows, span), constants, splits, tile.warps, tile.stages)

@@ -12,10 +12,10 @@ from torch import Tensor
 from ...functions import Wavelet, base, resolve
 from . import tiles
 from .elementary import limited
-from .launch import TYPES, Launch, contiguous, kernel, wide_dtype
-from .memory import indices, load, place, row_starts, share, store_part, with_bias, zeros
+from .launch import TYPES, Launch, compute_dtype, contiguous, kernel
+from .memory import indices, load, part_range, place, row_starts, store_part, with_bias, zeros
 from .sums import run_split
-from .tiles import Layer, blocks
+from .tiles import Layer, Tile, blocks
 from .wavelets import FORMULAS, HEAVY
 
 MIN_SCALE = tl.constexpr(base.MIN_SCALE)
@@ -24,51 +24,51 @@ MIN_SCALE = tl.constexpr(base.MIN_SCALE)
 @triton.jit
 def _edges(weight, scale, translation, i, o, LAYER: tl.constexpr):
     """Some edges' weights, reciprocal scales and translations, and whether the scale is at its floor."""
-    size = load(scale, i, o, LAYER.inputs, LAYER.outputs).to(LAYER.wide)
+    size = load(scale, i, o, LAYER.inputs, LAYER.outputs).to(LAYER.dtype)
     floored = tl.abs(size) < MIN_SCALE
-    per_scale = tl.where(floored, tl.where(size < 0, -1.0, 1.0).to(LAYER.wide) * (1 / MIN_SCALE), 1 / size)
-    centre = load(translation, i, o, LAYER.inputs, LAYER.outputs).to(LAYER.wide)
-    return load(weight, i, o, LAYER.inputs, LAYER.outputs).to(LAYER.wide), per_scale, centre, floored
+    per_scale = tl.where(floored, tl.where(size < 0, -1.0, 1.0).to(LAYER.dtype) * (1 / MIN_SCALE), 1 / size)
+    centre = load(translation, i, o, LAYER.inputs, LAYER.outputs).to(LAYER.dtype)
+    return load(weight, i, o, LAYER.inputs, LAYER.outputs).to(LAYER.dtype), per_scale, centre, floored
 
 
 @triton.jit
-def _evaluate(x, per_scale, centre, FORMULA: tl.constexpr, REACH: tl.constexpr):
+def _evaluate(x, per_scale, centre, FORMULA: tl.constexpr, LIMIT: tl.constexpr):
     """`u`, and the wavelet's value and slope there."""
     unbounded = (x - centre) * per_scale
-    u = limited(unbounded, REACH)
+    u = limited(unbounded, LIMIT)
     value, slope = FORMULA(u)
-    return u, value, tl.where(tl.abs(unbounded) > REACH, 0.0, slope)
+    return u, value, tl.where(tl.abs(unbounded) > LIMIT, 0.0, slope)
 
 
 @kernel
 def _forward(
-    x, weight, scale, translation, bias, y, rows, span,
-    FORMULA: tl.constexpr, REACH: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
+    task, x, weight, scale, translation, bias, y, rows, span,
+    FORMULA: tl.constexpr, LIMIT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
-    block, o = place(LAYER.outputs, TILE.outputs)
+    block, o = place(task, LAYER.outputs, TILE.outputs)
     row = indices(block, TILE.rows)[:, None]
     total = zeros(TILE.rows, TILE.outputs, LAYER)
     x = row_starts(x, row, rows, LAYER.inputs)
-    start, end = share(span, LAYER.inputs)
+    start, end = part_range(task, span, LAYER.inputs)
     for i in tl.range(start, end, loop_unroll_factor=TILE.stages):
         w, per_scale, centre, _ = _edges(weight, scale, translation, i, o, LAYER)
-        total += w * _evaluate(tl.load(x + i).to(LAYER.wide), per_scale, centre, FORMULA, REACH)[1]
-    store_part(y, row, o, rows, LAYER.outputs, with_bias(total, bias, o, LAYER.outputs))
+        total += w * _evaluate(tl.load(x + i).to(LAYER.dtype), per_scale, centre, FORMULA, LIMIT)[1]
+    store_part(task, y, row, o, rows, LAYER.outputs, with_bias(task, total, bias, o, LAYER.outputs))
 
 
 @kernel
 def _input_gradient(
-    grad_output, x, weight, scale, translation, grad_x, rows, span,
-    FORMULA: tl.constexpr, REACH: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
+    task, grad_output, x, weight, scale, translation, grad_input, rows, span,
+    FORMULA: tl.constexpr, LIMIT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     """Threads take a few neighbouring outputs each turn, as that is how the parameters lie in memory."""
-    block, own = place(LAYER.inputs, TILE.inputs)
+    block, own = place(task, LAYER.inputs, TILE.inputs)
     own_row = indices(block, TILE.rows)[:, None]
     row, i = own_row[:, :, None], own[:, :, None]
     total = zeros(TILE.rows, TILE.inputs, LAYER)[:, :, None] + zeros(1, TILE.outputs, LAYER)[None, :, :]
-    at = load(x, row, i, rows, LAYER.inputs).to(LAYER.wide)
+    at = load(x, row, i, rows, LAYER.inputs).to(LAYER.dtype)
     grad_output = row_starts(grad_output, row, rows, LAYER.outputs)
-    start, end = share(span, LAYER.outputs)
+    start, end = part_range(task, span, LAYER.outputs)
     for first in tl.range(start, end, TILE.outputs, loop_unroll_factor=TILE.stages):
         o = first + tl.arange(0, TILE.outputs)[None, None, :]
         w, per_scale, centre, _ = _edges(weight, scale, translation, i, o, LAYER)
@@ -76,58 +76,63 @@ def _input_gradient(
             grad_output + o, (LAYER.outputs % TILE.outputs == 0) | (o < LAYER.outputs), other=0.0
         )
         total += (
-            incoming.to(LAYER.wide) * _evaluate(at, per_scale, centre, FORMULA, REACH)[2] * (w * per_scale)
+            incoming.to(LAYER.dtype) * _evaluate(at, per_scale, centre, FORMULA, LIMIT)[2] * (w * per_scale)
         )
-    store_part(grad_x, own_row, own, rows, LAYER.inputs, tl.sum(total, 2))
+    store_part(task, grad_input, own_row, own, rows, LAYER.inputs, tl.sum(total, 2))
 
 
 @kernel
 def _weight_gradients(
-    grad_output, x, weight, scale, translation, grad_weight, grad_scale, grad_translation, rows, span,
-    FORMULA: tl.constexpr, REACH: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
+    task, grad_output, x, weight, scale, translation, grad_weight, grad_scale, grad_translation, rows, span,
+    FORMULA: tl.constexpr, LIMIT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
-    block, o = place(LAYER.outputs, TILE.outputs)
+    block, o = place(task, LAYER.outputs, TILE.outputs)
     i = indices(block, TILE.inputs)[:, None]
     w, per_scale, centre, floored = _edges(weight, scale, translation, i, o, LAYER)
     values, slopes, moments = tl.zeros_like(w), tl.zeros_like(w), tl.zeros_like(w)
-    start, end = share(span, rows)
+    start, end = part_range(task, span, rows)
     for row in tl.range(start, end, loop_unroll_factor=TILE.stages):
-        at = load(x, row, i, rows, LAYER.inputs).to(LAYER.wide)
-        incoming = load(grad_output, row, o, rows, LAYER.outputs).to(LAYER.wide)
-        u, value, slope = _evaluate(at, per_scale, centre, FORMULA, REACH)
+        at = load(x, row, i, rows, LAYER.inputs).to(LAYER.dtype)
+        incoming = load(grad_output, row, o, rows, LAYER.outputs).to(LAYER.dtype)
+        u, value, slope = _evaluate(at, per_scale, centre, FORMULA, LIMIT)
         values += incoming * value
         slopes += incoming * slope
         moments += incoming * slope * u
-    store_part(grad_weight, i, o, LAYER.inputs, LAYER.outputs, values)
+    store_part(task, grad_weight, i, o, LAYER.inputs, LAYER.outputs, values)
     store_part(
-        grad_scale, i, o, LAYER.inputs, LAYER.outputs, tl.where(floored, 0.0, -w * per_scale * moments)
+        task, grad_scale, i, o, LAYER.inputs, LAYER.outputs, tl.where(floored, 0.0, -w * per_scale * moments)
     )
-    store_part(grad_translation, i, o, LAYER.inputs, LAYER.outputs, -w * per_scale * slopes)
+    store_part(task, grad_translation, i, o, LAYER.inputs, LAYER.outputs, -w * per_scale * slopes)
 
 
-class _Plan:
-    """The three launches for one shape."""
-
-    def __init__(self, name: str, rows: int, inputs: int, outputs: int, wide: torch.dtype) -> None:
-        reach = cast(Wavelet, resolve(name)).reach
-        layer = Layer(inputs, outputs, TYPES[wide], heavy=wide is torch.float64 or name in HEAVY)
-
-        def launch(kernel: object, tile: tiles.Tile, count: int, summed: int, step: int = 1) -> Launch:
-            span, splits = tiles.split(summed, step, count, tile)
-            arguments = (rows, span, FORMULAS[name], reach, layer, tile)
-            return Launch(kernel, count, *arguments, splits=splits, warps=tile.warps)
-
-        tile = tiles.edge_forward(rows, layer)
-        self.forward = launch(_forward, tile, blocks(rows, tile.rows) * blocks(outputs, tile.outputs), inputs)
-        tile = tiles.edge_input(rows, layer)
-        count = blocks(rows, tile.rows) * blocks(inputs, tile.inputs)
-        self.input_gradient = launch(_input_gradient, tile, count, outputs, tile.outputs)
-        tile = tiles.edge_weights(rows, layer)
-        count = blocks(inputs, tile.inputs) * blocks(outputs, tile.outputs)
-        self.weight_gradients = launch(_weight_gradients, tile, count, rows)
+def describe(function: Wavelet, inputs: int, outputs: int, dtype: torch.dtype) -> Layer:
+    """`dtype` is that of the arithmetic."""
+    return Layer(inputs, outputs, TYPES[dtype], heavy=dtype is torch.float64 or function.name in HEAVY)
 
 
-_plan = functools.lru_cache(maxsize=1024)(_Plan)
+def launches(function: Wavelet, rows: int, layer: Layer, *chosen: Tile) -> tuple[Launch, Launch, Launch]:
+    """For the output, the input's gradient and the parameters' gradients, each on its `chosen` tile."""
+    inputs, outputs = layer.inputs, layer.outputs
+
+    def launch(kernel: object, tile: Tile, count: int, summed: int, step: int = 1) -> Launch:
+        span, splits = tiles.split(summed, step, count, tile)
+        constants = (FORMULAS[function.name], function.reach, layer, tile)
+        return Launch(kernel, count, (rows, span), constants, splits, tile.warps)
+
+    a, b, c = chosen
+    return (
+        launch(_forward, a, blocks(rows, a.rows) * blocks(outputs, a.outputs), inputs),
+        launch(_input_gradient, b, blocks(rows, b.rows) * blocks(inputs, b.inputs), outputs, b.outputs),
+        launch(_weight_gradients, c, blocks(inputs, c.inputs) * blocks(outputs, c.outputs), rows),
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _launches(name: str, rows: int, inputs: int, outputs: int, dtype: torch.dtype) -> tuple[Launch, ...]:
+    function = cast(Wavelet, resolve(name))
+    layer = describe(function, inputs, outputs, dtype)
+    chosen = (tile(rows, layer) for tile in (tiles.edge_forward, tiles.edge_input, tiles.edge_weights))
+    return launches(function, rows, layer, *chosen)
 
 
 def forward(
@@ -139,11 +144,11 @@ def forward(
     function: Wavelet,
     dtype: torch.dtype,
 ) -> Tensor:
-    rows, wide = x.shape[0], wide_dtype(dtype)
+    rows, computed = x.shape[0], compute_dtype(dtype)
     y = x.new_empty((rows, weight.shape[1]), dtype=dtype)
     if rows:
-        plan = _plan(function.name, rows, *weight.shape, wide)
-        run_split(plan.forward, contiguous(x, weight, scale, translation, bias), (y,), wide)
+        launch = _launches(function.name, rows, *weight.shape, computed)[0]
+        run_split(launch, contiguous(x, weight, scale, translation, bias), (y,), computed)
     return y
 
 
@@ -157,15 +162,15 @@ def backward(
     need_input: bool,
     need_weights: bool,
 ) -> list[Tensor | None]:
-    rows, wide = x.shape[0], wide_dtype(grad_output.dtype)
+    rows, computed = x.shape[0], compute_dtype(grad_output.dtype)
     grad_output, x, *edges = contiguous(grad_output, x, weight, scale, translation)
-    grad_x = torch.empty_like(x) if need_input else None
+    grad_input = torch.empty_like(x) if need_input else None
     grads = [torch.empty_like(tensor) if need_weights else None for tensor in edges]
     if not rows:
-        return [None if grad is None else grad.zero_() for grad in (grad_x, *grads)]
-    plan = _plan(function.name, rows, *weight.shape, wide)
+        return [None if grad is None else grad.zero_() for grad in (grad_input, *grads)]
+    _, input_gradient, weight_gradients = _launches(function.name, rows, *weight.shape, computed)
     if need_weights:
-        run_split(plan.weight_gradients, (grad_output, x, *edges), grads, wide)
+        run_split(weight_gradients, (grad_output, x, *edges), grads, computed)
     if need_input:
-        run_split(plan.input_gradient, (grad_output, x, *edges), (grad_x,), wide)
-    return [grad_x, *grads]
+        run_split(input_gradient, (grad_output, x, *edges), (grad_input,), computed)
+    return [grad_input, *grads]

@@ -1,5 +1,6 @@
 # mypy: allow-untyped-defs
-"""The contraction of a wide layer, where the matrix product is the limit and cuBLAS does it best.
+"""The contraction where the vendor's BLAS does the matrix product best: in a wide layer, or on a GPU whose
+tensor cores our own products cannot use.
 
 The basis is written out for a bounded block of rows at a time, and is not kept for the backward pass.
 """
@@ -14,8 +15,8 @@ from torch import Tensor
 
 from . import tiles
 from .bases import silu
-from .dense import curves
-from .launch import Launch, kernel, wide_dtype
+from .dense import curves, scaled
+from .launch import Launch, compute_dtype, kernel
 from .memory import indices, load, place, store
 from .tiles import Layer, blocks
 
@@ -23,11 +24,11 @@ MAX_ELEMENTS = 2**26  # in one block's basis
 
 
 @triton.jit
-def _tile(x, rows, LAYER: tl.constexpr, TILE: tl.constexpr):
+def _tile(task, x, rows, LAYER: tl.constexpr, TILE: tl.constexpr):
     """This program's rows and inputs, and `x` there, with a last axis for the coefficients."""
-    block, i = place(LAYER.inputs, TILE.inputs)
+    block, i = place(task, LAYER.inputs, TILE.inputs)
     row, i = indices(block, TILE.rows)[:, None, None], i[:, :, None]
-    return row, i, load(x, row, i, rows, LAYER.inputs).to(LAYER.wide)
+    return row, i, load(x, row, i, rows, LAYER.inputs).to(LAYER.dtype)
 
 
 @triton.jit
@@ -37,34 +38,47 @@ def _place_in_basis(basis, row, i, g, rows, LAYER: tl.constexpr):
 
 
 @kernel
-def _expand(x, grid, basis, base, rows, CURVE: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr):
-    row, i, at = _tile(x, rows, LAYER, TILE)
+def _expand(
+    task, x, factor, grid, basis, base, rows, CURVE: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr
+):
+    row, i, at = _tile(task, x, rows, LAYER, TILE)
     if basis is not None:
         for first in range(0, LAYER.coefficients, TILE.coefficients):
             g = first + tl.arange(0, TILE.coefficients)[None, None, :]
             pointers, inside = _place_in_basis(basis, row, i, g, rows, LAYER)
-            tl.store(pointers, curves(at, i, g, grid, CURVE, LAYER.coefficients, 0, LAYER), inside)
+            values = curves(at, i, g, grid, CURVE, LAYER.coefficients, 0, LAYER)
+            tl.store(pointers, scaled(values, factor, row, i, rows, LAYER), inside)
     if base is not None:
-        store(base, row, i, rows, LAYER.inputs, curves(at, i, 0, None, silu, 1, 0, LAYER))
+        values = curves(at, i, 0, None, silu, 1, 0, LAYER)
+        store(base, row, i, rows, LAYER.inputs, scaled(values, factor, row, i, rows, LAYER))
 
 
 @kernel
 def _collapse(
-    x, grid, grad_basis, grad_base, slope, rows, CURVE: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr
+    task,
+    x,
+    grid,
+    grad_basis,
+    grad_base,
+    grad_input,
+    rows,
+    CURVE: tl.constexpr,
+    LAYER: tl.constexpr,
+    TILE: tl.constexpr,
 ):
-    row, i, at = _tile(x, rows, LAYER, TILE)
+    row, i, at = _tile(task, x, rows, LAYER, TILE)
     total = tl.zeros_like(at)
     if grad_basis is not None:
         for first in range(0, LAYER.coefficients, TILE.coefficients):
             g = first + tl.arange(0, TILE.coefficients)[None, None, :]
             pointers, inside = _place_in_basis(grad_basis, row, i, g, rows, LAYER)
-            incoming = tl.load(pointers, inside, other=0.0).to(LAYER.wide)
-            slopes = curves(at, i, g, grid, CURVE, LAYER.coefficients, 1, LAYER)
-            total += tl.sum(incoming * slopes, 2, keep_dims=True)
+            incoming = tl.load(pointers, inside, other=0.0).to(LAYER.dtype)
+            derivatives = curves(at, i, g, grid, CURVE, LAYER.coefficients, 1, LAYER)
+            total += tl.sum(incoming * derivatives, 2, keep_dims=True)
     if grad_base is not None:
-        incoming = load(grad_base, row, i, rows, LAYER.inputs).to(LAYER.wide)
+        incoming = load(grad_base, row, i, rows, LAYER.inputs).to(LAYER.dtype)
         total += incoming * curves(at, i, 0, None, silu, 1, 1, LAYER)
-    store(slope, row, i, rows, LAYER.inputs, total)
+    store(grad_input, row, i, rows, LAYER.inputs, total)
 
 
 def _add_product(total: Tensor, a: Tensor, b: Tensor, first: bool) -> None:
@@ -79,8 +93,8 @@ def _add_product(total: Tensor, a: Tensor, b: Tensor, first: bool) -> None:
 class Expansion:
     """Both passes for one shape. `weights` and `grads` are the basis's and the SiLU term's, or `None`."""
 
-    def __init__(self, rows: int, curve: object, layer: Layer) -> None:
-        self.rows, self.layer = rows, layer
+    def __init__(self, rows: int, curve: object, layer: Layer, operand: torch.dtype) -> None:
+        self.rows, self.layer, self.operand = rows, layer, operand
         most = max(MAX_ELEMENTS // (layer.inputs * (layer.coefficients + 1)), 1)
         self.step, tile = blocks(rows, blocks(rows, most)), tiles.expansion(layer)
 
@@ -88,7 +102,9 @@ class Expansion:
             """By the height of the block, as the last may be shorter."""
             across = blocks(layer.inputs, tile.inputs)
             heights = (self.step, rows % self.step)
-            return {n: Launch(kernel, blocks(n, tile.rows) * across, n, curve, layer, tile) for n in heights}
+            return {
+                n: Launch(kernel, blocks(n, tile.rows) * across, (n,), (curve, layer, tile)) for n in heights
+            }
 
         self.expand, self.collapse = launches(_expand), launches(_collapse)
 
@@ -102,15 +118,18 @@ class Expansion:
             room = [None if basis is None else basis[: self.rows - start] for basis in bases]
             yield room, *(None if t is None else t[start : start + self.step] for t in tensors)
 
-    def _matrices(self, weights: list[Any], dtype: torch.dtype) -> list[Any]:
-        return [None if w is None else w.view(-1, self.layer.outputs).to(dtype) for w in weights]
+    def _matrices(self, weights: list[Any]) -> list[Any]:
+        return [None if w is None else w.view(-1, self.layer.outputs).to(self.operand) for w in weights]
 
     def forward(
-        self, x: Tensor, weights: list[Any], bias: Tensor | None, grid: Tensor | None, y: Tensor
-    ) -> None:
-        matrices = self._matrices(weights, y.dtype)
-        for bases, block, result in self._blocks(matrices, x, y):
-            self.expand[block.shape[0]](block, grid, *bases)
+        self, x: Tensor, factor: Tensor | None, weights: list[Any], bias: Tensor | None, grid: Tensor | None
+    ) -> Tensor:
+        matrices, y = (
+            self._matrices(weights),
+            x.new_empty((self.rows, self.layer.outputs), dtype=self.operand),
+        )
+        for bases, block, factors, result in self._blocks(matrices, x, factor, y):
+            self.expand[block.shape[0]](block, factors, grid, *bases)
             total = None if bias is None else bias.to(y.dtype)
             for basis, w in zip(bases, matrices, strict=True):
                 if w is not None:
@@ -119,22 +138,25 @@ class Expansion:
                         if total is None
                         else torch.addmm(total, basis, w, out=result)
                     )
+        return y
 
     def backward(
         self,
         grad_output: Tensor,
         x: Tensor,
+        factor: Tensor | None,
         weights: list[Any],
         grid: Tensor | None,
-        slope: Tensor | None,
+        grad_input: Tensor | None,
         grads: list[Any],
     ) -> None:
-        matrices, wide = self._matrices(weights, grad_output.dtype), wide_dtype(grad_output.dtype)
+        matrices, computed = self._matrices(weights), compute_dtype(grad_output.dtype)
         several = self.step < self.rows  # blocks, which are summed at full precision
-        sums = [None if grad is None else grad.to(wide) if several else grad for grad in grads]
-        for k, (bases, incoming, block, result) in enumerate(self._blocks(matrices, grad_output, x, slope)):
+        sums = [None if grad is None else grad.to(computed) if several else grad for grad in grads]
+        parts = self._blocks(matrices, grad_output.to(self.operand), x, factor, grad_input)
+        for k, (bases, incoming, block, factors, result) in enumerate(parts):
             if sums[0] is not None or sums[1] is not None:
-                self.expand[block.shape[0]](block, grid, *bases)
+                self.expand[block.shape[0]](block, factors, grid, *bases)
             for basis, w, total in zip(bases, matrices, sums, strict=True):
                 if total is not None:
                     _add_product(total.view_as(w), basis.T, incoming, first=k == 0)

@@ -6,10 +6,8 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.runtime import driver
 
-INTERPRETED = bool(triton.knobs.runtime.interpret)
-DEVICE_TYPES = ("cuda", "cpu") if INTERPRETED else ("cuda",)
+from .internals import relauncher
 
 TYPES = {
     torch.float64: tl.float64,
@@ -22,7 +20,7 @@ TYPES = {
 kernel = triton.jit(do_not_specialize=["rows", "span", "splits"])
 
 
-def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     """The dtype that a result of `dtype` is computed in."""
     return dtype if dtype is torch.float64 else torch.float32
 
@@ -43,31 +41,40 @@ def _specialization(pointers: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 class Launch:
-    """A kernel with everything bound except its leading tensor arguments, of which the first is not `None`.
+    """A kernel with everything bound except its tensors, of which the first is not `None`.
+
+    A kernel takes `task` (see `memory.program`), its tensors, its `sizes`, of which the first is the number
+    of rows, and then its `constants`.
 
     Triton works out which compiled kernel to run from every argument at every launch, which takes longer
     than a small layer's arithmetic. Here only the tensors can change, so only they are looked at.
     """
 
     def __init__(
-        self, kernel: Any, programs: int, *arguments: Any, splits: int = 1, warps: int = 4, stages: int = 1
+        self,
+        kernel: Any,
+        programs: int,
+        sizes: tuple[Any, ...],
+        constants: tuple[Any, ...],
+        splits: int = 1,
+        warps: int = 4,
+        stages: int = 1,
     ) -> None:
-        self.kernel, self.arguments, self.splits = kernel, arguments, splits
-        self.grid = (programs, splits, 1)
-        self.options = {"num_warps": warps, "num_stages": stages}
-        self.compiled: dict[Any, Any] = {}
+        self.kernel, self.sizes, self.constants = kernel, sizes, constants
+        self.programs, self.splits, self.warps, self.stages = programs, splits, warps, stages
+        self._arguments = (*sizes, *constants)
+        self._relaunchers: dict[Any, Any] = {}
 
     def __call__(self, *pointers: Any) -> None:
         device = pointers[0].get_device()
         key = (device, _specialization(pointers))
         with torch.cuda.device(device):
-            if compiled := self.compiled.get(key):
-                # As Inductor launches: with no profiler's hooks, which would cost more than the rest.
-                where = (
-                    driver.active.get_current_stream(device),
-                    compiled.function,
-                    compiled.packed_metadata,
+            if relaunch := self._relaunchers.get(key):
+                relaunch(None, *pointers, *self._arguments)
+            else:
+                grid, options = (
+                    (self.programs, self.splits, 1),
+                    {"num_warps": self.warps, "num_stages": self.stages},
                 )
-                compiled.run(*self.grid, *where, None, None, None, *pointers, *self.arguments)
-            else:  # always, in the interpreter, which compiles nothing
-                self.compiled[key] = self.kernel[self.grid](*pointers, *self.arguments, **self.options)
+                compiled = self.kernel[grid](None, *pointers, *self._arguments, **options)
+                self._relaunchers[key] = relauncher(compiled, grid, device)

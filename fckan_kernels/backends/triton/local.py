@@ -1,19 +1,18 @@
 # mypy: allow-untyped-defs
 """The contraction on a large grid of a local basis, at a cost that does not grow with the grid.
 
-The output and the slope gather the `order + 1` live rows of each input's weights. The weight gradient
-would have to scatter; instead each input's values are sorted, so that a curve's are next to each other.
+The output and the input's gradient gather the `order + 1` live rows of each input's weights. The weight
+gradient would have to scatter; instead each input's values are sorted, so that a curve's lie together.
 """
 
 import triton
 import triton.language as tl
 
-from . import tiles
 from .bases import silu
 from .dense import curves, product, scaled, weight_row
 from .launch import Launch, kernel
-from .memory import indices, load, place, share, store, store_part, with_bias, zeros
-from .tiles import Layer, blocks
+from .memory import indices, load, part_range, place, program, store, store_part, with_bias, zeros
+from .tiles import Layer, Tile, blocks, split
 
 
 @triton.jit
@@ -27,56 +26,56 @@ def _edges(
     total = zeros(at.shape[0], o.shape[1], LAYER)
     for j in tl.static_range(LAYER.order + 1):
         w = load(weight, i * COUNT + last - j, o, LAYER.inputs * COUNT, LAYER.outputs)
-        total += curves(at, i, last - j, grid, CURVE, COUNT, N, LAYER) * w.to(LAYER.wide)
+        total += curves(at, i, last - j, grid, CURVE, COUNT, N, LAYER) * w.to(LAYER.dtype)
     if base_weight is not None:
         w = load(base_weight, i, o, LAYER.inputs, LAYER.outputs)
-        total += curves(at, i, 0, None, silu, 1, N, LAYER) * w.to(LAYER.wide)
+        total += curves(at, i, 0, None, silu, 1, N, LAYER) * w.to(LAYER.dtype)
     return total
 
 
 @kernel
 def _forward(
-    x, factor, weight, base_weight, bias, grid, y, rows, span,
+    task, x, factor, weight, base_weight, bias, grid, y, rows, span,
     CURVE: tl.constexpr, INTERVAL: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
-    block, o = place(LAYER.outputs, TILE.outputs)
+    block, o = place(task, LAYER.outputs, TILE.outputs)
     row = indices(block, TILE.rows)[:, None]
     total = zeros(TILE.rows, TILE.outputs, LAYER)
-    start, end = share(span, LAYER.inputs)
+    start, end = part_range(task, span, LAYER.inputs)
     for first in range(start, end):
         i = tl.cast(first, tl.int64)
-        at = load(x, row, i, rows, LAYER.inputs).to(LAYER.wide)
+        at = load(x, row, i, rows, LAYER.inputs).to(LAYER.dtype)
         edges = _edges(at, weight, base_weight, grid, i, o, CURVE, INTERVAL, 0, LAYER)
         total += scaled(edges, factor, row, i, rows, LAYER)
-    store_part(y, row, o, rows, LAYER.outputs, with_bias(total, bias, o, LAYER.outputs))
+    store_part(task, y, row, o, rows, LAYER.outputs, with_bias(task, total, bias, o, LAYER.outputs))
 
 
 @kernel
-def _slope(
-    grad_output, x, weight, base_weight, grid, slope, rows,
+def _input_gradient(
+    task, grad_output, x, weight, base_weight, grid, grad_input, rows,
     CURVE: tl.constexpr, INTERVAL: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
-    i = (tl.program_id(0) % LAYER.inputs).to(tl.int64)
-    row = indices(tl.program_id(0) // LAYER.inputs, TILE.rows)[:, None]
-    at = load(x, row, i, rows, LAYER.inputs).to(LAYER.wide)
+    i = (program(task) % LAYER.inputs).to(tl.int64)
+    row = indices(program(task) // LAYER.inputs, TILE.rows)[:, None]
+    at = load(x, row, i, rows, LAYER.inputs).to(LAYER.dtype)
     total = zeros(TILE.rows, TILE.outputs, LAYER)
     for first in range(0, LAYER.outputs, TILE.outputs):
         o = first + tl.arange(0, TILE.outputs)[None, :]
-        incoming = load(grad_output, row, o, rows, LAYER.outputs).to(LAYER.wide)
+        incoming = load(grad_output, row, o, rows, LAYER.outputs).to(LAYER.dtype)
         total += incoming * _edges(at, weight, base_weight, grid, i, o, CURVE, INTERVAL, 1, LAYER)
-    store(slope, row, i, rows, LAYER.inputs, tl.sum(total, 1)[:, None])
+    store(grad_input, row, i, rows, LAYER.inputs, tl.sum(total, 1)[:, None])
 
 
 @kernel
 def _weight_gradient(
-    grad_output, ascending, ranking, factor, grid, grad_weight, rows,
+    task, grad_output, ascending, ranking, factor, grid, grad_weight, rows,
     CURVE: tl.constexpr, INTERVAL: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     """`ascending` is each input's sorted values, `[in, rows]`, and `ranking` the rows that they are from."""
     COUNT: tl.constexpr = LAYER.coefficients
-    block, o = place(LAYER.outputs, TILE.outputs)
-    groups: tl.constexpr = (COUNT + TILE.coefficients - 1) // TILE.coefficients
-    i, lowest = (block // groups).to(tl.int64), block % groups * TILE.coefficients
+    block, o = place(task, LAYER.outputs, TILE.outputs)
+    slices: tl.constexpr = (COUNT + TILE.coefficients - 1) // TILE.coefficients
+    i, lowest = (block // slices).to(tl.int64), block % slices * TILE.coefficients
     g = lowest + tl.arange(0, TILE.coefficients)[:, None]
     ascending += i * rows
     ranking += i * rows
@@ -87,7 +86,7 @@ def _weight_gradient(
     below, left = tl.zeros((2,), tl.int64), rows.to(tl.int64)
     while left > 0:
         probe = below + (left - 1) // 2
-        at = tl.load(ascending + probe, probe < rows, other=0.0).to(LAYER.wide)
+        at = tl.load(ascending + probe, probe < rows, other=0.0).to(LAYER.dtype)
         before = (probe < rows) & (INTERVAL(at, grid + i * LAYER.grid_columns, LAYER) < wanted)
         below = tl.where(before, probe + 1, below)
         left //= 2
@@ -97,26 +96,23 @@ def _weight_gradient(
     for first in range(tl.min(below), end, TILE.rows):
         rank = first + tl.arange(0, TILE.rows)
         row = tl.where(rank < end, tl.load(ranking + rank, rank < end, other=0), rows)
-        at = tl.load(ascending + rank, rank < end, other=0.0).to(LAYER.wide)[None, :]
+        at = tl.load(ascending + rank, rank < end, other=0.0).to(LAYER.dtype)[None, :]
         values = scaled(curves(at, i, g, grid, CURVE, COUNT, 0, LAYER), factor, row[None, :], i, rows, LAYER)
         total = product(values, load(grad_output, row[:, None], o, rows, LAYER.outputs), total, LAYER)
     store(grad_weight, weight_row(i, g, COUNT, LAYER, TILE), o, LAYER.inputs * COUNT, LAYER.outputs, total)
 
 
-def forward(rows: int, curve: object, interval: object, layer: Layer) -> Launch:
-    tile = tiles.gather(layer)
+def forward(rows: int, curve: object, interval: object, layer: Layer, tile: Tile) -> Launch:
     count = blocks(rows, tile.rows) * blocks(layer.outputs, tile.outputs)
-    span, splits = tiles.split(layer.inputs, 1, count, tile)
-    return Launch(_forward, count, rows, span, curve, interval, layer, tile, splits=splits, warps=tile.warps)
+    span, splits = split(layer.inputs, 1, count, tile)
+    return Launch(_forward, count, (rows, span), (curve, interval, layer, tile), splits, tile.warps)
 
 
-def slope(rows: int, curve: object, interval: object, layer: Layer) -> Launch:
-    tile = tiles.gather(layer)
+def input_gradient(rows: int, curve: object, interval: object, layer: Layer, tile: Tile) -> Launch:
     count = blocks(rows, tile.rows) * layer.inputs
-    return Launch(_slope, count, rows, curve, interval, layer, tile, warps=tile.warps)
+    return Launch(_input_gradient, count, (rows,), (curve, interval, layer, tile), warps=tile.warps)
 
 
-def weight_gradient(rows: int, curve: object, interval: object, layer: Layer) -> Launch:
-    tile = tiles.sorted_weights(layer)
+def weight_gradient(rows: int, curve: object, interval: object, layer: Layer, tile: Tile) -> Launch:
     count = layer.inputs * blocks(layer.coefficients, tile.coefficients) * blocks(layer.outputs, tile.outputs)
-    return Launch(_weight_gradient, count, rows, curve, interval, layer, tile, warps=tile.warps)
+    return Launch(_weight_gradient, count, (rows,), (curve, interval, layer, tile), warps=tile.warps)

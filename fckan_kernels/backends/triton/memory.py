@@ -6,26 +6,42 @@ import triton.language as tl
 
 
 @triton.jit
+def program(task):
+    """Which tile of its kernel this program computes.
+
+    A kernel that has a launch to itself gets `None` for `task`. One that shares a launch is called as a
+    function, and gets the two program ids that it would have had.
+    """
+    return tl.program_id(0) if task is None else task[0]
+
+
+@triton.jit
+def part(task):
+    """Which part of a split sum this program computes."""
+    return tl.program_id(1) if task is None else task[1]
+
+
+@triton.jit
 def indices(block, SIZE: tl.constexpr):
     return block.to(tl.int64) * SIZE + tl.arange(0, SIZE)
 
 
 @triton.jit
 def zeros(ROWS: tl.constexpr, COLUMNS: tl.constexpr, LAYER: tl.constexpr):
-    return tl.zeros((ROWS, COLUMNS), LAYER.wide)
+    return tl.zeros((ROWS, COLUMNS), LAYER.dtype)
 
 
 @triton.jit
-def place(COLUMNS: tl.constexpr, WIDTH: tl.constexpr):
+def place(task, COLUMNS: tl.constexpr, WIDTH: tl.constexpr):
     """This program's block of rows, and its `WIDTH` of the `COLUMNS`, as `[1, WIDTH]`."""
     across: tl.constexpr = (COLUMNS + WIDTH - 1) // WIDTH
-    return tl.program_id(0) // across, indices(tl.program_id(0) % across, WIDTH)[None, :]
+    return program(task) // across, indices(program(task) % across, WIDTH)[None, :]
 
 
 @triton.jit
-def share(span, length):
-    """Where this program's share of a split sum starts and ends."""
-    start = tl.program_id(1).to(tl.int64) * span
+def part_range(task, span, length):
+    """Where this program's part of a split sum starts and ends."""
+    start = part(task).to(tl.int64) * span
     end = tl.minimum(start + span, length)
     tl.assume(start < end)  # or ptxas serialises the tensor-core instructions
     return start, end
@@ -49,14 +65,14 @@ def store(matrix, row, column, rows, COLUMNS: tl.constexpr, values):
 
 
 @triton.jit
-def store_part(parts, row, column, rows, COLUMNS: tl.constexpr, values):
-    """Write to this program's matrix in a stack with one for each share of a split sum."""
-    store(parts + tl.program_id(1).to(tl.int64) * rows * COLUMNS, row, column, rows, COLUMNS, values)
+def store_part(task, parts, row, column, rows, COLUMNS: tl.constexpr, values):
+    """Write to this program's matrix in a stack with one for each part of a split sum."""
+    store(parts + part(task).to(tl.int64) * rows * COLUMNS, row, column, rows, COLUMNS, values)
 
 
 @triton.jit
-def with_bias(total, bias, column, COLUMNS: tl.constexpr):
-    """`total` plus the bias, if there is one and this is the first share of the sum."""
+def with_bias(task, total, bias, column, COLUMNS: tl.constexpr):
+    """`total` plus the bias, if there is one and this is the first part of the sum."""
     if bias is not None:
-        total += load(bias, tl.program_id(1), column, 1, COLUMNS).to(total.dtype)
+        total += load(bias, part(task), column, 1, COLUMNS).to(total.dtype)
     return total

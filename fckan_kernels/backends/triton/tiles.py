@@ -14,7 +14,7 @@ class Layer:
 
     inputs: int
     outputs: int
-    wide: tl.dtype
+    dtype: tl.dtype
     """The dtype of the arithmetic."""
     operand: tl.dtype = tl.float32
     """The dtype of a matrix product's operands."""
@@ -42,7 +42,7 @@ class Tile:
     """How many turns of the loop are in flight: pipelined in a dense kernel, unrolled in the others."""
     programs: int = field(default=264, repr=False, compare=False)
     """A sum is split until there are about this many programs; the H100 and H200 have 132 processors."""
-    whole: int = field(default=0, repr=False, compare=False)
+    unsplit: int = field(default=0, repr=False, compare=False)
     """A sum of this many terms takes less time than the launch that would add up its parts."""
 
 
@@ -58,7 +58,7 @@ def fitted(length: int, low: int, high: int) -> int:
 def split(length: int, step: int, count: int, tile: Tile) -> tuple[int, int]:
     """`(span, splits)` for a sum of `length` terms, taken `step` at a time, on each of `count` tiles."""
     # Very long sums are split for accuracy too, as rounding errors grow with the number of steps.
-    wanted = max(tile.programs // count, min(length // (1024 * step), 16), 1) if length > tile.whole else 1
+    wanted = max(tile.programs // count, min(length // (1024 * step), 16), 1) if length > tile.unsplit else 1
     span = step * blocks(blocks(length, step), wanted)
     return span, blocks(length, span)
 
@@ -75,32 +75,34 @@ def _busy(rows: int, layer: Layer) -> bool:
     return rows >= 64 and rows * layer.inputs * (layer.coefficients + 1) * blocks(layer.outputs, 64) >= 2**21
 
 
-def _ragged(layer: Layer) -> bool:
+def _misaligned(layer: Layer) -> bool:
     """Whether rows of weights are misaligned. Each element is then loaded alone, through its own pointer."""
     return layer.outputs % 8 != 0
 
 
 def dense_forward(rows: int, layer: Layer) -> Tile:
-    whole = 576 // (layer.coefficients + 1)
+    unsplit = 576 // (layer.coefficients + 1)
     if layer.heavy:
-        return _dense(layer, 64, 8, 16, 4, 1, programs=528, whole=whole // 2)
+        return _dense(layer, 64, 8, 16, 4, 1, programs=528, unsplit=unsplit // 2)
     if layer.outputs <= 16:  # 7.5 µs at 65536x8x8; pipelining so short a loop only slows it
         height = 128 if rows >= 2**14 else 32
-        return _dense(layer, height, 16, 16, min(height // 16, 4), 1, programs=528, whole=whole)
+        return _dense(layer, height, 16, 16, min(height // 16, 4), 1, programs=528, unsplit=unsplit)
     if not _busy(rows, layer):  # 7.8 µs at 64x784x64
-        return _dense(layer, 16, 32 if layer.coefficients <= 16 else 8, 32, 4, 3, programs=528, whole=whole)
+        return _dense(
+            layer, 16, 32 if layer.coefficients <= 16 else 8, 32, 4, 3, programs=528, unsplit=unsplit
+        )
     if layer.precision == "split":  # 100 µs at 4096x784x64; wgmma, which needs four warps, takes 113
-        return _dense(layer, 64, 8, 16, 2, 1 if _ragged(layer) else 3, programs=528)
+        return _dense(layer, 64, 8, 16, 2, 1 if _misaligned(layer) else 3, programs=528)
     height = fitted(rows, 64, 128)
     return _dense(layer, height, 32, 32, height // 16, 1 if layer.precision == "tf32" else 3)
 
 
-def dense_slope(rows: int, layer: Layer) -> Tile:
+def dense_input(rows: int, layer: Layer) -> Tile:
     busy, split = _busy(rows, layer), layer.precision == "split"
     if layer.outputs <= 16 and not layer.heavy:
         tile = _dense(layer, 32, 16, 16, 1, 1) if split else _dense(layer, 64, 16, 16, 4, 1)
         return replace(tile, outputs=16)
-    if layer.heavy or _ragged(layer):
+    if layer.heavy or _misaligned(layer):
         height = 32 if layer.operand.primitive_bitwidth == 64 else 64  # 64 rows of float64 spill on sm_100
         return replace(_dense(layer, height, 16 if busy else 4, 16, 4, 2), outputs=16)
     if layer.outputs > 64:  # 106 µs at 1024x512x512
@@ -116,17 +118,17 @@ def dense_slope(rows: int, layer: Layer) -> Tile:
 def dense_weights(rows: int, layer: Layer) -> Tile:
     programs = 1056 if _busy(rows, layer) else 264
     if layer.heavy:
-        tile = _dense(layer, 16, 16, 16, 1, 2, programs=2 * programs, whole=128)
+        tile = _dense(layer, 16, 16, 16, 1, 2, programs=2 * programs, unsplit=128)
         return replace(tile, outputs=fitted(layer.outputs, 8, 32))
     if layer.outputs <= 16:  # 13 µs at 65536x8x8; more warps would only repeat each other's work
-        return _dense(layer, 32, 16, 16, 1, 3, programs=programs, whole=256)
+        return _dense(layer, 32, 16, 16, 1, 3, programs=programs, unsplit=256)
     if layer.coefficients >= 64:  # 37 µs at 1024x64x64 on 100 intervals
-        return _dense(layer, 32, 16, 128, 8, 3, whole=256)
-    if _ragged(layer):
-        return _dense(layer, 16, 32, 32, 2, 2, programs=programs, whole=256)
+        return _dense(layer, 32, 16, 128, 8, 3, unsplit=256)
+    if _misaligned(layer):
+        return _dense(layer, 16, 32, 32, 2, 2, programs=programs, unsplit=256)
     if layer.operand.primitive_bitwidth == 16 and _busy(rows, layer):
-        return _dense(layer, 64, 64, 64, 4, 2, programs=programs, whole=256)
-    return _dense(layer, 32, 32, 32, 2, 2, programs=programs, whole=256)
+        return _dense(layer, 64, 64, 64, 4, 2, programs=programs, unsplit=256)
+    return _dense(layer, 32, 32, 32, 2, 2, programs=programs, unsplit=256)
 
 
 def _cublas_is_fast(layer: Layer) -> bool:
@@ -160,7 +162,7 @@ def sorts(layer: Layer) -> bool:
 
 def gather(layer: Layer) -> Tile:
     outputs = fitted(layer.outputs, 4, 64)
-    return Tile(512 // outputs, 1, 1, outputs, programs=1056, whole=8)
+    return Tile(512 // outputs, 1, 1, outputs, programs=1056, unsplit=8)
 
 
 def sorted_weights(layer: Layer) -> Tile:
@@ -170,14 +172,14 @@ def sorted_weights(layer: Layer) -> Tile:
 def edge_forward(rows: int, layer: Layer) -> Tile:
     outputs = fitted(layer.outputs, 2, 32)
     height = 4 if rows <= 4 else 32 if rows >= 2048 and outputs == 32 and not layer.heavy else 16
-    return Tile(height, 1, 1, outputs, warps=1, stages=1 if layer.heavy else 4, programs=1056, whole=32)
+    return Tile(height, 1, 1, outputs, warps=1, stages=1 if layer.heavy else 4, programs=1056, unsplit=32)
 
 
 def edge_input(rows: int, layer: Layer) -> Tile:
     outputs = fitted(layer.outputs, 1, 4)
     inputs = fitted(layer.inputs, 1, 32 // outputs)
     return Tile(
-        16 if rows > 64 else 8, inputs, 1, outputs, 1, 1 if layer.heavy else 2, programs=1056, whole=256
+        16 if rows > 64 else 8, inputs, 1, outputs, 1, 1 if layer.heavy else 2, programs=1056, unsplit=256
     )
 
 
@@ -186,10 +188,10 @@ def edge_weights(rows: int, layer: Layer) -> Tile:
     edges = 2 if rows <= 64 else 4  # a thread; with 8, 4096x1024x1024 takes 4.4 ms instead of 2.8
     inputs = fitted(layer.inputs, 1, max(2 * edges, 32 * edges // outputs))
     warps = max(inputs * outputs // (32 * edges), 1)
-    return Tile(1, inputs, 1, outputs, warps, 2 if layer.heavy else 8, programs=2112 // warps, whole=64)
+    return Tile(1, inputs, 1, outputs, warps, 2 if layer.heavy else 8, programs=2112 // warps, unsplit=64)
 
 
 def combiner(outputs: int, branches: int) -> Tile:
     width = fitted(outputs, 1, 32)
     height = (1024 if branches <= 4 else 128) // width
-    return Tile(height, 1, 1, width, programs=1056, whole=4 * height)
+    return Tile(height, 1, 1, width, programs=1056, unsplit=4 * height)

@@ -1,0 +1,43 @@
+"""What the GPU at hand can run."""
+
+import functools
+from typing import Any
+
+import torch
+
+from . import internals
+from .internals import INTERPRETED
+
+DEVICE_TYPES = ("cuda", "cpu") if INTERPRETED else ("cuda",)
+OLDEST, AMPERE = 75, 80  # compute capabilities
+
+
+def obstacle() -> str | None:
+    """Why the kernels cannot run on this machine's GPU, if they cannot."""
+    if INTERPRETED:
+        return None
+    if internals.lacks_c_compiler():
+        return "Triton needs a C compiler; install gcc or clang, or name one in CC"
+    try:
+        vendor, version = internals.architecture()
+    except Exception as error:  # from the compiler, the linker or the GPU's driver, each in its own way
+        # With no GPU a model can only be traced, and the kernels may run elsewhere.
+        return f"Triton cannot start ({error})" if torch.cuda.is_available() else None
+    if vendor == "cuda" and int(version) < OLDEST:
+        return f"it needs compute capability {OLDEST / 10} or later, and this GPU has {int(version) / 10}"
+    return None
+
+
+@functools.cache
+def _is_ampere_or_later(driver: Any, device: int) -> bool:
+    with torch.cuda.device(device):
+        vendor, version = internals.architecture()
+    return vendor == "cuda" and int(version) >= AMPERE
+
+
+def has_tensor_cores(tensor: torch.Tensor) -> bool:
+    """Whether `tensor`'s device has the tensor cores that our matrix products were written for.
+
+    Triton does not use Turing's, and AMD's have no TF32. There the vendor's BLAS does the products.
+    """
+    return INTERPRETED or _is_ampere_or_later(internals.driver(), tensor.get_device())
