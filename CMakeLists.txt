@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.20)
 project(fckan_kernels LANGUAGES CXX)
 
-option(FCKAN_SANITIZE "Build the C++ tests, under AddressSanitizer and UBSan, instead of the Python module" OFF)
+option(FCKAN_TESTS "Build the C++ tests instead of the Python module" OFF)
+option(FCKAN_SANITIZE "The same, under AddressSanitizer and UBSan" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -18,10 +19,7 @@ endif()
 
 add_library(fckan STATIC csrc/instruction_sets.cpp csrc/runtime.cpp)
 target_include_directories(fckan PUBLIC csrc)
-find_package(OpenMP COMPONENTS CXX)
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(fckan PUBLIC OpenMP::OpenMP_CXX)
-endif()
+target_link_libraries(fckan PUBLIC ${CMAKE_DL_LIBS})
 
 # One source, compiled for each instruction set and precision in a namespace of its own.
 function(add_instruction_set name)
@@ -44,7 +42,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma ${interleave})
 endif()
 
-if(FCKAN_SANITIZE)
+if(FCKAN_SANITIZE OR FCKAN_TESTS)
   add_executable(kernel_tests csrc/tests/kernel_tests.cpp)
   target_link_libraries(kernel_tests PRIVATE fckan)
   target_compile_features(kernel_tests PRIVATE cxx_std_20)

@@ -61,8 +61,17 @@ struct Combine : Shape {
   T *y, *grad_coefficients, *grad_branches[kMaxBranches];
 };
 
+// In steps.h.
+template <class T>
+struct Network;
+template <class T>
+struct AdamW;
+
 template <class T>
 struct Kernels {
+  void (*plan_forward)(const Network<T>&);
+  void (*plan_backward)(const Network<T>&);
+  void (*adamw)(const AdamW<T>&);
   void (*contraction_forward)(const Contraction<T>&);
   void (*contraction_backward)(const Contraction<T>&);
   void (*edge_sum_forward)(const EdgeSum<T>&);

@@ -1,7 +1,9 @@
 // Compiled once for each instruction set and precision: FCKAN_ISA is the namespace and FCKAN_REAL the type.
+#include "kernels/adamw.h"
 #include "kernels/combine.h"
 #include "kernels/contraction.h"
 #include "kernels/edge_sum.h"
+#include "kernels/plan.h"
 
 #define FCKAN_PASTE(a, b) a##b
 #define FCKAN_TABLE(isa) FCKAN_PASTE(isa, _kernels)
@@ -10,6 +12,7 @@ namespace fckan {
 
 extern const Kernels<FCKAN_REAL> FCKAN_TABLE(FCKAN_ISA);
 const Kernels<FCKAN_REAL> FCKAN_TABLE(FCKAN_ISA) = {
+    FCKAN_ISA::plan_forward,        FCKAN_ISA::plan_backward,        FCKAN_ISA::adamw,
     FCKAN_ISA::contraction_forward, FCKAN_ISA::contraction_backward, FCKAN_ISA::edge_sum_forward,
     FCKAN_ISA::edge_sum_backward,   FCKAN_ISA::combine_forward,      FCKAN_ISA::combine_backward,
 };

@@ -1,8 +1,12 @@
 #include "runtime.h"
 
+#include <dlfcn.h>
+
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <new>
+#include <type_traits>
 #include <vector>
 
 #ifdef __SSE2__
@@ -57,6 +61,40 @@ void run(Task task, int part) {
   task.call(task.closure, part);
 }
 
+// GCC's, LLVM's and Intel's runtimes all export these.
+struct OpenMP {
+  void (*parallel)(void (*body)(void*), void* shared, unsigned threads, unsigned flags);
+  void (*barrier)();
+  int (*thread)(), (*threads)();
+
+  bool found() const { return parallel && barrier && thread && threads; }
+} open_mp;
+
+// What the threads of one parallel region share.
+struct Team {
+  int parts;
+  Task work, finish;
+  std::atomic<bool> failed{};
+  std::exception_ptr failure{};
+
+  void join() { share(open_mp.thread(), open_mp.threads()); }
+
+  void share(int thread, int threads) {
+    run_parts(work, thread, threads);
+    if (!finish.call) return;  // on a busy machine each barrier can cost a time slice
+    if (threads > 1) open_mp.barrier();
+    run_parts(finish, thread, threads);
+  }
+
+  void run_parts(Task task, int thread, int threads) {
+    try {
+      for (int part = thread; part < parts; part += threads) run(task, part);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  }
+};
+
 }  // namespace
 
 Scratch::Scratch(std::size_t bytes) {
@@ -71,28 +109,26 @@ Scratch::~Scratch() {
   if (Block& block = blocks[--live_blocks]; block.bytes > kMostKept) block = {};
 }
 
-void run_tasks(int parts, [[maybe_unused]] int threads, Task work, Task finish) {
+void run_tasks(int parts, int threads, Task work, Task finish) {
   if (parts == 1) return run(work, 0);
-  std::exception_ptr failure;
+  Team team = {parts, work, finish};
   // The team is always PyTorch's whole one: OpenMP ends and restarts threads when its size changes.
-#pragma omp parallel num_threads(threads)
-  {
-#pragma omp for schedule(static, 1) nowait
-    for (int part = 0; part < parts; ++part) {
-      try {
-        run(work, part);
-      } catch (...) {
-#pragma omp critical(fckan_failure)
-        failure = std::current_exception();
-      }
-    }
-    if (finish.call) {  // on a busy machine each barrier can cost a time slice
-#pragma omp barrier
-#pragma omp for schedule(static, 1) nowait
-      for (int part = 0; part < parts; ++part) run(finish, part);
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+  if (open_mp.found())
+    open_mp.parallel([](void* shared) { static_cast<Team*>(shared)->join(); }, &team, threads, 0);
+  else
+    team.share(0, 1);
+  if (team.failure) std::rethrow_exception(team.failure);
+}
+
+bool use_threads_of(const char* library) {
+  void* const handle = dlopen(library, RTLD_LAZY);  // and its dependencies, which are searched too
+  const auto find = [&](auto& function, const char* name) {
+    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(handle, name));
+  };
+  if (!handle) return false;
+  find(open_mp.parallel, "GOMP_parallel"), find(open_mp.barrier, "GOMP_barrier");
+  find(open_mp.thread, "omp_get_thread_num"), find(open_mp.threads, "omp_get_num_threads");
+  return open_mp.found();
 }
 
 }  // namespace fckan

@@ -36,6 +36,10 @@ Task task(const Body& body) {
   return {&body, [](const void* closure, int part) { (*static_cast<const Body*>(closure))(part); }};
 }
 
+// Run on the OpenMP runtime that the shared `library` is or depends on, so that the process has one pool of
+// threads whatever compiled the kernels. Until then, or if it has none, parts run one after another.
+bool use_threads_of(const char* library);
+
 // `finish` may be empty.
 void run_tasks(int parts, int threads, Task work, Task finish);
 

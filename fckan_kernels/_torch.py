@@ -53,8 +53,15 @@ _top_hooks, _pop_hooks, _push_hooks = (
 _will_execute = _optional("torch._C", "_will_engine_execute_node", lambda _: True)
 _FakeTensor = _optional("torch._subclasses", "FakeTensor", ())
 tree_leaves = _optional("torch.utils._pytree", "tree_leaves", lambda value: [value])
+
+
+def _public_adamw(*tensors: Any, **settings: Any) -> None:
+    counts = [count - 1 for count in tensors[-1]]  # it adds the 1 itself
+    importlib.import_module("torch.optim.adamw").adamw(*tensors[:-1], counts, fused=True, **settings)
+
+
 # The kernel of `torch.optim.AdamW(fused=True)`, without the regrouping that the class does at each step.
-fused_adamw = _optional("torch", "_fused_adamw_", None)
+fused_adamw = _optional("torch", "_fused_adamw_", _public_adamw)
 # What shows an operator to the profiler and to `FlopCounterMode`.
 profiling: Callable[[], bool] = _optional("torch.autograd", "_profiler_enabled", lambda: False)
 dispatch_mode_stack = _optional("torch.utils._python_dispatch", "_get_current_dispatch_mode_stack", list)
@@ -132,6 +139,36 @@ def eager_only() -> Any:
 def is_replica(module: torch.nn.Module) -> bool:
     """Whether `nn.DataParallel` made `module`, a shallow copy that points at the original's parts."""
     return "_is_replica" in module.__dict__
+
+
+_HOOKS = ("forward_pre_hooks", "forward_hooks", "backward_pre_hooks", "backward_hooks")
+# A plan skips the calls of a network's inner modules, which is only right while none of them is hooked.
+GLOBAL_HOOKS = [_needed("torch.nn.modules.module", f"_global_{name}", {}) for name in _HOOKS]
+
+
+def call_hooks(module: torch.nn.Module) -> list[dict[Any, Any]]:
+    return [
+        module._forward_pre_hooks,
+        module._forward_hooks,
+        module._backward_pre_hooks,
+        module._backward_hooks,
+    ]
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return any([len(hooks) > 0 for hooks in (*call_hooks(module), *GLOBAL_HOOKS)])  # noqa: C419
+
+
+def has_gradient_hooks(tensor: Tensor) -> bool:
+    """Whether `tensor`'s gradient has to come through autograd."""
+    return bool(
+        getattr(tensor, "_backward_hooks", True) or getattr(tensor, "_post_accumulate_grad_hooks", True)
+    )
+
+
+def is_called_plainly(module: torch.nn.Module) -> bool:
+    """Whether calling `module` runs its class's `forward`, hooks aside."""
+    return "forward" not in module.__dict__ and getattr(module, "_compiled_call_impl", None) is None
 
 
 def uncompiled(model: Any) -> Any:

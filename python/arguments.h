@@ -47,14 +47,32 @@ inline const Exchange* exchange = nullptr;  // set at import
 
 }  // namespace dlpack
 
+// The items of a list or a tuple, which must have `expected` of them if that is given.
+class Items {
+  const py::object items_;
+
+ public:
+  Items(py::handle sequence, std::size_t expected = -1)
+      : items_(py::reinterpret_steal<py::object>(PySequence_Fast(sequence.ptr(), "expected a list"))),
+        size(items_ ? PySequence_Fast_GET_SIZE(items_.ptr()) : throw py::error_already_set()) {
+    if (expected != std::size_t(-1) && size != expected)
+      throw py::value_error(py::str("expected a list of {} items, got {}").format(expected, size));
+  }
+
+  py::handle operator[](std::size_t k) const { return PySequence_Fast_GET_ITEM(items_.ptr(), k); }
+
+  const std::size_t size;
+};
+
 // The tensors of one kernel call in precision `T`. It keeps their copies alive. `None` gives null.
 template <class T>
 class Arguments {
-  using Shape = std::initializer_list<fckan::Index>;
+  using List = std::initializer_list<fckan::Index>;
 
  public:
   // `tensor` itself if it is contiguous and of type `T`, or else a copy that is.
-  const T* read(const char* name, py::handle tensor, Shape shape) {
+  template <class Shape = List>
+  const T* read(const char* name, py::handle tensor, const Shape& shape) {
     if (tensor.is_none()) return nullptr;
     if (const T* data = direct(name, tensor, shape)) return data;
     return write(
@@ -62,19 +80,24 @@ class Arguments {
         shape);
   }
 
-  static T* write(const char* name, py::handle tensor, Shape shape) {
+  template <class Shape = List>
+  static T* write(const char* name, py::handle tensor, const Shape& shape) {
     if (tensor.is_none()) return nullptr;
     T* data = direct(name, tensor, shape);
-    if (!data && std::min(shape) > 0)
+    if (!data && !std::count(shape.begin(), shape.end(), 0))
       throw py::value_error(std::string("expected ") + name + " to hold data, but its storage is empty");
     return data;
   }
 
- private:
+  static std::vector<fckan::Index> shape_of(py::handle tensor) {
+    const dlpack::Tensor found = describe(tensor);
+    return {found.shape, found.shape + found.dimensions};
+  }
+
   // Null if a kernel cannot use the tensor's memory as it is.
-  static T* direct(const char* name, py::handle tensor, Shape shape) {
-    dlpack::Tensor found;
-    if (dlpack::exchange->describe(tensor.ptr(), &found)) throw py::error_already_set();
+  template <class Shape>
+  static T* direct(const char* name, py::handle tensor, const Shape& shape) {
+    const dlpack::Tensor found = describe(tensor);
     if (found.device_type != dlpack::kCpu ||
         !std::equal(shape.begin(), shape.end(), found.shape, found.shape + found.dimensions)) {
       py::list expected;
@@ -87,6 +110,13 @@ class Arguments {
     for (std::int64_t axis = found.dimensions - 1, packed = 1; axis >= 0; packed *= found.shape[axis--])
       if (found.shape[axis] != 1 && found.strides[axis] != packed) return nullptr;
     return reinterpret_cast<T*>(found.data + found.byte_offset);
+  }
+
+ private:
+  static dlpack::Tensor describe(py::handle tensor) {
+    dlpack::Tensor found;
+    if (dlpack::exchange->describe(tensor.ptr(), &found)) throw py::error_already_set();
+    return found;
   }
 
   std::vector<py::object> copies_;

@@ -1,6 +1,9 @@
 // The Python binding of csrc/. A call with a `grad_y` is a backward pass, and `results` are what the pass
 // writes: the output alone, or the gradients in the order of the reference's.
 #include "arguments.h"
+#include "plan.h"
+#include "runtime.h"
+#include "watch.h"
 
 using namespace fckan;
 
@@ -109,6 +112,8 @@ void combine(const Kernels<T>& kernels, Index rows, Index outputs, int threads, 
 template <class T>
 void bind(py::module_& module, const char* name) {
   py::class_<Kernels<T>>(module, name)
+      .def("plan", run_plan<T>)
+      .def("adamw", adamw<T>)
       .def("contraction", contraction<T>)
       .def("edge_sum", edge_sum<T>)
       .def("combine", combine<T>);
@@ -118,6 +123,9 @@ void bind(py::module_& module, const char* name) {
 
 PYBIND11_MODULE(_kernels, module) {
   dlpack::exchange = dlpack::torch_exchange();
+  use_threads_of(py::module_::import("torch").attr("_C").attr("__file__").cast<std::string>().c_str());
+  bind_plans(module);
+  module.def("current_tensors", current_tensors);
   bind<float>(module, "Float32");
   bind<double>(module, "Float64");
 

@@ -99,6 +99,23 @@ FCKAN_INLINE void store(Real* to, Vec value, Index count) {
 #endif
 }
 
+// The first `count` lanes of `value`, and zeros.
+FCKAN_INLINE Vec first_lanes(Vec value, Index count) {
+  if (count >= kLanes) return value;
+  return lane_numbers(std::make_integer_sequence<int, kLanes>{}) < Int(count) ? value : Vec{};
+}
+
+FCKAN_INLINE Vec sqrt(Vec x) {
+#if defined(__AVX512F__)
+  return kSingle ? Vec(_mm512_sqrt_ps(__m512(x))) : Vec(_mm512_sqrt_pd(__m512d(x)));
+#elif defined(__AVX2__)
+  return kSingle ? Vec(_mm256_sqrt_ps(__m256(x))) : Vec(_mm256_sqrt_pd(__m256d(x)));
+#else
+  for (int lane = 0; lane < kLanes; ++lane) x[lane] = Real(__builtin_sqrt(x[lane]));
+  return x;
+#endif
+}
+
 // These keep a NaN in `x`.
 FCKAN_INLINE Vec at_least(Vec x, Vec low) {
 #if defined(__AVX512F__)

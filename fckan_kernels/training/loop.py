@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -13,6 +13,7 @@ from ..limits import whole_number
 from ..nn.spec import one_of
 from .adamw import AdamW
 from .cuda_graphs import Graphs
+from .direct import DirectPasses
 from .schedules import SCHEDULES, factors
 
 # This many batches are gathered and augmented together, and on a GPU make one graph.
@@ -97,6 +98,7 @@ class Trainer:
         self._columns = [inputs, targets, *([] if weights is None else [_mean_one(weights)])]
         self._sizes = _batch_sizes(rows, whole_number("batch_size", batch_size, 1))
         self._totals = torch.zeros(2, dtype=torch.float32, device=self.device)
+        self._in_epoch = False
         self.step_seconds = 0.0
         """The time spent so far in the steps themselves, as against preparing data. For the CPU only."""
         self.generator = torch.Generator(self.device).manual_seed(seed)
@@ -106,6 +108,33 @@ class Trainer:
     @property
     def steps_per_epoch(self) -> int:
         return len(self._sizes)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """A copy of all that the next epoch depends on, but for the model. Take it between epochs."""
+        if self._in_epoch:
+            raise RuntimeError("expected state_dict to be called between epochs, but one is unfinished")
+        state = {
+            "epochs_done": torch.tensor(self.epochs_done),
+            "learning_rate": torch.tensor(self.learning_rate, dtype=torch.float64),
+            "generator": self.generator.get_state(),
+        }
+        return state | {
+            f"optimizer.{name}": each.clone() for name, each in self.optimizer.state_dict().items()
+        }
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Continue where a trainer with the same arguments stood. Load the model's state as well."""
+        moments = {f"optimizer.{name}": each for name, each in self.optimizer.state_dict().items()}
+        expected = {"epochs_done", "learning_rate", "generator", *moments}
+        if different := sorted(expected ^ set(state)) or [
+            k for k in moments if moments[k].shape != state[k].shape
+        ]:
+            raise ValueError(f"expected the state of a trainer of the same model, but {different[0]} differs")
+        done = whole_number("the state's finished epochs", int(state["epochs_done"]), 0, self.epochs)
+        self.generator.set_state(state["generator"].cpu())
+        self.epochs_done, self.learning_rate, self._in_epoch = done, float(state["learning_rate"]), False
+        for name, moment in moments.items():
+            moment.copy_(state[name])
 
     def epoch(self) -> Tensor:
         """Train for one epoch. Returns its mean loss (without `penalty`) and mean `metric`, on the device."""
@@ -125,6 +154,7 @@ class Trainer:
             raise RuntimeError("the model's parameters were replaced; make a new Trainer")
         self.model.train().zero_grad()
         self._totals.zero_()
+        self._in_epoch = True
         rates = factors(self.schedule, self.epochs_done, self.epochs, len(self._sizes), self.device)
         rates, rows, start = rates * self.learning_rate, len(self._columns[0]), 0
         order = torch.randperm(rows, generator=self.generator, device=self.device) if self.shuffle else None
@@ -141,7 +171,7 @@ class Trainer:
             self._totals += work(*tensors) if self.graphs is None else self.graphs.run(sizes, work, tensors)
             self.step_seconds += time.perf_counter() - began
             yield len(sizes)
-        self.epochs_done += 1
+        self.epochs_done, self._in_epoch = self.epochs_done + 1, False
 
     @torch.enable_grad()
     def _steps(self, sizes: tuple[int, ...], rates: Tensor, *columns: Tensor) -> Tensor:
@@ -149,11 +179,12 @@ class Trainer:
         losses, outputs = [], []
         # A graph would freeze a number, so on a GPU the rate stays a tensor.
         each_rate = rates.unbind() if rates.is_cuda else rates.tolist()
+        direct = DirectPasses.of(self.model, self._loss, columns[0], self.optimizer.parameters)
         for rate, x, *rest in zip(each_rate, *(each.split(list(sizes)) for each in columns), strict=True):
-            y = self.model(x)
+            y = self.model(x) if direct is None else direct.forward(x)
             loss = self._batch_loss(y, *rest)
             (loss if self._penalty is None else loss + self._penalty(x)).backward()
-            self.optimizer.step(rate)
+            self.optimizer.step(rate, () if direct is None else direct.backward())
             losses.append(loss.detach())
             outputs.append(y.detach())
         if self.device.type == "cpu":

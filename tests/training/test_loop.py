@@ -114,7 +114,7 @@ def test_moments_without_a_gradient_never_become_denormal():
     x[0] = 1
     trainer = Trainer(nn.Linear(1, 1, bias=False), x, x, mse_loss, epochs=1, batch_size=1, shuffle=False)
     for _ in trainer.chunks():
-        moment = trainer.optimizer.moments[0][0].abs()
+        moment = trainer.optimizer.means[0].abs()
         assert not 0 < moment < torch.finfo(torch.float32).tiny
 
 
@@ -144,3 +144,54 @@ def test_bad_settings_are_named(options, message):
     x = torch.randn(4, 2)
     with pytest.raises(ValueError, match=message):
         Trainer(nn.Linear(2, 2), x, x, mse_loss, epochs=1, **options).epoch()
+
+
+@pytest.mark.parametrize("loss", [mse_loss, lambda y, wanted: y.sub_(wanted).square().mean()])
+@pytest.mark.parametrize("backend", ["native", "reference"])
+def test_shared_frozen_and_penalised_weights_train_as_in_plain_pytorch(backend, loss):
+    x, y = torch.randn(2, 40, 3, dtype=torch.float64)
+    ours = fk.preset("fc_kan", [3, 4, 3], functions=("bs", "rbf"), dtype=torch.float64)
+    next(ours.parameters()).requires_grad_(False)
+    plain = copy.deepcopy(ours)
+
+    def penalty(model):
+        return list(model.parameters())[-1].square().sum()
+
+    settings = {
+        "epochs": 1,
+        "batch_size": 10,
+        "schedule": "constant",
+        "shuffle": False,
+        "learning_rate": 2**-7,
+    }
+    with fk.use_backend(backend):
+        Trainer(ours, x, y, loss, penalty=lambda _: penalty(ours), **settings).epoch()
+    optimizer = torch.optim.AdamW(plain.parameters(), 2**-7, weight_decay=0)
+    for inputs, wanted in zip(x.split(10), y.split(10), strict=True):
+        optimizer.zero_grad()
+        (mse_loss(plain(inputs), wanted) + penalty(plain)).backward()
+        optimizer.step()
+    torch.testing.assert_close(list(ours.parameters()), list(plain.parameters()))
+
+
+def test_a_gradient_hook_runs():
+    x, model = torch.randn(8, 2), fk.KAN([2, 2])
+    weight = next(model.parameters())
+    before = weight.detach().clone()
+    weight.register_hook(torch.zeros_like)
+    Trainer(model, x, x, mse_loss, epochs=1).epoch()
+    assert torch.equal(weight, before)
+
+
+def test_a_state_dict_resumes_to_the_same_weights():
+    x, whole, resumed = torch.randn(50, 2), fk.FCKAN([2, 3, 2]), fk.FCKAN([2, 3, 2])
+    first, second = (Trainer(each, x, x, mse_loss, epochs=3, batch_size=7) for each in (whole, resumed))
+    first.epoch()
+    resumed.load_state_dict(whole.state_dict())
+    state = first.state_dict()
+    first.epoch(), first.epoch()
+    second.load_state_dict(state)
+    second.epoch(), second.epoch()
+    torch.testing.assert_close(list(resumed.parameters()), list(whole.parameters()), rtol=0, atol=0)
+    with pytest.raises(ValueError, match="same model"):
+        Trainer(fk.FCKAN([2, 4, 2]), x, x, mse_loss, epochs=3).load_state_dict(state)

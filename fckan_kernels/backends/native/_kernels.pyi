@@ -4,3 +4,7 @@ INSTRUCTION_SETS: dict[str, tuple[Any, Any]]
 BASES: dict[str, int]
 WAVELETS: dict[str, int]
 COMBINERS: dict[str, int]
+STEP_KINDS: dict[str, int]
+Plan: Any
+
+def current_tensors(watch: Any) -> list[Any] | None: ...

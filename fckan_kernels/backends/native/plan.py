@@ -1,0 +1,77 @@
+"""A whole plan in one call; `reference.plan` defines it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...functions.base import MIN_SCALE
+from ..steps import Plan, Step
+from . import _kernels
+from .launch import gradients, narrowed, output, select
+
+# A larger plain matrix product is left to PyTorch's libraries.
+MAX_LINEAR_WEIGHTS = 2**14
+_CPU = torch.device("cpu")
+
+
+def row_limit(plan: Plan, dtype: torch.dtype) -> int | None:
+    linear = (step.tensors[0] for step in plan.steps if step.kind == "linear")
+    return (
+        0 if any(k is not None and math.prod(plan.shapes[k]) > MAX_LINEAR_WEIGHTS for k in linear) else None
+    )
+
+
+def _settings(step: Step) -> tuple[int, int, int, bool, float]:
+    """The function, its coefficients, order and unevenness, and a constant."""
+    setting = step.setting
+    match step.kind:
+        case "contraction":
+            order, uneven = getattr(setting, "spline_order", 0), getattr(setting, "uneven", False)
+            return _kernels.BASES[setting.name], setting.coefficients, order, uneven, 0.0
+        case "edge_sum":
+            return _kernels.WAVELETS[setting.name], 0, 0, False, MIN_SCALE
+        case "combine":
+            return _kernels.COMBINERS[setting], 0, 0, False, 0.0
+    return 0, 0, 0, False, setting or 0.0
+
+
+def _prepare(plan: Plan) -> Any:
+    native = _kernels.Plan(plan.in_features, plan.saved_width, plan.shapes)
+    for value, step in enumerate(plan.steps, 1):
+        kind, saved = _kernels.STEP_KINDS[step.kind], plan.saved.get(value, -1)
+        native.add_step(kind, step.inputs, step.tensors, step.width, saved, *_settings(step))
+    plan.prepared["native"] = native
+    return native
+
+
+def forward(
+    plan: Plan, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype, save: bool
+) -> tuple[Tensor, Tensor | None]:
+    kernels, precision = select(dtype)
+    rows, saved = x.shape[0], None
+    y = output(rows, plan.out_features, precision)
+    if save and plan.saved_width:
+        saved = torch.empty(rows * plan.saved_width, dtype=precision, device=_CPU)
+    native = plan.prepared.get("native") or _prepare(plan)
+    kernels.plan(native, rows, torch.get_num_threads(), x, tensors, saved, None, y)
+    return y if dtype is precision else y.to(dtype), saved
+
+
+def backward(
+    plan: Plan,
+    grad_output: Tensor,
+    x: Tensor,
+    saved: Tensor | None,
+    tensors: Sequence[Tensor],
+    needed: Sequence[bool],
+) -> list[Tensor | None]:
+    kernels, precision = select(grad_output.dtype)
+    rows = x.shape[0]
+    sources = [source if need else None for source, need in zip((x, *tensors), needed, strict=True)]
+    found = gradients(sources, rows, precision)
+    native = plan.prepared.get("native") or _prepare(plan)
+    kernels.plan(native, rows, torch.get_num_threads(), x, tensors, saved, grad_output, found)
+    return narrowed(found, sources)

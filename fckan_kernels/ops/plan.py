@@ -1,0 +1,240 @@
+"""A whole plan as one operator: one autograd node, and one node of a compiled graph.
+
+It serves plain tensors and first derivatives. Whatever has to see more, such as a higher derivative or a
+dispatch mode, gets the same steps from the three operators.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.overrides import has_torch_function_unary
+
+from .._torch import constant_when_compiled, dispatch_modes, in_func_transform, is_lazy, is_wanted, profiling
+from ..backends.reference.plan import Operators, walk
+from ..backends.steps import Plan, decode
+from .backend import choice, resolve, use_backend
+from .combine import combine
+from .contraction import contract
+from .dispatch import transformed
+from .edge_sum import edge_sum
+
+_OPERATORS = Operators(contract, edge_sum, combine)
+_ANY_ROWS = 2**62
+
+
+def _kernels(plan: Plan, dtype: torch.dtype, forced: str | None, device_type: str) -> tuple[Any, int]:
+    """The backend's `plan` module, and the most rows that it takes."""
+    backend = resolve(forced, device_type)
+    key = (backend, dtype)
+    if key not in plan.prepared:
+        kernels = backend.plan if hasattr(getattr(backend, "plan", None), "row_limit") else None
+        limit = 0 if kernels is None else kernels.row_limit(plan, dtype)
+        plan.prepared[key] = kernels, _ANY_ROWS if limit is None else limit or -1
+    return plan.prepared[key]
+
+
+def _needs_steps(tensor: Tensor) -> bool:
+    """Whether something is watching the operators, or `tensor` is more than its memory."""
+    return (
+        type(tensor) is not Tensor
+        or transformed()
+        or dispatch_modes() > 0
+        or has_torch_function_unary(tensor)
+        or is_lazy(tensor)
+    )
+
+
+def _gradients_by_steps(ctx: Any, grad_output: Tensor) -> list[Tensor | None]:
+    """Run the steps again on the three operators, and differentiate those."""
+    plan, _, dtype, forced = ctx.call
+    x, _, *tensors = ctx.saved_tensors
+    again = torch.is_grad_enabled()
+    # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
+    needed = [is_wanted(node) for node, _ in ctx.next_functions]
+    with torch.enable_grad():
+        # Aliases, so that a weight which also made `x`, or is passed twice, is counted once for each use.
+        inputs = [t.view_as(t) if need else t for t, need in zip((x, *tensors), needed, strict=True)]
+        with use_backend(forced) if forced else torch.enable_grad():
+            y = walk(plan, inputs[0], inputs[1:], dtype, _OPERATORS)
+    chosen = [tensor for tensor, need in zip(inputs, needed, strict=True) if need]
+    found = iter(torch.autograd.grad(y, chosen, grad_output, create_graph=again) if chosen else ())
+    return [next(found) if need else None for need in needed]
+
+
+class FusedPlan(torch.autograd.Function):
+    """A plan on some backend's `kernels`. It saves its inputs and the values between its layers."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, call: tuple[Plan, Any, torch.dtype, str | None], x: Tensor, *tensors: Tensor
+    ) -> Tensor:
+        ctx.call = call
+        y, saved = call[1].forward(call[0], x, tensors, call[2], True)
+        ctx.save_for_backward(x, saved, *tensors)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, grad_output: Tensor) -> Any:  # type: ignore[override]
+        plan, kernels, _, forced = ctx.call
+        if is_dynamo_compiling():  # compiled autograd
+            kernels = _Registered(plan.token, forced)
+        elif torch.is_grad_enabled() or (
+            _needs_steps(grad_output) and not (type(kernels) is _Registered and dispatch_modes())
+        ):
+            return None, *_gradients_by_steps(ctx, grad_output)
+        x, saved, *tensors = ctx.saved_tensors
+        return None, *kernels.backward(plan, grad_output, x, saved, tensors, ctx.needs_input_grad[1:])
+
+
+def _apply(
+    plan: Plan, kernels: Any, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype, forced: str | None
+) -> Tensor:
+    if torch.is_grad_enabled():
+        for tensor in (*tensors, x):
+            if tensor.requires_grad:
+                return FusedPlan.apply((plan, kernels, dtype, forced), x, *tensors)
+    return kernels.forward(plan, x, tensors, dtype, False)[0]
+
+
+def plan_kernels(plan: Plan, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype) -> Any:
+    """The backend's `plan` module, if it can run `plan` on `x` now. `tensors` must be plain."""
+    if _needs_steps(x):
+        return None
+    for k in plan.grids:
+        if tensors[k].requires_grad or tensors[k].itemsize < 4:
+            return None
+    kernels, limit = _kernels(plan, dtype, choice.forced, "cpu" if x.is_cpu else x.device.type)
+    return kernels if limit == _ANY_ROWS or x.shape[0] <= limit else None
+
+
+def run_plan(plan: Plan, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor | None:
+    """`[rows, in]` to `[rows, out]` in `dtype`, or `None` if the caller has to take the steps one by one."""
+    kernels = plan_kernels(plan, x, tensors, dtype)
+    if kernels is None:
+        return None
+    if profiling():
+        kernels = _Registered(plan.token, choice.forced)
+    return _apply(plan, kernels, x, tensors, dtype, choice.forced)
+
+
+@constant_when_compiled
+def _row_limit(token: str, dtype: torch.dtype, forced: str | None, device_type: str) -> int:
+    return _kernels(decode(token), dtype, forced, device_type)[1]
+
+
+def traces_plans() -> bool:
+    """Under `torch.compile`, whether `trace_plan` may serve. An export holds the three operators."""
+    return not (is_exporting() or in_func_transform())
+
+
+def trace_plan(token: str, x: Tensor, tensors: list[Tensor], dtype: torch.dtype) -> Tensor | None:
+    """`run_plan` under `torch.compile`."""
+    limit = _row_limit(token, dtype, choice.forced, x.device.type)
+    if limit < 0 or (limit != _ANY_ROWS and x.shape[0] > limit):
+        return None
+    return torch.ops.fckan.plan(x, tensors, token, dtype, choice.forced)
+
+
+class _Registered:
+    """A backend's `plan` module, reached through the dispatcher."""
+
+    def __init__(self, token: str, forced: str | None) -> None:
+        self.token, self.forced = token, forced
+
+    def forward(
+        self, plan: Plan, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype, save: bool
+    ) -> Any:
+        y, *saved = torch.ops.fckan.plan_forward(x, list(tensors), self.token, dtype, save, self.forced)
+        return y, saved[0] if saved else None
+
+    def backward(
+        self,
+        plan: Plan,
+        grad_output: Tensor,
+        x: Tensor,
+        saved: Tensor | None,
+        tensors: Sequence[Tensor],
+        needed: Sequence[bool],
+    ) -> list[Tensor | None]:
+        needs = "".join(["y" if need else "n" for need in needed])
+        found = torch.ops.fckan.plan_backward(
+            grad_output, x, saved, list(tensors), self.token, needs, self.forced
+        )
+        return [found.pop(0) if need else None for need in needed]
+
+
+def _plan(x: Tensor, tensors: list[Tensor], token: str, dtype: torch.dtype, forced: str | None) -> Tensor:
+    return _apply(decode(token), _Registered(token, forced), x, tensors, dtype, forced)
+
+
+def _forward(
+    x: Tensor, tensors: list[Tensor], token: str, dtype: torch.dtype, save: bool, forced: str | None
+) -> list[Tensor]:
+    y, saved = resolve(forced, "cpu" if x.is_cpu else x.device.type).plan.forward(
+        decode(token), x, tensors, dtype, save
+    )
+    return [y] if saved is None else [y, saved]
+
+
+def _fake_forward(
+    x: Tensor, tensors: list[Tensor], token: str, dtype: torch.dtype, save: bool, forced: str | None
+) -> list[Tensor]:
+    plan, rows = decode(token), x.shape[0]
+    y = x.new_empty(rows, plan.out_features, dtype=dtype)
+    wide = torch.promote_types(dtype, torch.float32)
+    return [y, x.new_empty(rows * plan.saved_width, dtype=wide)] if save and plan.saved_width else [y]
+
+
+def _backward(
+    grad_output: Tensor,
+    x: Tensor,
+    saved: Tensor | None,
+    tensors: list[Tensor],
+    token: str,
+    needs: str,
+    forced: str | None,
+) -> list[Tensor]:
+    kernels = resolve(forced, "cpu" if x.is_cpu else x.device.type).plan
+    found = kernels.backward(decode(token), grad_output, x, saved, tensors, [need == "y" for need in needs])
+    return [each for each in found if each is not None]
+
+
+def _fake_backward(
+    grad_output: Tensor,
+    x: Tensor,
+    saved: Tensor | None,
+    tensors: list[Tensor],
+    token: str,
+    needs: str,
+    forced: str | None,
+) -> list[Tensor]:
+    return [t.new_empty(t.shape) for t, need in zip((x, *tensors), needs, strict=True) if need == "y"]
+
+
+_LIBRARY = torch.library.Library("fckan", "FRAGMENT")
+
+
+def _register(name: str, signature: str, run: Any, fake: Any = None) -> None:
+    _LIBRARY.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd" if fake else "CompositeImplicitAutograd")
+    if fake:  # `FusedPlan` differentiates these
+        _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+        torch.library.register_fake(f"fckan::{name}", fake, lib=_LIBRARY)
+
+
+_register("plan", "(Tensor x, Tensor[] tensors, str plan, ScalarType dtype, str? backend) -> Tensor", _plan)
+_register(
+    "plan_forward",
+    "(Tensor x, Tensor[] tensors, str plan, ScalarType dtype, bool save, str? backend) -> Tensor[]",
+    _forward,
+    _fake_forward,
+)
+_register(
+    "plan_backward",
+    "(Tensor grad, Tensor x, Tensor? saved, Tensor[] tensors, str plan, str needs, str? backend) -> Tensor[]",
+    _backward,
+    _fake_backward,
+)
