@@ -1,5 +1,6 @@
 """The kinds of function that an edge can compute. Subclass `Basis` or `Wavelet` to add your own."""
 
+import inspect
 import json
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,20 @@ BUILT_IN: dict[str, type["Function"]] = {}
 
 # Training does drive scales to 0, where every gradient would turn NaN.
 MIN_SCALE = 1e-4
+
+
+def _named_parameters(cls: Any) -> list[inspect.Parameter]:
+    """The named parameters of a class's constructor."""
+    _, *parameters = inspect.signature(cls.__init__).parameters.values()
+    return [each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+
+
+def is_json(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 class Function:
@@ -28,28 +43,64 @@ class Function:
         if built_in:
             BUILT_IN[built_in] = cls
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        if not cls.built_in and (args or kwargs):
+            vars(self)["_call"] = args, kwargs
+        return self
+
     def settings(self) -> dict[str, Any]:
-        """The JSON-able keywords that rebuild this function."""
+        """The JSON-able keywords that rebuild this function, where they are not just what it was given."""
         return {}
 
+    def _arguments(self) -> dict[str, Any]:
+        """What a user's constructor was called with, by name, its defaults included."""
+        if self.built_in:
+            return {}
+        args, kwargs = vars(self).get("_call", ((), {}))
+        named = _named_parameters(type(self))
+        defaults = {each.name: each.default for each in named if each.default is not each.empty}
+        positional = [each.name for each in named if each.kind is each.POSITIONAL_OR_KEYWORD]
+        return defaults | dict(zip(positional, args, strict=False)) | kwargs
+
+    def _undeclared(self) -> dict[str, Any]:
+        settings = self.settings()
+        return {name: value for name, value in self._arguments().items() if settings.get(name) is None}
+
+    def keywords(self) -> dict[str, Any]:
+        """What files and states keep: `settings()`, and the constructor's other arguments that JSON holds."""
+        return self.settings() | {name: value for name, value in self._undeclared().items() if is_json(value)}
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> Self:
+        return cls(**keywords)
+
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**{**self.settings(), **changes})
+        return self.from_keywords(self.settings() | self._undeclared() | changes)
+
+    def restored(self, stored: dict[str, Any]) -> Self:
+        """With `stored` keywords. A setting that they lack is newer than they are, so it had its default."""
+        return self.from_keywords(self._unrecorded() | stored)
+
+    def _unrecorded(self) -> dict[str, Any]:
+        """The arguments that a file or state may lack although they were in force."""
+        return {name: value for name, value in self._arguments().items() if name not in self.settings()}
 
     def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "built_in": self.built_in, "settings": self.settings()}
+        return {"name": self.name, "built_in": self.built_in, "settings": self.keywords()}
 
     def token(self) -> str:
         """This function as an operator's argument, which cannot be an object."""
         return json.dumps(self.to_json())
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and other.settings() == self.settings()
+        return type(other) is type(self) and json.loads(other.token()) == json.loads(self.token())
 
     def __hash__(self) -> int:
-        return hash(self.token())
+        return hash(type(self))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in self.settings().items())})"
+        return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in self.keywords().items())})"
 
 
 class Basis(Function):

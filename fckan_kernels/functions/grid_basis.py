@@ -1,5 +1,6 @@
 """What the bases that live on a grid have in common: its size and range, for each input."""
 
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any, Self
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..limits import MAX_GRID_END, MAX_GRID_SIZE, MAX_SPLINE_ORDER, whole_number
-from .base import Basis
+from .base import Basis, is_json
 
 GridSize = int | Sequence[int]
 GridRange = Sequence[float] | Sequence[Sequence[float]]
@@ -89,6 +90,27 @@ class GridBasis(Basis):
             "grid_range": self.grid_range,
             "learn_grid": self.learn_grid,
         }
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> Self:
+        """A user's constructor need not take the grid's settings: those that it leaves out are set after."""
+        if cls.built_in:
+            return cls(**keywords)
+        own = inspect.getfullargspec(cls.__init__)
+        base: Any = next(each for each in cls.__mro__ if each.__module__.startswith(f"{__package__}."))
+        others = (
+            set()
+            if own.varkw
+            else set(inspect.signature(base.__init__).parameters) - {*own.args, *own.kwonlyargs}
+        )
+        function = cls(**{name: value for name, value in keywords.items() if name not in others})
+        if later := {name: value for name, value in keywords.items() if name in others}:
+            base.__init__(function, **(base.settings(function) | later))
+        return function
+
+    def _unrecorded(self) -> dict[str, Any]:
+        # Version 0.1 recorded only `settings()`, but its layers also dropped every other argument.
+        return {name: value for name, value in super()._unrecorded().items() if not is_json(value)}
 
     def inherit(self, **layer_settings: Any) -> Self:
         """This function, with the settings that it left open taken from a layer's."""

@@ -5,7 +5,31 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from torch import Tensor, nn
+
 from .base import BUILT_IN, Basis, Function, Wavelet
+
+
+def _is_trained(value: Any) -> bool:
+    if isinstance(value, nn.Module):
+        value = list(value.parameters())
+    if isinstance(value, list | tuple | dict):
+        return any(map(_is_trained, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+def _refuse_parameters(function: Function) -> None:
+    """A model does not own its functions, so it would never train, move or save their tensors."""
+    held = {
+        name: value for owner in (*type(function).__mro__, function) for name, value in vars(owner).items()
+    }
+    for name, value in held.items():
+        if name != "_call" and _is_trained(value):
+            raise TypeError(
+                f"expected a function without trainable parameters, but {function.name}.{name} holds one, "
+                "which would never be trained; use learn_grid=True or a Wavelet for a trained position and "
+                "width, put a module of your own before the layer, or make it a constant"
+            )
 
 
 def resolve(function: str | Function) -> Function:
@@ -16,6 +40,8 @@ def resolve(function: str | Function) -> Function:
         return BUILT_IN[function]()
     if not isinstance(function, Basis | Wavelet):
         raise TypeError(f"expected a function's name, or an instance of Basis or Wavelet, got {function!r}")
+    if not function.built_in:
+        _refuse_parameters(function)
     return function
 
 
@@ -27,8 +53,9 @@ def from_json(stored: dict[str, Any], own: Iterable[Function | type[Function]] =
     for function in own:
         if function.name == name:
             if isinstance(function, type):
-                return function(**settings)
-            return function.replace(**settings) if settings else function
+                return function.from_keywords(settings)
+            same = not settings or json.loads(function.token())["settings"] == settings
+            return function if same else function.restored(settings)
     raise ValueError(f"the model uses your own function {name!r}; pass it as functions=[{name}()]")
 
 

@@ -1,5 +1,6 @@
 """Self-describing model files: safetensors, with the spec in the header."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,80 +12,78 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from .._torch import uncompiled
 from ..functions import Function
-from ..nn import Network, extra_state
-from ..nn.grid import Grid
 from ..nn.network import DTYPES
-from ..nn.spec import NetworkSpec, from_json, one_of, to_json
+from ..nn.spec import one_of
+from . import network_record
 from .atomic import write_atomically
-from .fingerprints import check_fingerprints, fingerprints
+from .stored import Stored, put_together, take_apart
 
 FORMAT = "fckan_kernels"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+HEADER_CHECKSUM, TENSORS_CHECKSUM = "header_sha256", "tensors_sha256"
 
 FilePath = str | os.PathLike[str]
 
 
-def _unwrapped(model: nn.Module) -> Network:
-    if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
-        return _unwrapped(model.module)
-    if uncompiled(model) is not model:
-        return _unwrapped(uncompiled(model))
-    if not isinstance(model, Network) or type(model).forward is not Network.forward:
-        raise TypeError(
-            f"expected a KAN or FC-KAN layer, network or preset, got {type(model).__name__}; for a "
-            "convolution or a module of your own, save its state_dict() and build it again in code"
-        )
-    return model
+def _header_checksum(metadata: Mapping[str, str]) -> str:
+    covered = {key: value for key, value in metadata.items() if key != HEADER_CHECKSUM}
+    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()
 
 
-def _skeleton(spec: NetworkSpec, shapes: Mapping[str, Iterable[int]]) -> Network:
-    """The network without storage, once its tensors are known to have just these names and shapes."""
-    network = Network.from_spec(spec, device="meta")
-    expected = network.state_dict()
-    for names, fault in ((expected.keys() - shapes, "missing"), (shapes.keys() - expected, "unknown")):
-        if names:
-            raise ValueError(f"{fault} tensors {', '.join(sorted(names)[:5])}")
-    for name, tensor in expected.items():
-        if name != extra_state.KEY and list(shapes[name]) != list(
-            tensor.shape
-        ):  # load_state_dict checks that
-            raise ValueError(f"expected {name} of shape {list(tensor.shape)}, got {list(shapes[name])}")
-    return network
+def _tensors_checksum(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(name.encode())
+        if tensor.numel():
+            digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
-def save(model: nn.Module, path: FilePath, *, extras: Mapping[str, Any] | None = None) -> None:
+def _within(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def save(model: Any, path: FilePath, *, extras: Mapping[str, Any] | None = None) -> None:
     """Write a model to one file that `load` rebuilds it from. A failure leaves an earlier file whole.
 
     Args:
-        model: A layer, network or preset, which `torch.compile` or DDP may have wrapped.
+        model: A layer, network, preset or convolution, which `torch.compile` or DDP may have wrapped, or a
+            fitted estimator.
         extras: Anything JSON can hold, such as class names, for `load_extras`.
     """
-    network = _unwrapped(model)
-    spec, state = network.spec, network.state_dict()
-    for name, tensor in state.items():
-        if tensor.is_meta or hasattr(tensor, "placements"):
-            raise ValueError(
-                f"expected a model that holds all its values, but {name} is on the meta device or sharded; "
-                "load its full state_dict() into a plain model and save that"
-            )
-    try:
-        _skeleton(spec, {name: tensor.shape for name, tensor in state.items()})
-    except ValueError as error:
-        raise ValueError(f"the model was altered in a way that a file cannot describe: {error}") from None
-    description = {
-        "spec": to_json(spec),
-        "dtypes": {name: str(tensor.dtype) for name, tensor in state.items()},
-        "frozen": [name for name, parameter in network.named_parameters() if not parameter.requires_grad],
-        "fingerprints": fingerprints(network),
-        "training": network.training,
-        "extras": dict(extras or {}),
+    holder, stored = take_apart(model)
+    descriptions, tensors = {}, dict(stored.tensors)
+    for place, network in stored.networks.items():
+        descriptions[place], state = network_record.record(network)
+        tensors |= {_within(place, name): tensor for name, tensor in state.items()}
+    tensors = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in tensors.items()
     }
-    metadata = {"format": FORMAT, "format_version": str(FORMAT_VERSION)}
-    metadata |= {key: json.dumps(value) for key, value in description.items()}
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+    if holder is None:
+        header = descriptions[""]
+    else:
+        header = {"holder": holder, "settings": dict(stored.settings), "networks": descriptions}
+    metadata = {key: json.dumps(value) for key, value in (header | {"extras": dict(extras or {})}).items()}
+    metadata |= {"format": FORMAT, "format_version": str(FORMAT_VERSION)}
+    metadata[TENSORS_CHECKSUM] = _tensors_checksum(tensors)
+    metadata[HEADER_CHECKSUM] = _header_checksum(metadata)
     write_atomically(path, safetensors.torch.save(tensors, metadata))
+
+
+def _check_header(metadata: Mapping[str, str]) -> None:
+    if metadata.get("format") != FORMAT:
+        raise ValueError("fk.save did not write it; fk.from_state_dict reads other libraries' weights")
+    if not 1 <= (version := int(metadata["format_version"])) <= FORMAT_VERSION:
+        raise ValueError(
+            f"expected a format version up to {FORMAT_VERSION}, got {version}; "
+            "a newer file needs a newer fckan_kernels"
+        )
+    if (version > 1 or HEADER_CHECKSUM in metadata) and metadata[HEADER_CHECKSUM] != _header_checksum(
+        metadata
+    ):
+        raise ValueError("it is damaged: its header does not match its checksum")
 
 
 @contextmanager
@@ -94,16 +93,7 @@ def _opened(path: FilePath) -> Iterator[Any]:
         pass
     try:
         with safetensors.safe_open(os.fspath(path), "pt") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != FORMAT:
-                raise ValueError(
-                    "fk.save did not write it; fk.from_state_dict reads other libraries' weights"
-                )
-            if not 1 <= (version := int(metadata["format_version"])) <= FORMAT_VERSION:
-                raise ValueError(
-                    f"expected a format version up to {FORMAT_VERSION}, got {version}; "
-                    "a newer file needs a newer fckan_kernels"
-                )
+            _check_header(file.metadata() or {})
             yield file
     except safetensors.SafetensorError as error:
         raise ValueError(
@@ -115,21 +105,27 @@ def _opened(path: FilePath) -> Iterator[Any]:
         raise ValueError(f"cannot load {path}: it is inconsistent ({error!r})") from error
 
 
-def _read(file: Any, name: str, dtype: str, like: Tensor) -> Tensor:
-    tensor = file.get_tensor(name)
-    if str(tensor.dtype) != dtype or tensor.dtype not in (
-        DTYPES if like.is_floating_point() else [like.dtype]
-    ):
-        raise ValueError(f"expected {name} of dtype {dtype}, got {tensor.dtype}")
-    return tensor.clone()  # it maps the file, which may change
-
-
-def _check_grids(network: Network) -> None:
-    for name, grid in network.named_modules():
-        if isinstance(grid, Grid):
-            ascending = not getattr(grid.function, "uneven", False) or bool((grid.points.diff() >= 0).all())
-            if not (ascending and grid.points.isfinite().all()):
-                raise ValueError(f"expected {name} to hold finite points in ascending order")
+def _read(file: Any, own: list[Function | type[Function]]) -> tuple[str | None, Stored]:
+    metadata = file.metadata()
+    # They map the file, which may change.
+    tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    if TENSORS_CHECKSUM in metadata and metadata[TENSORS_CHECKSUM] != _tensors_checksum(tensors):
+        raise ValueError("it is damaged: its tensors do not match their checksum")
+    if "holder" in metadata:
+        holder, settings, descriptions = (
+            json.loads(metadata[key]) for key in ("holder", "settings", "networks")
+        )
+    else:
+        holder, settings = None, {}
+        descriptions = {"": {key: json.loads(metadata[key]) for key in network_record.KEYS}}
+    networks = {}
+    for place, description in descriptions.items():
+        prefix = _within(place, "")
+        state = {
+            name.removeprefix(prefix): tensors.pop(name) for name in list(tensors) if name.startswith(prefix)
+        }
+        networks[place] = network_record.rebuild(description, state, own)
+    return holder, Stored(settings, networks, tensors, own)
 
 
 def load(
@@ -138,33 +134,26 @@ def load(
     functions: Iterable[Function | type[Function]] = (),
     device: Any = None,
     dtype: torch.dtype | None = None,
-) -> Network:
-    """The model that `save` wrote: its class, values, frozen parameters and training mode.
+) -> Any:
+    """The model or estimator that `save` wrote: its class, values, frozen parameters and training mode.
 
     Args:
         functions: Your own functions, or their classes, if the model uses any; they are matched by name.
-        device: Where to put the model. Default: the CPU.
+        device: Where to put a model. Default: the CPU.
         dtype: Default: the dtype that it was saved in.
 
     Raises:
-        ValueError: The file is cut short, foreign, newer than this version or inconsistent.
+        ValueError: The file is cut short, damaged, foreign, newer than this version or inconsistent.
     """
     one_of("dtype", dtype, (None, *DTYPES))
     own: list[Any] = [functions] if isinstance(functions, Function | type) else list(functions)
     with _opened(path) as file:
-        metadata, keys = file.metadata(), ("spec", "dtypes", "frozen", "fingerprints", "training")
-        stored = {key: json.loads(metadata[key]) for key in keys}
-        shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-        network = _skeleton(from_json(stored["spec"], own), shapes)
-        check_fingerprints(network, stored["fingerprints"])
-        empty = network.state_dict()
-        state = {name: _read(file, name, stored["dtypes"][name], like) for name, like in empty.items()}
-        network.load_state_dict(state, assign=True)
-        _check_grids(network)
-        for name in stored["frozen"]:
-            network.get_parameter(name).requires_grad_(False)
-        network.train(stored["training"])
-    return network.to(device=device, dtype=dtype)
+        model = put_together(*_read(file, own))
+    if isinstance(model, nn.Module):
+        return model.to(dtype=dtype).to(device=device)  # cast first: not every device takes float64
+    if device is not None or dtype is not None:
+        raise ValueError(f"{path} holds an estimator, for which load takes no device or dtype")
+    return model
 
 
 def load_extras(path: FilePath) -> dict[str, Any]:

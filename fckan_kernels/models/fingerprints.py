@@ -1,10 +1,12 @@
 """A file cannot hold a user's formula, so it holds a few of its values to recognise it by."""
 
 import json
+from collections.abc import Iterable
 
 import torch
 
 from ..functions import Basis, Function, GridBasis, Wavelet
+from ..functions.lookup import from_json
 from ..nn import Network
 
 
@@ -34,13 +36,15 @@ def fingerprints(network: Network) -> dict[str, list[float]]:
             if not _agree(values, found.setdefault(function.token(), values)):
                 raise ValueError(
                     f"the model has two different functions that are both {function!r}; "
-                    "give the class a settings() method that returns its constructor's keywords"
+                    "give them different names, or arguments that JSON can hold"
                 )
     return found
 
 
-def check_fingerprints(network: Network, stored: dict[str, list[float]]) -> None:
-    for token, values in fingerprints(network).items():
-        if not _agree(values, stored[token]):
-            name = json.loads(token)["name"]
-            raise ValueError(f"your function {name} gives other values than when the model was saved")
+def check_fingerprints(stored: dict[str, list[float]], own: Iterable[Function | type[Function]]) -> None:
+    for token, values in stored.items():
+        function = from_json(json.loads(token), own)
+        if not _agree(_values(function), values):
+            raise ValueError(
+                f"your function {function.name} gives other values than when the model was saved"
+            )

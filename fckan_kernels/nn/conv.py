@@ -1,8 +1,9 @@
 """Convolutions whose kernel is an `FCKANLayer`."""
 
+import inspect
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -11,7 +12,9 @@ from torch import Tensor, nn
 from ..limits import whole_number
 from .inputs import as_traced_step
 from .layers import FCKANLayer, Functions
+from .network import Network
 from .patches import Window, convolve, each_tile
+from .printing import describe, framed
 from .spec import one_of
 
 Size = int | Sequence[int]
@@ -97,6 +100,24 @@ class _Conv(nn.Module):
                 options[name] = channels.repeat(math.prod(self.kernel_size), axis=0)
         return options
 
+    def geometry(self) -> dict[str, Any]:
+        """The constructor's keywords that say which patches each layer reads."""
+        names = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
+        return {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def from_layers(cls, layers: Sequence[Network], **geometry: Any) -> Self:
+        """The convolution that applies `layers`, one for each group."""
+        if len(layers) != geometry["groups"] or len({each.in_features for each in layers}) != 1:
+            raise ValueError(f"expected {geometry['groups']} layers of one width, got {len(layers)}")
+        channels, left = divmod(layers[0].in_features, math.prod(geometry["kernel_size"]))
+        if left:
+            raise ValueError(f"expected layers that read whole patches, got {layers[0].in_features} inputs")
+        conv = cls(channels * len(layers), len(layers), device="meta", **geometry)
+        conv.layers = nn.ModuleList(layers)
+        conv.out_channels = sum(layer.out_features for layer in layers)
+        return conv
+
     def reset_parameters(self) -> None:
         for layer in self.layers:
             layer.reset_parameters()
@@ -146,10 +167,15 @@ class _Conv(nn.Module):
         y = (y.squeeze(2) if len(self.AXES) == 1 else y).contiguous()
         return y if x.dim() == y.dim() else y.squeeze(0)
 
-    def extra_repr(self) -> str:
-        names = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
-        settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
-        return f"{self.in_channels}, {self.out_channels}, {settings}"
+    def __repr__(self) -> str:
+        defaults = inspect.signature(_Conv).parameters
+        settings = [
+            f"{name}={value!r}"
+            for name, value in self.geometry().items()
+            if value not in (defaults[name].default, (defaults[name].default,) * len(self.AXES))
+        ]
+        head = ", ".join([str(self.in_channels), str(self.out_channels), *settings])
+        return framed(self, [head, *describe(self.layers[0].spec)])
 
 
 class FCKANConv1d(_Conv):

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..functions.elementary import Elementary, elementary
-from .nodes import FullPrecisionBuffers, at_least_float32
+from .parameters import buffer
+from .precision import FullPrecision, at_least_float32
 from .spec import FixedSpec
 
 # Inputs this many half-ranges from 0 are centred. Nearer ones are not, as a logarithm needs all their digits.
@@ -24,13 +25,14 @@ def frame_of(t: Tensor) -> tuple[float, float]:
     return 0.0, 1 / (max(-low, high) or 1)
 
 
-class FixedEdges(FullPrecisionBuffers):
+class FixedEdges(FullPrecision):
     """Edge `e` adds `a · f(b · (t - centre) · rate + c) + d` to its target, where `t` is its source.
 
     `numbers[e]` is the parameter `(a, b, c, d)`, and `frame[e]` is `(centre, rate)`, which keeps `b` and `c`
     of order 1 in any units. `ends[e]` is `(source, target)`. `coefficients()` has the frame multiplied out.
     """
 
+    EXACT = ("frame",)
     frame: Tensor
     ends: Tensor
 
@@ -60,6 +62,7 @@ class FixedEdges(FullPrecisionBuffers):
             numbers[:2], numbers[2:] = 1, 0
         self.frame[:, 0], self.frame[:, 1] = 0, 1
         self.ends.copy_(torch.tensor([(spec.source, spec.target) for spec in self.specs], device="cpu"))
+        self.record()
 
     def index(self, source: int, target: int) -> int | None:
         """Which of these edges runs from `source` to `target`, if one does."""
@@ -78,7 +81,7 @@ class FixedEdges(FullPrecisionBuffers):
     def values(self, t: Tensor, numbers: Tensor | None = None) -> Tensor:
         """`[rows, edges]`: each edge at its own column of `t`, in at least float32."""
         a, b, c, d = (self.stacked() if numbers is None else numbers).unbind(-1)
-        centre, rate = self.frame.unbind(1)
+        centre, rate = self.read("frame").unbind(1)
         parts = ((t - centre) * rate * b + c).split([count for _, count in self._runs], dim=1)
         return torch.cat([function(u) for (function, _), u in zip(self._runs, parts, strict=True)], 1) * a + d
 
@@ -90,7 +93,7 @@ class FixedEdges(FullPrecisionBuffers):
 
     def forward(self, x: Tensor) -> Tensor:
         """`[rows, in]` to `[rows, nodes]`, in at least float32."""
-        sources, targets = self.ends.unbind(1)
+        sources, targets = buffer(self, "ends").unbind(1)
         values = self.values(x.index_select(1, sources))
         sums = values.new_zeros(values.shape[0], self.nodes)
         return sums.scatter_add(1, targets.expand_as(values), values)

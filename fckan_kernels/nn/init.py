@@ -8,19 +8,15 @@ settles inside its grids and still tells its inputs apart. Independent coefficie
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from ..functions import Basis, GridBasis, Linear, LocalBasis, SiLU, Wavelet
+from ..functions import Basis, Function, GridBasis, Linear, LocalBasis, SiLU, Wavelet
 from ..functions.combiners import combiner
 from ..functions.grid_basis import DEFAULT_RANGE
-
-if TYPE_CHECKING:
-    from .block import Block
-    from .stage import Stage
-    from .term import Term
+from .spec import TermSpec
 
 # The spread at which a deep network's activations settle, on a grid that reaches `REACH` either way.
 SPREAD = 0.4
@@ -36,6 +32,29 @@ FADE = 0.6
 MULTIPLIED_BASE_GAIN = 0.1
 # A chain of SiLU terms alone grows without bound from √2 on.
 LONE_BASE_GAIN = 1.4
+
+
+class TermWeights(Protocol):
+    """What an initialiser reads and fills."""
+
+    spec: TermSpec
+    function: Function
+    in_features: int
+    out_features: int
+    weight: nn.Parameter | None
+    base_weight: nn.Parameter | None
+    scaler: nn.Parameter | None
+
+
+class BlockBias(Protocol):
+    in_features: int
+    terms: Any
+    bias: nn.Parameter | None
+
+
+class StageBias(Protocol):
+    combine: str | None
+    bias: nn.Parameter | None
 
 
 def term_settings(combine: str | None, branches: int, products: int) -> dict[str, Any]:
@@ -113,7 +132,7 @@ def _shape_coefficients(function: Basis, in_features: int) -> Tensor:
     return coefficients * stretch * float(_shapes(x).norm()) / (float(drawn.norm()) or 1)
 
 
-def _draw_basis(term: "Term", function: Basis, slope: float) -> Tensor:
+def _draw_basis(term: TermWeights, function: Basis, slope: float) -> Tensor:
     assert term.weight is not None
     coefficients = _shape_coefficients(function, term.in_features).to(term.weight.device)
     mixture = unit_noise(term.weight, term.in_features, coefficients.shape[-1], term.out_features)
@@ -127,7 +146,7 @@ def _steepness(function: Wavelet, spread: float) -> float:
     return float((function.formula(u).nan_to_num(0, 0, 0).diff() / u.diff()).square().mean().sqrt()) or 1
 
 
-def _draw_wavelet(term: "Term", function: Wavelet, slope: float) -> Tensor:
+def _draw_wavelet(term: TermWeights, function: Wavelet, slope: float) -> Tensor:
     """A wavelet has its own shape, so only the size of its weights is chosen."""
     assert term.weight is not None
     # One that is flat near 0, as `shannon` is, can only carry a signal further out.
@@ -143,7 +162,7 @@ def _draw_wavelet(term: "Term", function: Wavelet, slope: float) -> Tensor:
     return weight - weight.mean(0) * (1 - allowed / constant) if constant > allowed else weight
 
 
-def _draw_base(term: "Term", parameter: Tensor, gain: float) -> None:
+def _draw_base(term: TermWeights, parameter: Tensor, gain: float) -> None:
     weight = unit_noise(parameter, term.in_features, term.out_features) * gain / math.sqrt(term.in_features)
     if isinstance(term.function, GridBasis):  # an input with a wide range is large
         ends = torch.tensor(term.function.grid_range, dtype=weight.dtype, device=weight.device).view(-1, 2)
@@ -151,7 +170,7 @@ def _draw_base(term: "Term", parameter: Tensor, gain: float) -> None:
     assign(parameter, weight)
 
 
-def _start(term: "Term", multiplied: bool) -> None:
+def _start(term: TermWeights, multiplied: bool) -> None:
     gain, function = term.spec.gain, term.function
     base_gain = MULTIPLIED_BASE_GAIN * min(gain, 1) if multiplied else BASE_GAIN * gain
     if term.base_weight is not None:
@@ -171,7 +190,7 @@ def _start(term: "Term", multiplied: bool) -> None:
         assign(term.weight, draw(term, function, slope) / math.sqrt(term.in_features))
 
 
-def block_bias(block: "Block") -> None:
+def block_bias(block: BlockBias) -> None:
     """As `nn.Linear`'s where the block's last term starts as one does, else 0."""
     if block.bias is not None:
         bound = 1 / math.sqrt(block.in_features)
@@ -181,7 +200,7 @@ def block_bias(block: "Block") -> None:
             nn.init.zeros_(block.bias)
 
 
-def stage_bias(stage: "Stage") -> None:
+def stage_bias(stage: StageBias) -> None:
     if stage.bias is not None:
         if combiner(stage.combine).flat_at_zero:
             nn.init.uniform_(stage.bias, -1.5 * SPREAD, 1.5 * SPREAD)
@@ -190,7 +209,7 @@ def stage_bias(stage: "Stage") -> None:
 
 
 # `models.initializers` adds those of the published models.
-INITIALIZERS: dict[str, Callable[["Term"], None]] = {
+INITIALIZERS: dict[str, Callable[[TermWeights], None]] = {
     "default": functools.partial(_start, multiplied=False),
     "bounded": functools.partial(_start, multiplied=True),
 }

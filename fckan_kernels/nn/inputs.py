@@ -6,23 +6,29 @@ import torch
 from torch import Tensor, nn
 
 from .._torch import ragged_dimension
+from .hugging_face import is_hooked
 
 
-def _is_sharded(weight: Tensor) -> bool:
-    """FSDP moves and casts a stage's weights only when that stage runs."""
-    return hasattr(weight, "placements")
+def is_fsdp(module: nn.Module) -> bool:
+    """Whether `module` is a unit of FSDP2 or FSDP1. Importing their classes would take a second."""
+    return hasattr(type(module), "unshard") or hasattr(type(module), "summon_full_params")
 
 
-def result_dtype(x: Tensor, in_features: int, weight: Tensor) -> torch.dtype:
-    """Check `x` against a model's width and one of its weights, and return the dtype of the output."""
-    shape, dtype = x.shape, x.dtype
+def is_wrapped(network: nn.Module) -> bool:
+    """Whether FSDP or `accelerate` moves and casts some module's weights only when that module runs."""
+    return any(is_fsdp(module) or is_hooked(module) for module in network.modules())
+
+
+def result_dtype(network: Any, x: Tensor, weight: Tensor) -> torch.dtype:
+    """Check `x` against a network's width and one of its weights, and return the dtype of the output."""
+    shape, dtype, in_features = x.shape, x.dtype, network.in_features
     if not shape or shape[-1] != in_features:
         hint = "; flatten the image first" if len(shape) > 2 and shape[1:].numel() == in_features else ""
         raise ValueError(
             f"expected {in_features} features in the last dimension, "
             f"got {shape[-1] if shape else 'a scalar'} (shape {list(shape)}){hint}"
         )
-    if x.device != weight.device and not _is_sharded(weight):
+    if x.device != weight.device and not is_wrapped(network):
         raise RuntimeError(f"expected an input on {weight.device}, where the model is, got one on {x.device}")
     device = "cpu" if x.is_cpu else x.device.type
     autocast = (
@@ -30,7 +36,7 @@ def result_dtype(x: Tensor, in_features: int, weight: Tensor) -> torch.dtype:
     ) and torch.is_autocast_enabled(device)
     if autocast and dtype.is_floating_point and torch.float64 not in (dtype, weight.dtype):
         return torch.get_autocast_dtype(device)
-    if dtype != weight.dtype and not (_is_sharded(weight) and dtype.is_floating_point):
+    if dtype != weight.dtype and not (dtype.is_floating_point and is_wrapped(network)):
         raise TypeError(f"expected an input of the model's dtype {weight.dtype}, got {dtype}")
     return dtype
 
@@ -43,7 +49,7 @@ def as_traced_step(module: nn.Module, x: Any) -> Any:
     return x.tracer.create_proxy("call_module", path, (x,), {})
 
 
-def on_unusual(network: nn.Module, x: Any) -> Any:
+def forward_other(network: nn.Module, x: Any) -> Any:
     """`network.forward` of anything but a dense tensor."""
     if isinstance(x, torch.fx.Proxy):
         return as_traced_step(network, x)

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from . import extra_state
+from .adopt import adopt
 from .block import Block
-from .inputs import on_unusual, result_dtype
-from .parameters import parameter
+from .hugging_face import Pretrainable, is_offloaded, onloaded
+from .inputs import forward_other, result_dtype
+from .parameters import stored_parameter
+from .printing import describe, framed
 from .spec import NetworkSpec, one_of
 from .stage import Stage
 
@@ -22,7 +25,7 @@ def _keep_off_the_transformer_fast_path(*_: Any) -> None:
     submodule has a hook. This one sits on a list, which is never called."""
 
 
-class Network(nn.Module):
+class Network(Pretrainable):
     """A sequence of stages, from `[..., in_features]` to `[..., out_features]`."""
 
     KINDS: ClassVar[dict[str, type["Network"]]] = {}
@@ -55,6 +58,7 @@ class Network(nn.Module):
         return (block for stage in self.stages for branch in stage.branches for block in branch)
 
     def reset_parameters(self) -> None:
+        super().reset_parameters()
         for module in self.stages.modules():
             if hasattr(module, "reset_parameters"):
                 module.reset_parameters()
@@ -65,26 +69,37 @@ class Network(nn.Module):
 
     def set_extra_state(self, state: Any) -> None:
         # PyTorch calls this before it loads the stages, so a refused state changes nothing.
-        extra_state.check(state, self.spec)
+        spec = extra_state.adopted(state, self.spec)
+        if spec is not None:
+            adopt(self.stages, spec)
 
     def _first_weight(self) -> Tensor:
         module: Any = self
         for name in _TO_FIRST_TERM:
             children = module._modules
             module = children[name] if name in children else getattr(module, name)  # through a wrapper
-        return parameter(module, "weight")
+        return stored_parameter(module, "weight")
 
     def forward(self, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
-            return on_unusual(self, x)
-        dtype, flat = result_dtype(x, self.in_features, self._first_weight()), x.dim() == 2
+            return forward_other(self, x)
+        weight = self._first_weight()
+        dtype, flat = result_dtype(self, x, weight), x.dim() == 2
         y = x if flat else x.reshape(-1, self.in_features)
-        for stage in self._modules["stages"]:
-            y = stage(y, dtype)
+        if weight.is_meta and is_offloaded(self):
+            with onloaded(self):
+                y = self._stage_by_stage(y, dtype)
+        else:
+            y = self._stage_by_stage(y, dtype)
         return y if flat else y.reshape(*x.shape[:-1], self.out_features)
 
-    def extra_repr(self) -> str:
-        return f"in_features={self.in_features}, out_features={self.out_features}"
+    def _stage_by_stage(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        for stage in self._modules["stages"]:
+            y = stage(y, dtype)
+        return y
+
+    def __repr__(self) -> str:
+        return framed(self, describe(self.spec))
 
 
 Network.KINDS["Network"] = Network

@@ -1,13 +1,14 @@
 """Steps that act on a block's inputs or on its nodes."""
 
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..functions import BSpline
 from .grid import Grid
+from .parameters import buffer
+from .precision import FullPrecision, at_least_float32
 
 
 class LayerNorm(nn.LayerNorm):
@@ -35,36 +36,24 @@ class Affine(nn.Module):
         self.shift.zero_()
 
     def forward(self, y: Tensor) -> Tensor:
-        return torch.addcmul(self.shift, self.scale, y).to(y.dtype)
+        return torch.addcmul(self.shift, buffer(self, "scale"), y).to(y.dtype)
 
 
-def at_least_float32(factory: dict[str, Any]) -> dict[str, Any]:
-    return factory | {
-        "dtype": torch.promote_types(factory.get("dtype") or torch.get_default_dtype(), torch.float32)
-    }
-
-
-class FullPrecisionBuffers(nn.Module):
-    """A module whose own buffers stay in float32 when it is cast to half precision."""
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        before = dict(self.named_buffers(recurse=False))
-        super()._apply(fn, recurse)
-        for name, after in list(self.named_buffers(recurse=False)):
-            if after.is_floating_point() and after.dtype.itemsize < 4:
-                source = after if before[name].is_meta else before[name]
-                setattr(self, name, source.to(after.device, torch.float32))
-        return self
-
-
-class InputAffine(FullPrecisionBuffers, Affine):
+class InputAffine(FullPrecision, Affine):
     """Brings inputs in any units to order 1. As `LayerNorm`, it works and answers in at least float32."""
+
+    EXACT = ("scale", "shift")
 
     def __init__(self, features: int, **factory: Any) -> None:
         super().__init__(features, **at_least_float32(factory))
+        self.record()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.record()
 
     def forward(self, y: Tensor) -> Tensor:
-        return torch.addcmul(self.shift, self.scale, y)
+        return torch.addcmul(self.read("shift"), self.read("scale"), y)
 
 
 class SplineActivation(nn.Module):
@@ -81,7 +70,7 @@ class SplineActivation(nn.Module):
         nn.init.ones_(self.base_weight)
 
     def forward(self, y: Tensor) -> Tensor:
-        curve = (self.grid.function.on_grid(y, self.grid.points) * self.weight).sum(-1)
+        curve = (self.grid.function.on_grid(y, self.grid.read("points")) * self.weight).sum(-1)
         return (curve + self.base_weight * nn.functional.silu(y)).to(y.dtype)
 
 

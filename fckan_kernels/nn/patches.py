@@ -12,7 +12,9 @@ from torch.utils.checkpoint import checkpoint
 
 from .. import ops
 from .._torch import in_func_transform
+from .inputs import is_wrapped
 from .network import Network
+from .parameters import stored_parameter
 from .tiles import Tiled, Tiling, split_box
 
 # Elements in one tile's patches and outputs. A CPU's stay in its last cache; a GPU needs more to be filled.
@@ -74,8 +76,8 @@ def convolve(layer: Network, window: Window, x: Tensor, groups: int) -> Tensor:
     if torch.compiler.is_compiling() or ops.transformed():
         return _in_bands(layer, window, x) if elements > _tile(x) else _at_once(layer, window, x)
     limit = _patches_per_tile(layer, x)
-    # FSDP gathers a sharded layer's weights when it is called, which each process must do just once.
-    if batch * height * width * groups <= limit or any(hasattr(each, "unshard") for each in layer.modules()):
+    # FSDP and `accelerate` fetch a layer's weights when it is called, which must happen just once.
+    if batch * height * width * groups <= limit or is_wrapped(layer):
         return _at_once(layer, window, x)
     return _in_tiles(layer, window, x, limit)
 
@@ -117,9 +119,20 @@ def _in_bands(layer: Network, window: Window, x: Tensor) -> Tensor:
     return torch.cat(bands, dim=2 + axis)
 
 
+def _tensors_read(layer: Network) -> dict[str, Tensor]:
+    """Parameters and buffers, and the plain attributes that `DataParallel` and FSDP1 put in their place."""
+    tensors = dict(itertools.chain(layer.named_parameters(), layer.named_buffers()))
+    for path, module in layer.stages.named_modules(prefix="stages"):
+        for name, value in vars(module).items():
+            # Pruning and the older weight norm make theirs anew in each call, from these.
+            if torch.is_tensor(value) and not any(hasattr(module, name + end) for end in ("_orig", "_v")):
+                tensors[f"{path}.{name}"] = value
+    return tensors
+
+
 def _in_tiles(layer: Network, window: Window, x: Tensor, limit: int) -> Tensor:
     private = _private_copy(layer)
-    tensors = dict(itertools.chain(private.named_parameters(), private.named_buffers()))
+    tensors = _tensors_read(private)
     device = x.device.type
     backend = ops.backend_name(device)
     autocast = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
@@ -144,6 +157,6 @@ def _private_copy(layer: Network) -> Network:
     private = copy.deepcopy(layer, {id(tensor): tensor for tensor in tensors})
     for block in private.blocks():
         if block.training and block.spec.dropout:
-            block.mask = block._edge_factor(next(block.parameters()))
+            block.mask = block._edge_factor(stored_parameter(block.terms[0].owner, "weight"))
             block._spec = dataclasses.replace(block._spec, dropout=0.0, mask=True)
     return private

@@ -35,8 +35,12 @@ def path(tmp_path):
 
 
 def rewrite(path, edit):
+    """Edit the file as one of format 1, which has no checksum to give the change away."""
     with safe_open(path, "pt") as file:
         metadata, tensors = file.metadata(), {key: file.get_tensor(key).clone() for key in file.offset_keys()}
+    metadata = {key: value for key, value in metadata.items() if "sha256" not in key} | {
+        "format_version": "1"
+    }
     edit(metadata, tensors)
     safetensors.torch.save_file(tensors, path, metadata)
 
@@ -99,20 +103,60 @@ def test_own_functions_are_handed_back_by_name(path):
         fk.load(path, functions=[Steps])
 
 
-def test_an_own_function_that_computes_something_else_is_refused(path):
+def sine(phase):
     class Sine(Wavelet):
-        def __init__(self, frequency):  # and no settings()
-            self.frequency = frequency
+        def __init__(self, frequency, shape=torch.sin):  # and no settings()
+            self.frequency, self.shape = frequency, shape
 
         def formula(self, u):
-            return torch.sin(self.frequency * u)
+            return self.shape(self.frequency * u + phase)
 
-    fk.save(fk.KANLayer(3, 2, Sine(2)), path)
-    assert fk.load(path, functions=[Sine(2)]).in_features == 3
-    with pytest.raises(ValueError, match=r"Sine.*other values"):
-        fk.load(path, functions=[Sine(3)])
-    with pytest.raises(ValueError, match=r"Sine.*settings\(\)"):
-        fk.save(fk.FCKANLayer(3, 2, [Sine(2), Sine(3)]), path)
+    return Sine
+
+
+def test_a_constructors_arguments_are_kept_without_settings(path):
+    Sine, x = sine(0), torch.randn(5, 3)
+    model = fk.FCKANLayer(3, 2, [Sine(2), Sine(frequency=3)])
+    fk.save(model, path)
+    for own in (Sine, Sine(7)):
+        assert torch.equal(fk.load(path, functions=[own])(x), model(x))
+
+
+def test_an_own_function_that_computes_something_else_is_refused(path):
+    Sine = sine(0)
+    fk.save(fk.KANLayer(3, 2, Sine(2, torch.tanh)), path)
+    assert fk.load(path, functions=[Sine(2, torch.tanh)]).in_features == 3
+    for other in (Sine, Sine(2), sine(1)(2, torch.tanh)):
+        with pytest.raises(ValueError, match=r"Sine.*other values"):
+            fk.load(path, functions=[other])
+    with pytest.raises(ValueError, match=r"two different functions.*Sine"):
+        fk.save(fk.FCKANLayer(3, 2, [Sine(2), Sine(2, torch.tanh)]), path)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: fk.FCKANConv1d(4, 6, 3, 2, 1, groups=2, padding_mode="circular", grid_size=[2, 3, 4, 5]),
+        lambda: fk.FCKANConv2d(4, 2, (2, 3), padding="same", dilation=2, bias=False, combine="concat"),
+    ],
+)
+def test_a_convolution_is_saved_with_its_refined_grids(build, path):
+    conv = build().eval()
+    x = 2 * torch.randn(3, 4, *[7] * len(conv.AXES))
+    fk.refine(conv, x, grid_size=7, tolerance=None)
+    fk.save(conv, path)
+    loaded = fk.load(path)
+    assert type(loaded) is type(conv) and repr(loaded) == repr(conv) and torch.equal(loaded(x), conv(x))
+    assert not any(module.training for module in loaded.modules())
+
+
+def test_any_damaged_byte_is_noticed(path):
+    content = path.read_bytes()
+    header = 8 + int.from_bytes(content[:8], "little")
+    for place in [*range(0, header, 97), *range(header, len(content), 61), len(content) - 1]:
+        path.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
+        with pytest.raises(ValueError, match="damaged" if place >= header else "cannot load"):
+            fk.load(path)
 
 
 def test_wrappers_are_taken_off(path):
@@ -128,7 +172,7 @@ def test_what_a_file_cannot_describe_is_refused_and_the_earlier_file_stays(path)
 
     before, extended = path.read_bytes(), fk.KAN([3, 2])
     extended.head = nn.Linear(2, 2)
-    for model in (nn.Sequential(fk.KANLayer(3, 2)), fk.FCKANConv1d(2, 2, 3), Doubled([3, 2])):
+    for model in (nn.Sequential(fk.KANLayer(3, 2)), Doubled([3, 2])):
         with pytest.raises(TypeError, match=rf"{type(model).__name__}.*state_dict\(\)"):
             fk.save(model, path)
     with pytest.raises(ValueError, match=r"head\.weight"):
@@ -210,6 +254,7 @@ WEIGHT, POINTS = "stages.0.branches.0.0.terms.0.weight", "stages.0.branches.1.0.
         (lambda _, tensors: tensors[POINTS].neg_(), "ascending"),
         (in_spec('"dog"', '"haar"'), "'haar'"),
         (in_spec('"dog"', '"morlet"'), ""),
+        (in_spec('"mask": false', '"mask": true'), "missing tensors"),
         (in_spec('"FCKAN"', '"Module"'), "'Module'"),
         (in_spec('"in_features": 3', f'"in_features": {10**12}'), "of shape [1000000000000, "),
         (in_spec('"in_features": 3', f'"in_features": {10**30}'), ""),

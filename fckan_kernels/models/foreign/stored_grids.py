@@ -6,6 +6,7 @@ from torch import Tensor
 from ...functions import RBF, BSpline, RadialBasis
 from ...functions.grid_basis import DEFAULT_ORDER, DEFAULT_RANGE, Range
 from ...limits import MAX_SPLINE_ORDER
+from ...nn.devices import on_cpu
 from .state import Layer
 
 # Knots within this share of an interval of even ones count as even, which is faster. It covers float32's
@@ -14,7 +15,7 @@ EVEN = 2e-6
 
 
 def _finite(layer: Layer, key: str, *shape: int | None) -> Tensor:
-    points = layer.take(key, *shape).to("cpu", torch.float64)
+    points = on_cpu(layer.take(key, *shape))
     if not points.isfinite().all():
         raise ValueError(f"expected {layer.prefix}{key} to be finite")
     return points

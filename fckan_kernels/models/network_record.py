@@ -1,0 +1,87 @@
+"""One network as a description and tensors, and back."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from ..functions import Function
+from ..nn import Network, extra_state
+from ..nn.grid import Grid
+from ..nn.network import DTYPES
+from ..nn.precision import BITS
+from ..nn.spec import NetworkSpec, from_json, to_json
+from .fingerprints import check_fingerprints, fingerprints
+
+KEYS = ("spec", "dtypes", "frozen", "fingerprints", "training")
+
+
+def _tensors(network: Network) -> dict[str, Tensor]:
+    """Its state, without the second copy of the knots: nothing rounds a file's."""
+    return {name: tensor for name, tensor in network.state_dict().items() if not name.endswith(f".{BITS}")}
+
+
+def _skeleton(spec: NetworkSpec, tensors: Mapping[str, Tensor]) -> Network:
+    """The network without storage, once it is known to have tensors of just these names and shapes."""
+    network = Network.from_spec(spec, device="meta")
+    expected = _tensors(network)
+    for names, fault in ((expected.keys() - tensors, "missing"), (tensors.keys() - expected, "unknown")):
+        if names:
+            raise ValueError(f"{fault} tensors {', '.join(sorted(names)[:5])}")
+    for name, like in expected.items():
+        found = tensors[name]
+        if name != extra_state.KEY and found.shape != like.shape:  # `load_state_dict` checks that one
+            raise ValueError(f"expected {name} of shape {list(like.shape)}, got {list(found.shape)}")
+        if found.dtype not in (DTYPES if like.is_floating_point() else [like.dtype]):
+            raise ValueError(f"expected {name} of a dtype such as {like.dtype}, got {found.dtype}")
+    return network
+
+
+def record(network: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """What `rebuild` needs: a JSON-able value for each of `KEYS`, and the tensors."""
+    spec, tensors = network.spec, _tensors(network)
+    for name, tensor in tensors.items():
+        if tensor.is_meta or hasattr(tensor, "placements"):
+            raise ValueError(
+                f"expected a model that holds all its values, but {name} is on the meta device or sharded; "
+                "load its full state_dict() into a plain model and save that"
+            )
+    try:
+        _skeleton(spec, tensors)
+    except ValueError as error:
+        raise ValueError(f"the model was altered in a way that a file cannot describe: {error}") from None
+    description = {
+        "spec": to_json(spec),
+        "dtypes": {name: str(tensor.dtype) for name, tensor in tensors.items()},
+        "frozen": [name for name, parameter in network.named_parameters() if not parameter.requires_grad],
+        "fingerprints": fingerprints(network),
+        "training": network.training,
+    }
+    return description, tensors
+
+
+def _check_grids(network: Network) -> None:
+    for name, grid in network.named_modules():
+        if isinstance(grid, Grid):
+            ascending = not getattr(grid.function, "uneven", False) or bool((grid.points.diff() >= 0).all())
+            if not (ascending and grid.points.isfinite().all()):
+                raise ValueError(f"expected {name} to hold finite points in ascending order")
+
+
+def rebuild(
+    description: Mapping[str, Any], tensors: Mapping[str, Tensor], own: Iterable[Function | type[Function]]
+) -> Network:
+    """The network, which takes over `tensors`. `own` are the user's functions."""
+    spec = from_json(description["spec"], own)
+    network = _skeleton(spec, tensors)
+    check_fingerprints(description["fingerprints"], own)
+    for name, tensor in tensors.items():
+        if str(tensor.dtype) != description["dtypes"][name]:
+            raise ValueError(f"expected {name} of dtype {description['dtypes'][name]}, got {tensor.dtype}")
+    if extra_state.adopted(tensors[extra_state.KEY], spec) is not None:
+        raise ValueError(f"its {extra_state.KEY} and its spec disagree")
+    network.load_state_dict(tensors, assign=True)
+    _check_grids(network)
+    for name in description["frozen"]:
+        network.get_parameter(name).requires_grad_(False)
+    return network.train(description["training"])
