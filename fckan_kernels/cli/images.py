@@ -1,5 +1,7 @@
 """The commands for images: `train`, `evaluate` and `reproduce`."""
 
+import contextlib
+import re
 import time
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +13,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from typer import Argument, Option
 
 from ..experiments import paper
-from ..experiments.data import TITLES, load_images
-from ..experiments.folder import MODEL, RunFolder
-from ..experiments.run import Run, hardware, scores
+from ..experiments.data import TITLES, Encoding, Images, load_images, load_own_images
+from ..experiments.folder import MODEL, RunFolder, latest_unfinished, read_checkpoint
+from ..experiments.own_images import MAX_SIDE
+from ..experiments.run import Record, Run, hardware, scores
 from ..experiments.settings import choose
 from ..functions.combiners import COMBINERS
 from ..models import PRESETS, load, load_extras
@@ -21,14 +24,13 @@ from ..nn.spec import one_of
 from ..ops import backend
 from ..training import predict
 
-DATA_DIR = Path("data")
+DATA_DIR, RUNS = Path("data"), Path("runs")
+MAX_WIDTH = 16_384
 INTERRUPTED = 130
 
-DataDir = Annotated[Path, Option(help="Where MNIST and Fashion-MNIST are kept, or downloaded to.")]
+_DATA_DIR_HELP = "Where MNIST and Fashion-MNIST are kept, or downloaded to."
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")]
-Epochs = Annotated[
-    int | None, Option(min=1, help="Default: 25 for mnist, 35 for fashion-mnist, 30 for digits.")
-]
+Epochs = Annotated[int | None, Option(min=1, help="Default: 25 for mnist, 35 for fashion-mnist, else 30.")]
 
 
 def _device(name: str | None) -> torch.device:
@@ -50,54 +52,135 @@ def _progress() -> Progress:
     return Progress(*columns, console=Console(soft_wrap=True), refresh_per_second=4)
 
 
+def _words(text: str | None) -> tuple[str, ...] | None:
+    return None if text is None else tuple(re.findall(r"[^\s,+\[\]]+", text))
+
+
+def _widths(text: str | None) -> tuple[int, ...] | None:
+    if (words := _words(text)) is None:
+        return None
+    if not all(word.isdecimal() and 1 <= int(word) <= MAX_WIDTH for word in words):
+        raise ValueError(f"expected --widths such as 128,32, each from 1 to {MAX_WIDTH:,}, got {text!r}")
+    return tuple(map(int, words))
+
+
 def train(
-    data: Annotated[str, Option(help=", ".join(TITLES))] = "digits",
-    data_dir: DataDir = DATA_DIR,
-    model: Annotated[str, Option(help=", ".join(PRESETS))] = "fc_kan",
+    data: Annotated[
+        str | None,
+        Option(help=f"{', '.join(TITLES)}, a folder of class folders, or an .npz. Default: digits."),
+    ] = None,
+    data_dir: Annotated[Path | None, Option(help=f"{_DATA_DIR_HELP} Default: data.")] = None,
+    size: Annotated[
+        int | None, Option(min=1, max=MAX_SIDE, help="The side that a folder's images are resized to.")
+    ] = None,
+    model: Annotated[str | None, Option(help=f"{', '.join(PRESETS)}. Default: fc_kan.")] = None,
     functions: Annotated[
         str | None, Option(help="fc_kan's branches, such as dog,bs, or wav_kan's wavelet.")
     ] = None,
     combine: Annotated[str | None, Option(help=f"fc_kan's combiner: {', '.join(COMBINERS)}.")] = None,
-    recipe: Annotated[str, Option(help="best, or paper for the paper's protocol and preset.")] = "best",
+    recipe: Annotated[
+        str | None, Option(help="best, the default, or paper for the paper's protocol and preset.")
+    ] = None,
+    widths: Annotated[str | None, Option(help="The hidden layers, such as 128,32. Default: 64.")] = None,
+    rate: Annotated[
+        float | None, Option("--rate", "--lr", help="The peak learning rate. Default: the recipe's.")
+    ] = None,
+    batch: Annotated[
+        int | None, Option("--batch", "--batch-size", min=1, help="Default: the recipe's.")
+    ] = None,
     epochs: Epochs = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1)] = 0,
+    seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="Default: 0.")] = None,
     out: Annotated[Path | None, Option(help="The run's folder. Default: a new one in runs/.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier run in --out.")] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Continue the run in --out, or the latest in runs/, with its options.")
+    ] = False,
     device: Device = None,
 ) -> None:
-    """Train a classifier, saving it after every epoch."""
-    branches = None if functions is None else tuple(functions.replace(",", " ").replace("+", " ").split())
-    settings = choose(data, model, recipe, functions=branches, combine=combine, epochs=epochs, seed=seed)
-    chosen = _device(device)
-    run = Run(settings, load_images(data, data_dir).to(chosen))
+    """Train an image classifier, saving it after every epoch."""
+    named: Record = {"model": model, "recipe": recipe, "functions": _words(functions), "combine": combine}
+    named |= {"widths": _widths(widths), "rate": rate, "batch": batch, "epochs": epochs, "seed": seed}
+    options = {name: value for name, value in named.items() if value is not None}
+    saved, earlier = None, {"data": "digits", "data_dir": DATA_DIR, "size": None, "options": {}}
+    if resume:
+        out = out or latest_unfinished(RUNS)
+        if (saved := read_checkpoint(out)) is None:
+            print(f"The run in {out} is already finished.")
+            return
+        earlier = saved["extras"]
+        _require_same(earlier, options)
+    data, size, options = data or earlier["data"], size or earlier["size"], earlier["options"] | options
+    data_dir, settings, chosen = (
+        data_dir or Path(earlier["data_dir"]),
+        choose(data, **options),
+        _device(device),
+    )
+    images = load_images(data, data_dir, size)
+    extras: Record = {
+        "data": data if data in TITLES else str(Path(data).absolute()),
+        "data_dir": str(data_dir.absolute()),
+        "size": size,
+        "options": options,
+        "fingerprint": images.fingerprint,
+        "device": chosen.type,
+        "encoding": images.encoding and images.encoding._asdict(),
+    }
+    run, title, model = (
+        Run(settings, images.to(chosen)),
+        Path(extras["data"]).stem,
+        options.get("model", "fc_kan"),
+    )
+    if saved is not None:
+        if images.fingerprint != earlier["fingerprint"]:
+            raise ValueError(
+                f"expected --data to hold the images that the run began with, but {data} differs"
+            )
+        if chosen.type != earlier["device"]:
+            raise ValueError(f"expected --device {earlier['device']}, where the run began, got {chosen}")
+        run.load_state_dict(saved["run"])
     folder = (
-        RunFolder(out, overwrite=overwrite) if out else RunFolder.numbered(Path("runs", f"{data}-{model}"))
+        RunFolder(out, overwrite=overwrite or resume)
+        if out
+        else RunFolder.numbered(RUNS / f"{title}-{model}")
     )
+    if run.trainer.epochs_done:
+        folder.record = run.record()
+    folder.checkpoint(run, extras)
     print(
-        f"{model} on {data}, {recipe} recipe, {backend.backend_name(chosen.type)} backend, {hardware(chosen)}"
+        f"{model} on {title} ({len(images.train_x):,} training images of {images.train_x.shape[1]:,} values, "
+        f"{images.classes} classes), {options.get('recipe', 'best')} recipe, "
+        f"{backend.backend_name(chosen.type)} backend, {hardware(chosen)}"
     )
-    start = time.perf_counter()
+    start, first = time.perf_counter(), run.trainer.epochs_done
     try:
-        _train_epochs(run, folder, {"data": data, "data_dir": str(data_dir.absolute())})
+        _train_epochs(run, folder, extras)
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
     finally:
-        _summarize(folder, settings.epochs, time.perf_counter() - start)
+        _summarize(folder, first, settings.epochs, time.perf_counter() - start)
         folder.draw()
 
 
-def _train_epochs(run: Run, folder: RunFolder, extras: dict[str, str]) -> None:
-    epochs = run.settings.epochs
+def _require_same(earlier: Record, options: Record) -> None:
+    data, before = earlier["data"], earlier["options"]
+    for name, value in options.items():
+        if choose(data, **before | {name: value}) != choose(data, **before):
+            was = before.get(name, "its default")
+            raise ValueError(f"expected --{name} to stay {was} with --resume, got {value}")
+
+
+def _train_epochs(run: Run, folder: RunFolder, extras: Record) -> None:
+    epochs, done = run.settings.epochs, run.trainer.epochs_done
     with _progress() as progress:
-        task = progress.add_task("steps", total=epochs * run.trainer.steps_per_epoch)
-        for epoch in range(1, epochs + 1):
+        task = progress.add_task("steps", total=(epochs - done) * run.trainer.steps_per_epoch)
+        for epoch in range(done + 1, epochs + 1):
             for steps in run.epoch():
                 progress.advance(task, steps)
             record = run.record()
             last = {name: values[-1] for name, values in record["history"].items()}
             if None in last.values():
                 raise RuntimeError(f"training diverged in epoch {epoch}: the loss is not finite")
-            folder.keep(run.model, record, extras)
+            folder.keep(run, record, extras)
             print(
                 f"epoch {epoch}/{epochs}  loss {last['train_loss']:.4f}  train {last['train_accuracy']:.2%}  "
                 f"test {last['test_accuracy']:.2%}  {last['seconds']:.2f} s",
@@ -105,13 +188,13 @@ def _train_epochs(run: Run, folder: RunFolder, extras: dict[str, str]) -> None:
             )
 
 
-def _summarize(folder: RunFolder, epochs: int, seconds: float) -> None:
+def _summarize(folder: RunFolder, first: int, epochs: int, seconds: float) -> None:
     if (record := folder.record) is None:
         print("Stopped before an epoch was saved.")
         return
-    done, in_steps = record["epochs_done"], record["history"].get("step_seconds")
+    done, in_steps = record["epochs_done"], record["history"].get("step_seconds", [])[first:]
     if done < epochs:
-        print(f"Stopped early; epoch {done} of {epochs} is kept.")
+        print(f"Stopped early; epoch {done} of {epochs} is kept, and --resume continues it.")
     else:
         rest = f", {1 - sum(in_steps) / seconds:.0%} of it for data, testing and saving" if in_steps else ""
         print(f"Trained in {seconds:.1f} s{rest}.")
@@ -129,15 +212,36 @@ def evaluate(
     model, extras = load(file, device=chosen, dtype=torch.float32), load_extras(file)
     if (data := data or extras.get("data")) is None:
         raise ValueError(f"{file} does not say what it was trained on; pass --data")
-    trained_from = Path(extras.get("data_dir", DATA_DIR))
-    images = load_images(data, data_dir or (trained_from if trained_from.is_dir() else DATA_DIR))
+    if data in TITLES:
+        trained_from = Path(extras.get("data_dir", DATA_DIR))
+        images = load_images(data, data_dir or (trained_from if trained_from.is_dir() else DATA_DIR))
+    else:
+        images = _own_test_images(Path(data), extras)
     if model.in_features != (pixels := images.test_x.shape[1]):
         raise ValueError(f"{file} takes {model.in_features} inputs, but {data} has {pixels} pixels")
-    found = scores(predict(model, images.test_x.to(chosen)).argmax(1).cpu(), images.test_y)
+    found = scores(predict(model, images.test_x.to(chosen)).argmax(1).cpu(), images.test_y, images.classes)
     accuracy = found["test_accuracy"]
     print(f"test_accuracy {accuracy:.4f} ({accuracy:.2%} of {len(images.test_y):,} images of {data})")
     print(f"macro F1 {found['f1']:.4f}")
     print("mistakes by class", *found["errors_by_class"])
+
+
+def _own_test_images(path: Path, extras: Record) -> Images:
+    """Those that were held out, if these are the images that the model was trained on, and else all."""
+    if not extras.get("encoding"):
+        raise ValueError(
+            f"expected --data to be one of {', '.join(TITLES)} for this model, got {str(path)!r}"
+        )
+    encoding = Encoding(**extras["encoding"])
+    if path.resolve() == Path(extras["data"]).resolve():
+        images = load_own_images(path, encoding=encoding)
+        if images.fingerprint != extras["fingerprint"]:
+            raise ValueError(f"{path} has changed since training; pass --data with test images of their own")
+        return images
+    with contextlib.suppress(ValueError):  # they may have moved
+        if (images := load_own_images(path, encoding=encoding)).fingerprint == extras["fingerprint"]:
+            return images
+    return load_own_images(path, encoding=encoding, hold_out=False)
 
 
 def reproduce(
@@ -146,7 +250,7 @@ def reproduce(
         Argument(help="table1, table2, table3, figure5, figure6, figure7, search, best, questions, or all."),
     ],
     data: Annotated[str | None, Option(help="Only mnist, or only fashion-mnist.")] = None,
-    data_dir: DataDir = DATA_DIR,
+    data_dir: Annotated[Path, Option(help=_DATA_DIR_HELP)] = DATA_DIR,
     out: Annotated[Path, Option(help="Where finished runs are kept and reports written.")] = Path(
         "runs/paper"
     ),

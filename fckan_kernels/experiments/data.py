@@ -5,16 +5,28 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..nn.spec import one_of
+from .own_images import Split, read_arrays, read_folder
 
 TORCHVISION_NAMES = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
 TITLES = {"digits": "Digits", "mnist": "MNIST", "fashion-mnist": "Fashion-MNIST"}
 CLASSES = 10
 VALIDATION_SHARE = 1 / 6
+TEST_SHARE = 1 / 4
+
+
+class Encoding(NamedTuple):
+    """How images became a model's inputs: their `shape`, and the values that became -1 and 1."""
+
+    classes: list[str]
+    shape: list[int]
+    black: float
+    white: float
 
 
 @dataclass(frozen=True)
@@ -26,13 +38,19 @@ class Images:
     test_x: Tensor
     test_y: Tensor
     fingerprint: str
+    encoding: Encoding | None = None
+    """Of the user's own images."""
+
+    @property
+    def classes(self) -> int:
+        return CLASSES if self.encoding is None else len(self.encoding.classes)
 
     def _tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         return self.train_x, self.train_y, self.test_x, self.test_y
 
     def to(self, device: torch.device) -> "Images":
         train_x, train_y, test_x, test_y = (each.to(device) for each in self._tensors())
-        return Images(train_x, train_y, test_x, test_y, self.fingerprint)
+        return Images(train_x, train_y, test_x, test_y, self.fingerprint, self.encoding)
 
     def first(self, fraction: float) -> "Images":
         """With only the start of the training set."""
@@ -43,16 +61,84 @@ class Images:
         """With the last sixth of the training set held out, in place of the test set."""
         x, y = self.train_x, self.train_y
         rows = len(x) - max(1, round(VALIDATION_SHARE * len(x)))
-        return Images(x[:rows], y[:rows], x[rows:], y[rows:], self.fingerprint)
+        return Images(x[:rows], y[:rows], x[rows:], y[rows:], self.fingerprint, self.encoding)
 
 
-def load_images(name: str, folder: Path) -> Images:
-    """`digits` comes with scikit-learn; the others are read from `folder`, and downloaded if missing."""
-    one_of("the data set", name, TITLES)
+def load_images(name: str, folder: Path, side: int | None = None) -> Images:
+    """`digits` comes with scikit-learn; the other `TITLES` are read from `folder`, and downloaded if missing.
+
+    Any other name is the path of the user's own images, which in a folder are resized to `side`.
+    """
+    if side is not None and (name in TITLES or not Path(name).is_dir()):
+        raise ValueError(f"expected --size only with a folder of images, got it with {name!r}")
+    if name not in TITLES:
+        return load_own_images(Path(name), side=side)
     if name == "digits":
         return _scaled(*_digits(), white=16)
     raw = _fetch(TORCHVISION_NAMES[name], folder)
     return _scaled(*_read_split(raw, "train"), *_read_split(raw, "t10k"), white=255)
+
+
+def load_own_images(
+    path: Path, *, side: int | None = None, encoding: Encoding | None = None, hold_out: bool = True
+) -> Images:
+    """A folder or an `.npz`, read as `encoding` says if a model has already been trained.
+
+    If it has no test images, a fixed quarter of each class is held out, or without `hold_out` all serve.
+    """
+    if path.is_dir():
+        splits = read_folder(path, *((encoding.shape[-1], encoding.shape[0]) if encoding else (side,)))
+    elif path.is_file():
+        splits = read_arrays(path)
+    else:
+        raise ValueError(f"expected --data to be {', '.join(TITLES)}, a folder or an .npz, got {str(path)!r}")
+    if len(splits) == 1:
+        splits = _held_out(path, splits[0]) if hold_out else splits * 2
+    encoding = encoding or _encoding(path, splits[0])
+    tensors, checksum = [], 0
+    for split in splits:
+        for each in _encoded(path, split, encoding):
+            tensors.append(torch.from_numpy(each))
+            checksum = zlib.crc32(each.data, checksum)
+    train_x, train_y, test_x, test_y = tensors
+    # They come class by class, and the paper's recipe does not shuffle.
+    order = torch.randperm(len(train_x), generator=torch.Generator().manual_seed(0))
+    return Images(train_x[order], train_y[order], test_x, test_y, f"{checksum:08x}", encoding)
+
+
+def _held_out(path: Path, whole: Split) -> list[Split]:
+    names, codes, counts = np.unique(whole.labels, return_inverse=True, return_counts=True)
+    if counts.min() < 2:
+        lone = str(names[counts.argmin()])
+        raise ValueError(f"expected at least 2 images of each class in {path}, got 1 of {lone!r}")
+    shuffled = np.random.RandomState(0).permutation(len(codes))
+    by_class = np.split(shuffled[codes[shuffled].argsort(kind="stable")], counts.cumsum()[:-1])
+    test = np.zeros(len(codes), bool)
+    for rows in by_class:
+        test[rows[: max(1, round(TEST_SHARE * len(rows)))]] = True
+    return [Split(whole.pixels[chosen], whole.labels[chosen]) for chosen in (~test, test)]
+
+
+def _encoding(path: Path, train: Split) -> Encoding:
+    classes = [str(name) for name in np.unique(train.labels)]
+    if len(classes) < 2:
+        raise ValueError(f"expected at least 2 classes in {path}, got only {classes[0]!r}")
+    black, white = (0, 255) if path.is_dir() else (float(train.pixels.min()), float(train.pixels.max()))
+    if black == white:
+        raise ValueError(f"expected the images of {path} to differ, but every pixel is {black}")
+    return Encoding(classes, list(train.pixels.shape[1:]), black, white)
+
+
+def _encoded(path: Path, split: Split, encoding: Encoding) -> tuple[np.ndarray, np.ndarray]:
+    codes = {name: code for code, name in enumerate(encoding.classes)}
+    labels = split.labels.astype(str).tolist()
+    if unknown := sorted(set(labels) - set(codes)):
+        raise ValueError(f"{path} has images of {unknown[0]!r}, a class that the training images do not")
+    pixels = split.pixels.reshape(len(labels), -1)
+    x = np.subtract(pixels, encoding.black, dtype=np.result_type(pixels.dtype, np.float32))
+    x *= 2 / (encoding.white - encoding.black)
+    x -= 1
+    return np.ascontiguousarray(x, np.float32), np.array([codes[name] for name in labels], np.int64)
 
 
 def class_names(name: str) -> list[str]:

@@ -53,8 +53,8 @@ def curves(record: Record) -> Figure:
         _over_epochs(accuracy, [100 * each for each in history[f"{split}_accuracy"]], split)
     loss.set(ylabel="loss", yscale="log")
     accuracy.set(ylabel="accuracy (%)")
-    name, data = settings["model"]["name"], TITLES[settings["data"]]
-    figure.suptitle(f"{name} on {data}: test accuracy {record['test_accuracy']:.2%}")
+    name, data = settings["model"]["name"], TITLES.get(settings["data"], Path(settings["data"]).name)
+    figure.suptitle(f"{name} on {data}: test accuracy {record['test_accuracy']:.2%}", parse_math=False)
     return _legend_below(figure)
 
 

@@ -1,18 +1,21 @@
-"""The folder that `fckan train` fills: the model, its metrics and its curves."""
+"""The folder that `fckan train` fills: the model, its metrics, its curves and a checkpoint."""
 
 import contextlib
+import io
 import itertools
 import json
+import pickle
 import signal
 from collections.abc import Iterator
 from pathlib import Path
 
+import torch
+
 from ..models import save
 from ..models.atomic import write_atomically
-from ..nn import Network
-from .run import Record
+from .run import Record, Run
 
-MODEL, METRICS, CURVES = "model.safetensors", "metrics.json", "curves.png"
+MODEL, METRICS, CURVES, CHECKPOINT = "model.safetensors", "metrics.json", "curves.png", "checkpoint.pt"
 
 
 @contextlib.contextmanager
@@ -26,6 +29,27 @@ def _uninterrupted() -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
     if pressed:
         signal.raise_signal(signal.SIGINT)
+
+
+def latest_unfinished(parent: Path) -> Path:
+    if found := list(parent.glob(f"*/{CHECKPOINT}")):
+        return max(found, key=lambda file: file.stat().st_mtime_ns).parent
+    raise FileNotFoundError(f"{parent} holds no unfinished run to resume; name its folder with --out")
+
+
+def read_checkpoint(path: Path) -> Record | None:
+    """What `RunFolder.checkpoint` wrote in `path`, or `None` if the run there is finished."""
+    file = path / CHECKPOINT
+    if file.exists():
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except (EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
+            raise ValueError(f"{file} is damaged; start again with --overwrite") from error
+    if (path / METRICS).exists():
+        record = json.loads((path / METRICS).read_bytes())
+        if record["epochs_done"] == record["settings"]["epochs"]:
+            return None
+    raise FileNotFoundError(f"{file} is missing, so there is no run to resume")
 
 
 class RunFolder:
@@ -49,20 +73,30 @@ class RunFolder:
         return cls(path)
 
     def _check_free(self) -> None:
-        for name in () if self._overwrite else (MODEL, METRICS, CURVES):
+        for name in () if self._overwrite else (MODEL, METRICS, CURVES, CHECKPOINT):
             if (self.path / name).exists():
                 raise FileExistsError(
-                    f"{self.path / name} is from an earlier run; choose another --out, or pass --overwrite"
+                    f"{self.path / name} is from an earlier run; pass --resume, --overwrite or another --out"
                 )
 
-    def keep(self, model: Network, record: Record, extras: dict[str, str]) -> None:
-        """Replace the last epoch's model and metrics with these. Ctrl-C cannot come between the two."""
+    def checkpoint(self, run: Run, extras: Record) -> None:
+        """One file holds all that resuming needs, so that a process killed at any moment leaves it whole."""
+        self._check_free()  # another run may have got here first
+        self._overwrite = True
+        if run.trainer.epochs_done == run.settings.epochs:
+            (self.path / CHECKPOINT).unlink(missing_ok=True)
+            return
+        content = io.BytesIO()
+        torch.save({"run": run.state_dict(), "extras": extras}, content)
+        write_atomically(self.path / CHECKPOINT, content.getvalue())
+
+    def keep(self, run: Run, record: Record, extras: Record) -> None:
+        """Replace the last epoch's files with this one's. Ctrl-C cannot come between them."""
         with _uninterrupted():
-            if self.record is None:
-                self._check_free()  # another run may have got here first
-            save(model.eval(), self.path / MODEL, extras=extras)
+            save(run.model.eval(), self.path / MODEL, extras=extras)
             write_atomically(self.path / METRICS, json.dumps(record, indent=2).encode() + b"\n")
             (self.path / CURVES).unlink(missing_ok=True)
+            self.checkpoint(run, extras)
             self.record = record
 
     def draw(self) -> None:

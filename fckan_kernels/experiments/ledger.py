@@ -1,7 +1,6 @@
 """The finished runs of the experiments: a file with one line of JSON for each."""
 
 import contextlib
-import dataclasses
 import json
 import os
 from pathlib import Path
@@ -36,7 +35,7 @@ class Ledger:
         self.records[_key(record["settings"], record["data_fingerprint"], record["revision"])] = record
 
     def get(self, settings: Settings, fingerprint: str) -> Record | None:
-        return self.records.get(_key(dataclasses.asdict(settings), fingerprint, REVISION))
+        return self.records.get(_key(settings.to_json(), fingerprint, REVISION))
 
     def add(self, record: Record) -> None:
         record = record | {"revision": REVISION}

@@ -1,6 +1,5 @@
 """One image classifier being trained, and the record of how it went."""
 
-import dataclasses
 import functools
 import math
 import platform
@@ -58,7 +57,7 @@ class Run:
             settings.fraction
         )
         with seeded(settings.seed):
-            self.model = settings.model.build(images.train_x.shape[1]).to(self.device)
+            self.model = settings.model.build(images.train_x.shape[1], images.classes).to(self.device)
         self.trainer = Trainer(
             self.model,
             images.train_x,
@@ -96,15 +95,32 @@ class Run:
         for _ in range(self.settings.epochs):
             yield from self.epoch()
 
-    def record(self) -> Record:
-        """The finished epochs, as JSON. The `test_accuracy` at the top is the last one's."""
+    def state_dict(self) -> Record:
+        """All that is needed to go on from the last finished epoch."""
+        self._read()
+        return {
+            "model": self.model.state_dict(),
+            "trainer": self.trainer.state_dict(),
+            "history": self._history,
+        }
+
+    def load_state_dict(self, state: Record) -> None:
+        self.model.load_state_dict(state["model"])
+        self.trainer.load_state_dict(state["trainer"])
+        self._history = list(state["history"])
+
+    def _read(self) -> None:
         labels = self._images.test_y.cpu()
         for means, predicted, times in self._unread:
             named = zip(("train_loss", "train_accuracy", "test_loss"), means.tolist(), strict=True)
-            self._history.append(dict(named) | scores(predicted.cpu(), labels) | times)
+            self._history.append(dict(named) | scores(predicted.cpu(), labels, self._images.classes) | times)
         self._unread.clear()
+
+    def record(self) -> Record:
+        """The finished epochs, as JSON. The `test_accuracy` at the top is the last one's."""
+        self._read()
         last, best = self._history[-1], max(self._history, key=lambda epoch: epoch["test_accuracy"])
-        curves = [name for name in last if name != "errors_by_class"]
+        curves = [name for name in last if name != "errors_by_class" and name in self._history[0]]
         return {
             "test_accuracy": last["test_accuracy"],
             "f1": last["f1"],
@@ -113,7 +129,7 @@ class Run:
             "best_test_accuracy": best["test_accuracy"],
             "best_errors_by_class": best["errors_by_class"],
             "parameters": sum(each.numel() for each in self.model.parameters() if each.requires_grad),
-            "settings": dataclasses.asdict(self.settings),
+            "settings": self.settings.to_json(),
             "data_fingerprint": self._images.fingerprint,
             "hardware": hardware(self.device),
             "backend": backend_name(self.device.type),

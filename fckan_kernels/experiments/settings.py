@@ -1,30 +1,34 @@
 """Everything that decides a run's result."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 from ..models import PRESETS, preset
 from ..nn import FCKAN, Network
 from ..nn.spec import one_of
-from .data import CLASSES, TITLES
+from .data import CLASSES
 from .recipes import BEST, EPOCHS, PAPER, Recipe
 
-HIDDEN = 64
+HIDDEN = (64,)
 
 
 @dataclass(frozen=True)
 class Model:
-    """A preset's name, or `FCKAN` for our own network, at widths (pixels, 64, 10)."""
+    """A preset's name, or `FCKAN` for our own network, at widths (pixels, *hidden, classes)."""
 
     name: str
     functions: tuple[str, ...] | None = None
     combine: str | None = None
     combine_at: str | None = None
     learn_grid: bool | None = None
+    hidden: tuple[int, ...] = HIDDEN
 
-    def build(self, pixels: int) -> Network:
+    def build(self, pixels: int, classes: int = CLASSES) -> Network:
         options: dict[str, Any] = {key: value for key, value in vars(self).items() if value is not None}
-        name, widths = options.pop("name"), [pixels, HIDDEN, CLASSES]
+        name, widths = options.pop("name"), list(options.pop("hidden"))
+        if len(widths) < 3 or (widths[0], widths[-1]) != (pixels, classes):  # or they were written in full
+            widths = [pixels, *widths, classes]
         if name == "wav_kan" and self.functions:
             (options["wavelet"],) = options.pop("functions")
         # Without `base`, it has the parameters of the paper's network, and 0.3 % more for norms and biases.
@@ -49,19 +53,28 @@ class Settings:
     timed_on: str | None = None
     """The hardware that a run made only for its timing must have to itself."""
 
+    def to_json(self) -> dict[str, Any]:
+        """Kept runs are found by this, and they name their widths only if those are not the paper's."""
+        fields = dataclasses.asdict(self)
+        if self.model.hidden == HIDDEN:
+            del fields["model"]["hidden"]
+        return fields
+
 
 def choose(
-    data: str,
-    model: str,
-    recipe: str,
+    data: str = "digits",
+    model: str = "fc_kan",
+    recipe: str = "best",
     *,
     functions: tuple[str, ...] | None = None,
     combine: str | None = None,
+    widths: tuple[int, ...] = HIDDEN,
+    rate: float | None = None,
+    batch: int | None = None,
     epochs: int | None = None,
     seed: int = 0,
 ) -> Settings:
-    """The settings that `fckan train` means by its arguments."""
-    one_of("the data set", data, TITLES)
+    """The settings that `fckan train` means by its arguments. Other data is trained as the digits are."""
     one_of("the model", model, PRESETS)
     one_of("the recipe", recipe, ("best", "paper"))
     if combine is not None and model != "fc_kan":
@@ -71,5 +84,13 @@ def choose(
             f"expected --functions only with fc_kan, or one wavelet with wav_kan, not with {model}"
         )
     name = "FCKAN" if (model, recipe) == ("fc_kan", "best") else model
-    chosen = PAPER if recipe == "paper" else BEST[data]
-    return Settings(data, Model(name, functions, combine), chosen, epochs or EPOCHS[data], seed)
+    like = data if data in BEST else "digits"
+    chosen = PAPER if recipe == "paper" else BEST[like]
+    chosen = dataclasses.replace(
+        chosen,
+        learning_rate=chosen.learning_rate if rate is None else rate,
+        batch_size=batch or chosen.batch_size,
+    )
+    return Settings(
+        data, Model(name, functions, combine, hidden=widths), chosen, epochs or EPOCHS[like], seed
+    )
