@@ -1,8 +1,19 @@
 """Published models, other libraries' checkpoints, and model files."""
 
 from . import initializers  # noqa: F401 (it registers them)
+from .export import export_c
 from .files import load, load_extras, save
 from .foreign import SOURCES, from_state_dict
 from .presets import PRESETS, preset, preset_options
 
-__all__ = ["PRESETS", "SOURCES", "from_state_dict", "load", "load_extras", "preset", "preset_options", "save"]
+__all__ = [
+    "PRESETS",
+    "SOURCES",
+    "export_c",
+    "from_state_dict",
+    "load",
+    "load_extras",
+    "preset",
+    "preset_options",
+    "save",
+]

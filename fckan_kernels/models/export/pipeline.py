@@ -1,0 +1,110 @@
+"""A fitted estimator as export sees it: a network, with the steps from columns to it and to predictions."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..._torch import uncompiled
+from ...nn import Network
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """What an estimator's `as_pipeline()` returns. `PipelineModule` spells out its arithmetic.
+
+    Attributes:
+        columns: One for each input, with its `name`, `kind` and `categories`.
+        features, scales: One of each for each of the network's inputs: the estimators' `Feature` and `Scale`.
+        linear: The linear part beside the network: the arrays `bias`, `scaled`, `centre` and `raw`.
+        outputs: The names of the predictions: targets, or classes.
+        link: `identity`, `sigmoid` or `softmax`; or `binary`, from one log-odds to two probabilities.
+        offset, unit: Of each of the network's outputs, before the link.
+    """
+
+    network: Network
+    columns: Sequence[Any]
+    features: Sequence[Any]
+    scales: Sequence[Any]
+    linear: Any
+    outputs: Sequence[str]
+    link: str = "identity"
+    offset: Any = 0.0
+    unit: Any = 1.0
+
+    def readout(self) -> dict[str, Tensor]:
+        """The arrays that follow the network, in float64."""
+        arrays = {name: getattr(self.linear, name) for name in ("bias", "scaled", "centre", "raw")}
+        arrays |= {"offset": self.offset, "unit": self.unit}
+        found = {name: torch.tensor(each, dtype=torch.float64, device="cpu") for name, each in arrays.items()}
+        return found | {name: found[name].expand(self.network.out_features) for name in ("offset", "unit")}
+
+
+def exportable(model: Any, dtype: torch.dtype) -> Network | Pipeline:
+    """A frozen copy of a network or an estimator, on the CPU, in eval mode and in `dtype`."""
+    if hasattr(model, "as_pipeline"):
+        pipeline = model.as_pipeline()
+        return replace(pipeline, network=exportable(pipeline.network, dtype))
+    network = uncompiled(model)
+    if not isinstance(network, Network):
+        raise TypeError(
+            "expected a KAN, an FCKAN, one of their layers, a preset or a fitted estimator to export, "
+            f"got {type(network).__name__}"
+        )
+    return copy.deepcopy(network).cpu().to(dtype).eval().requires_grad_(False)
+
+
+def _exact(value: Any) -> Tensor:
+    """ONNX's exporter would round a plain number to float32."""
+    return torch.tensor(value, dtype=torch.float64)
+
+
+def _raw(feature: Any, cells: Tensor) -> Tensor:
+    empty = cells.isnan()
+    if feature.missing:
+        return empty.double()
+    if feature.table:
+        known = (cells >= 0) & (cells < len(feature.table))
+        cells = _exact(feature.table)[torch.where(known, cells, _exact(len(feature.table) - 1)).long()]
+    elif feature.period:
+        cells = torch.sin(_exact(2 * math.pi) * (cells / _exact(feature.period) + _exact(feature.phase)))
+    return torch.where(empty, _exact(feature.fill), cells)
+
+
+def _bent(scale: Any, raw: Tensor) -> Tensor:
+    if scale.knots:
+        knots, levels = _exact(scale.knots), _exact(scale.levels)
+        shares = ((raw[:, None] - knots[:-1]) / (knots[1:] - knots[:-1])).clamp(0, 1)
+        return levels[0] + (shares * (levels[1:] - levels[:-1])).sum(1)
+    return raw if scale.log_shift is None else (raw + _exact(scale.log_shift)).clamp(min=0).log()
+
+
+class PipelineModule(nn.Module):
+    """From `[rows, columns]` to predictions, in operators that ONNX has. It scales in float64."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__()
+        self.pipeline, self.network, self.arrays = pipeline, pipeline.network, pipeline.readout()
+        self.frames = _exact([(s.offset, s.unit, s.low, s.high, *s.limits) for s in pipeline.scales]).T
+
+    def forward(self, x: Tensor) -> Tensor:
+        pipeline, arrays = self.pipeline, self.arrays
+        raws = [_raw(feature, x[:, feature.column].double()) for feature in pipeline.features]
+        bent = torch.stack([_bent(*pair) for pair in zip(pipeline.scales, raws, strict=True)], 1)
+        offset, unit, low, high, least, most = self.frames.unbind()
+        t = ((bent - offset) / unit).clamp(least, most)
+        inside = t.clamp(low, high)
+        z = inside + (t - inside) / (1 + (t - inside).abs())
+        y = self.network(z.float()).double() + arrays["bias"] + z @ arrays["scaled"]
+        y = (y + (torch.stack(raws, 1) - arrays["centre"]) @ arrays["raw"]) * arrays["unit"] + arrays[
+            "offset"
+        ]
+        if pipeline.link == "binary":
+            y = torch.cat([-y, y], 1)
+        if pipeline.link != "identity":
+            y = y.softmax(1) if pipeline.link == "softmax" else y.sigmoid()
+        return y.float()
