@@ -1,4 +1,4 @@
-"""The least time that a workload's arithmetic takes at this machine's measured matrix-product rate."""
+"""The least time that a workload's arithmetic takes at the matrix-product rate of the same race."""
 
 import itertools
 
@@ -13,7 +13,7 @@ from .workloads import Workload, both_passes
 DOG_OPERATIONS = 24
 
 
-def floor_seconds(workload: Workload) -> float | None:
+def floor_seconds(workload: Workload, seconds: dict[str, float]) -> float | None:
     """`None` where no count is known. A contraction counts only its three products over live coefficients."""
     if workload.run is not both_passes or workload.function is None:
         return None
@@ -26,5 +26,5 @@ def floor_seconds(workload: Workload) -> float | None:
     else:
         return None
     edges = sum(i * o for i, o in itertools.pairwise(workload.widths))
-    rate = max(matrix_product_rates().values()) / (2 if workload.dtype is torch.float64 else 1)
+    rate = max(matrix_product_rates(seconds).values()) / (2 if workload.dtype is torch.float64 else 1)
     return 2 * per_edge * workload.batch * edges / rate

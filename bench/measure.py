@@ -72,13 +72,21 @@ def saved_bytes(model: torch.nn.Module, x: torch.Tensor) -> int:
     return sum(size for address, size in storages.items() if address not in own)
 
 
+PRODUCT_SIZE = 1024
+
+
 @functools.cache
-def matrix_product_rates() -> dict[str, float]:
-    """float32 operations a second in a large product, through `torch.mm` and through oneDNN."""
-    size = 2048
-    a, b = torch.randn(2, size, size)
+def matrix_products() -> dict[str, Step]:
+    """A large float32 product, through `torch.mm` and through oneDNN."""
+    a, b = torch.randn(2, PRODUCT_SIZE, PRODUCT_SIZE)
     steps: dict[str, Step] = {"torch.mm": lambda: a @ b}
     if torch.backends.mkldnn.is_available():
         left, right = a.to_mkldnn(), b.to_mkldnn()
         steps["oneDNN"] = lambda: torch.nn.functional.linear(left, right)
-    return {name: 2 * size**3 / seconds for name, seconds in race(steps).items()}
+    return steps
+
+
+def matrix_product_rates(seconds: dict[str, float] | None = None) -> dict[str, float]:
+    """Operations a second, from the `seconds` of a race that `matrix_products` took part in."""
+    seconds = seconds or race(matrix_products())
+    return {name: 2 * PRODUCT_SIZE**3 / seconds[name] for name in matrix_products()}

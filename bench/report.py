@@ -41,14 +41,18 @@ def _megabytes(size: int | None) -> str:
     return "" if size is None else f"{size / 1e6:.1f}"
 
 
+def _target(row: Row) -> str:
+    return "" if row["target"] is None else f"{row['target']:g}x" + " MISSED" * (ratio(row) < row["target"])
+
+
 def _speed(row: Row) -> list[str]:
-    target, floor, ours = row["target"], row["floor_seconds"], row["seconds"]["ours"]
+    floor, ours = row["floor_seconds"], row["seconds"]["ours"]
     return [
         row["name"],
         _milliseconds(ours),
         _milliseconds(row["seconds"]["rival"]),
         f"{ratio(row):.1f}x",
-        "" if target is None else f"{target:g}x" + " MISSED" * (ratio(row) < target),
+        _target(row),
         "" if floor is None else f"{floor / ours:.0%}",
         *(
             _megabytes(row.get(kind, {}).get(name))
@@ -74,6 +78,19 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
                 ]
                 if row["beside"]
                 else [row["name"], _milliseconds(row["seconds"]["ours"]), "", "", ""]
+                for row in rows
+            ),
+        )
+    if rows := results.get("networks"):
+        found["small networks"] = markdown(
+            ("Work", "Ours µs", "Rival µs", "Ratio", "Target"),
+            (
+                [
+                    row["name"],
+                    *(f"{1e6 * row['seconds'][name]:.0f}" for name in ("ours", "rival")),
+                    f"{ratio(row):.1f}x",
+                    _target(row),
+                ]
                 for row in rows
             ),
         )

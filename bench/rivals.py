@@ -88,15 +88,19 @@ class PlainFCKAN(nn.Module):
         return a + b + a * b + a * a + b * b
 
 
-class PlainFCKANLayer(nn.Module):
-    """The default `FCKANLayer`: DoG beside splines with a base term, and the learned combiner."""
+class PlainDefaultFCKAN(nn.Module):
+    """The default `FCKAN`: DoG beside splines with a base term, and the learned combiner."""
 
-    def __init__(self, in_features: int, out_features: int) -> None:
+    def __init__(self, widths: list[int]) -> None:
         super().__init__()
-        self.dog = plain_layer(in_features, out_features, "dog", base=False)
-        self.splines = plain_layer(in_features, out_features, "bs", base=True)
-        self.mix = nn.Parameter(torch.ones(4, out_features))
+        self.dog, self.splines = plain_kan(widths, "dog", base=False), plain_kan(widths)
+        self.mix = nn.Parameter(torch.ones(4, widths[-1]))
 
     def forward(self, x: Tensor) -> Tensor:
         a, b = self.dog(x), self.splines(x)
         return self.mix[0] * (a + b) + self.mix[1] * a * b + self.mix[2] * (a * a + b * b) + self.mix[3]
+
+
+class PlainFCKANLayer(PlainDefaultFCKAN):
+    def __init__(self, in_features: int, out_features: int) -> None:
+        super().__init__([in_features, out_features])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from .limit import floor_seconds
-from .measure import peak_bytes, race, saved_bytes
+from .measure import matrix_products, peak_bytes, race, saved_bytes
 from .peers import peers
 from .workloads import BREADTH, FUNCTIONS, HEADLINE, both_passes
 
@@ -24,8 +24,12 @@ def test_layer(benchmark, report, group, workload):
     if group == "headline":
         models |= peers(workload)
     steps = {name: workload.step(model) for name, model in models.items()}
-    row = {"name": workload.name, "group": group, "target": workload.target, "seconds": race(steps)}
-    row["floor_seconds"] = floor_seconds(workload)
+    seconds = race(steps | matrix_products())
+    row = {"name": workload.name, "group": group, "target": workload.target}
+    row |= {
+        "seconds": {name: seconds[name] for name in steps},
+        "floor_seconds": floor_seconds(workload, seconds),
+    }
     row["peak_bytes"] = {name: peak_bytes(steps[name]) for name in ("ours", "rival")}
     if workload.run is both_passes:
         x = torch.rand(workload.batch, workload.widths[0], dtype=workload.dtype)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dense.h"
+#include "few_rows.h"
 #include "local.h"
 
 namespace fckan::FCKAN_ISA {
@@ -17,7 +18,7 @@ struct Term {
 };
 
 // The size class of a problem, and the block sizes that follow from it.
-struct Plan {
+struct Blocking {
   Term terms[2];
   int term_count = 0;
   bool along_rows;  // the outputs would fill vectors badly, so products run theirs along the rows
@@ -25,7 +26,7 @@ struct Plan {
   Index weights_per_edge = 0;
   double cycles = 0;  // of a forward pass, roughly
 
-  explicit Plan(const Contraction<Real>& p) {
+  explicit Blocking(const Contraction<Real>& p) {
     const double row_waste = double(padded(p.rows)) / p.rows, vectors = ceil_div(p.outputs, kLanes);
     along_rows = p.outputs < 3 * kLanes && p.outputs * row_waste * 1.1 < padded(p.outputs);
     const double per_line =
@@ -57,26 +58,26 @@ struct Plan {
 // One thread's panels, and its walk over a block of rows.
 class Panels {
  public:
-  Panels(const Contraction<Real>& problem, const Plan& plan)
+  Panels(const Contraction<Real>& problem, const Blocking& blocking)
       : problem_(problem),
-        plan_(plan),
-        x_(plan.block_inputs * plan.stride()),
-        factor_(problem.factor ? plan.block_inputs * plan.stride() : 0),
-        values_(plan.panel_lines * plan.stride()),
-        slopes_(problem.grad_x ? plan.panel_lines * plan.stride() : 0),
-        starts_(plan.terms[0].local ? plan.panel_lines * plan.stride() : 0) {}
+        blocking_(blocking),
+        x_(blocking.block_inputs * blocking.stride()),
+        factor_(problem.factor ? blocking.block_inputs * blocking.stride() : 0),
+        values_(blocking.panel_lines * blocking.stride()),
+        slopes_(problem.grad_x ? blocking.panel_lines * blocking.stride() : 0),
+        starts_(blocking.terms[0].local ? blocking.panel_lines * blocking.stride() : 0) {}
 
   // Call `use(t, input, job)` with term `t` expanded from `input` on, for all of a block.
   template <class Use>
   void expand(Index row, Index rows, Index input, Index inputs, const Use& use) const {
-    const Index stride = plan_.stride();
+    const Index stride = blocking_.stride();
     transpose<true>(Source{problem_.x, problem_.inputs}.at(row, input), {x_, stride}, rows, inputs);
     if (problem_.factor)
       transpose<true>(Source{problem_.factor, problem_.inputs}.at(row, input), {factor_, stride}, rows,
                       inputs);
-    for (int t = 0; t < plan_.term_count; ++t) {
-      const Term& term = plan_.terms[t];
-      for_pieces({0, inputs}, plan_.panel_lines / term.lines(), 1, [&](Index first, Index count) {
+    for (int t = 0; t < blocking_.term_count; ++t) {
+      const Term& term = blocking_.terms[t];
+      for_pieces({0, inputs}, blocking_.panel_lines / term.lines(), 1, [&](Index first, Index count) {
         const Expansion job = {{x_ + first * stride, stride},
                                rows,
                                count,
@@ -105,40 +106,43 @@ class Panels {
   }
 
   const Contraction<Real>& problem_;
-  const Plan& plan_;
+  const Blocking& blocking_;
   Buffer<Real> x_, factor_, values_, slopes_;
   Buffer<Int> starts_;
 };
 
 inline void contraction_forward(const Contraction<Real>& p) {
-  const Plan plan(p);
-  const Index stride = plan.stride();
-  split_forward(
-      p, Split(p, plan.cycles, plan.weights_per_edge),
-      [&](Range all_rows, Range all_inputs, Target y, const Real* bias) {
-        const Panels panels(p, plan);
-        const Buffer<Real> buffer(plan.along_rows ? p.outputs * stride : 0);
-        const Target y_lines = {buffer, stride};
-        for_pieces(all_rows, plan.block_rows, kLanes, [&](Index row, Index rows) {
-          if (!plan.along_rows) fill(y.at(row, 0), bias, rows, p.outputs);
-          for (Index o = 0; plan.along_rows && o < p.outputs; ++o)
-            for (Index k = 0; k < rows; k += kLanes) store(y_lines[o] + k, splat(bias ? bias[o] : 0));
-          for_pieces(all_inputs, plan.block_inputs, kLanes, [&](Index first, Index inputs) {
-            panels.expand(row, rows, first, inputs, [&](int t, Index input, const Expansion& job) {
-              const Source weight = Source{plan.terms[t].weight, p.outputs}.at(input * job.coefficients, 0);
-              const Index depth = job.inputs * job.lines;
-              if (job.starts)
-                gather(job, weight, y.at(row, 0), p.outputs);
-              else if (plan.along_rows)
-                multiply({weight.data, 1, p.outputs}, {job.values, stride}, y_lines, p.outputs, padded(rows),
-                         depth, Write::add);
-              else
-                multiply({job.values, 1, stride}, weight, y.at(row, 0), rows, p.outputs, depth, Write::add);
-            });
-          });
-          if (plan.along_rows) transpose<false>(y_lines, y.at(row, 0), p.outputs, rows);
-        });
-      });
+  if (FewRows::suits(p)) return FewRows(p).forward();
+  const Blocking blocking(p);
+  const Index stride = blocking.stride();
+  split_forward(p, Split(p, blocking.cycles, blocking.weights_per_edge),
+                [&](Range all_rows, Range all_inputs, Target y, const Real* bias) {
+                  const Panels panels(p, blocking);
+                  const Buffer<Real> buffer(blocking.along_rows ? p.outputs * stride : 0);
+                  const Target y_lines = {buffer, stride};
+                  for_pieces(all_rows, blocking.block_rows, kLanes, [&](Index row, Index rows) {
+                    if (!blocking.along_rows) fill(y.at(row, 0), bias, rows, p.outputs);
+                    for (Index o = 0; blocking.along_rows && o < p.outputs; ++o)
+                      for (Index k = 0; k < rows; k += kLanes)
+                        store(y_lines[o] + k, splat(bias ? bias[o] : 0));
+                    for_pieces(all_inputs, blocking.block_inputs, kLanes, [&](Index first, Index inputs) {
+                      panels.expand(row, rows, first, inputs, [&](int t, Index input, const Expansion& job) {
+                        const Source weight =
+                            Source{blocking.terms[t].weight, p.outputs}.at(input * job.coefficients, 0);
+                        const Index depth = job.inputs * job.lines;
+                        if (job.starts)
+                          gather(job, weight, y.at(row, 0), p.outputs);
+                        else if (blocking.along_rows)
+                          multiply({weight.data, 1, p.outputs}, {job.values, stride}, y_lines, p.outputs,
+                                   padded(rows), depth, Write::add);
+                        else
+                          multiply({job.values, 1, stride}, weight, y.at(row, 0), rows, p.outputs, depth,
+                                   Write::add);
+                      });
+                    });
+                    if (blocking.along_rows) transpose<false>(y_lines, y.at(row, 0), p.outputs, rows);
+                  });
+                });
 }
 
 // Add each input's `Σ_g slope · grad_value` to its line of `grad_x`.
@@ -154,35 +158,35 @@ inline void chain_slopes(const Expansion& job, const Real* grad_values, Target g
 }
 
 inline void contraction_backward(const Contraction<Real>& p) {
-  const Plan plan(p);
-  const Index stride = plan.stride(), edges = p.inputs * p.outputs;
-  const Split split(p, 2 * plan.cycles, 2 * plan.weights_per_edge);
-  const PartialSums sums[] = {
-      {p.weight ? p.grad_weight : p.grad_base_weight, edges * plan.terms[0].coefficients, split.row_parts},
-      {p.weight ? p.grad_base_weight : nullptr, edges, split.row_parts}};
+  const Blocking blocking(p);
+  const Index stride = blocking.stride(), edges = p.inputs * p.outputs;
+  const Split split(p, 2 * blocking.cycles, 2 * blocking.weights_per_edge);
+  const PartialSums sums[] = {{p.weight ? p.grad_weight : p.grad_base_weight,
+                               edges * blocking.terms[0].coefficients, split.row_parts},
+                              {p.weight ? p.grad_base_weight : nullptr, edges, split.row_parts}};
   split_backward(p, split, sums, [&](Range all_rows, Range all_inputs, Real* const* grad_weights) {
-    const Panels panels(p, plan);
-    const bool any_dense = !plan.terms[plan.term_count - 1].local;
-    const bool transposes = plan.along_rows || (any_dense && p.grad_x);
-    const bool pads = plan.terms[0].local && p.outputs % kLanes;
-    const Buffer<Real> transposed(transposes ? plan.block_columns * stride : 0);
-    const Buffer<Real> packed(pads ? plan.block_rows * padded(plan.block_columns) : 0);
-    const Buffer<Real> grad_values(p.grad_x && any_dense ? plan.panel_lines * stride : 0);
-    const Buffer<Real> grad_lines(p.grad_x ? plan.block_inputs * stride : 0);
-    for_pieces(all_rows, plan.block_rows, kLanes, [&](Index row, Index rows) {
+    const Panels panels(p, blocking);
+    const bool any_dense = !blocking.terms[blocking.term_count - 1].local;
+    const bool transposes = blocking.along_rows || (any_dense && p.grad_x);
+    const bool pads = blocking.terms[0].local && p.outputs % kLanes;
+    const Buffer<Real> transposed(transposes ? blocking.block_columns * stride : 0);
+    const Buffer<Real> packed(pads ? blocking.block_rows * padded(blocking.block_columns) : 0);
+    const Buffer<Real> grad_values(p.grad_x && any_dense ? blocking.panel_lines * stride : 0);
+    const Buffer<Real> grad_lines(p.grad_x ? blocking.block_inputs * stride : 0);
+    for_pieces(all_rows, blocking.block_rows, kLanes, [&](Index row, Index rows) {
       const Write how = assign_if(row == all_rows.begin);
-      for_pieces({0, p.outputs}, plan.block_columns, kLanes, [&](Index column, Index columns) {
+      for_pieces({0, p.outputs}, blocking.block_columns, kLanes, [&](Index column, Index columns) {
         Source grad_y = Source{p.grad_y, p.outputs}.at(row, column);
         if (transposes) transpose<true>(grad_y, {transposed, stride}, rows, columns);
         if (pads) {
           pack(grad_y, {packed, padded(columns)}, rows, columns);
           grad_y = {packed, padded(columns)};
         }
-        for_pieces(all_inputs, plan.block_inputs, kLanes, [&](Index first, Index inputs) {
+        for_pieces(all_inputs, blocking.block_inputs, kLanes, [&](Index first, Index inputs) {
           if (p.grad_x) fill({grad_lines, stride}, nullptr, inputs, stride);
           panels.expand(row, rows, first, inputs, [&](int t, Index input, const Expansion& job) {
             const Source weight =
-                Source{plan.terms[t].weight, p.outputs}.at(input * job.coefficients, column);
+                Source{blocking.terms[t].weight, p.outputs}.at(input * job.coefficients, column);
             const Target grad_weight =
                 Target{grad_weights[t], p.outputs}.at(input * job.coefficients, column);
             const Target grad_x =
@@ -194,7 +198,7 @@ inline void contraction_backward(const Contraction<Real>& p) {
                        padded(rows), columns, Write::assign);
               chain_slopes(job, grad_values, grad_x);
             }
-            if (grad_weight.data && plan.along_rows)
+            if (grad_weight.data && blocking.along_rows)
               multiply_transposed({job.values, stride}, {transposed, stride}, grad_weight, lines, columns,
                                   padded(rows), how);
             else if (grad_weight.data)

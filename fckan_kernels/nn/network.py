@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from . import extra_state
 from .adopt import adopt
@@ -12,6 +13,7 @@ from .block import Block
 from .hugging_face import Pretrainable, is_offloaded, onloaded
 from .inputs import forward_other, result_dtype
 from .parameters import stored_parameter
+from .plan import CACHE, planned, run_compiled
 from .printing import describe, framed
 from .spec import NetworkSpec, one_of
 from .stage import Stage
@@ -83,20 +85,29 @@ class Network(Pretrainable):
     def forward(self, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
             return forward_other(self, x)
-        weight = self._first_weight()
+        compiling = is_dynamo_compiling()
+        found, tensors = (None, ()) if compiling else planned(self)
+        weight = tensors[found.first_weight] if found and tensors else self._first_weight()
         dtype, flat = result_dtype(self, x, weight), x.dim() == 2
-        y = x if flat else x.reshape(-1, self.in_features)
-        if weight.is_meta and is_offloaded(self):
-            with onloaded(self):
-                y = self._stage_by_stage(y, dtype)
+        rows = x if flat else x.reshape(-1, self.in_features)
+        if compiling:
+            y = run_compiled(self, rows, dtype)
         else:
-            y = self._stage_by_stage(y, dtype)
+            y = found.run(rows, tensors, dtype) if found and tensors else None
+        if y is None:
+            y = self._module_by_module(rows, dtype, weight.is_meta and is_offloaded(self))
         return y if flat else y.reshape(*x.shape[:-1], self.out_features)
 
-    def _stage_by_stage(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+    def _module_by_module(self, y: Tensor, dtype: torch.dtype, offloaded: bool) -> Tensor:
+        if offloaded:
+            with onloaded(self):
+                return self._module_by_module(y, dtype, False)
         for stage in self._modules["stages"]:
             y = stage(y, dtype)
         return y
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != CACHE}
 
     def __repr__(self) -> str:
         return framed(self, describe(self.spec))

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from .._torch import constant_when_compiled, has_hooks, is_replica
 from ..backends.steps import Plan, Step, decode, encode
-from ..functions import Function
-from ..ops.plan import trace_plan, traces_plans
+from ..ops.plan import plan_kernels, run_plan, trace_plan, traces_plans
 from .lowering import Lowering, Unplanned
+from .precision import FullPrecision
+from .term import Term
 from .watch import quickest_current_tensors, watch
 
 CACHE = "_planned"
@@ -51,28 +52,39 @@ class Planned:
             for name in owner
         ]
         self.watch = watch(network, lowering.called, sources + inputs)
-        buffers = {id(module._buffers) for module in network.modules()}
-        self.buffers = [k for k, (owner, _) in enumerate(sources) if id(owner) in buffers]
+        owners = {id(module._buffers): module for module in network.modules()}
+        buffers = {k: owners[id(owner)] for k, (owner, _) in enumerate(sources) if id(owner) in owners}
+        self.buffers = list(buffers)
+        self.exact = [k for k, module in buffers.items() if isinstance(module, FullPrecision)]
+        term = next(module for module in lowering.called if isinstance(module, Term))
         self.first_weight = next(
             k
-            for step in self.plan.steps
-            if step.kind in ("contraction", "edge_sum", "linear")
-            for k in step.tensors
-            if k is not None
+            for k, (owner, name) in enumerate(sources + inputs)
+            if owner is term._parameters and name == "weight"
         )
 
-    def complete(self, tensors: list[Any]) -> list[Tensor]:
-        """The plan's tensors, from those that were fetched."""
+    def kernels(self, x: Tensor, tensors: list[Any], dtype: torch.dtype) -> Any:
+        """The backend's `plan` module, or `None` if this call has to go module by module."""
+        for k in self.exact:  # no kernel differentiates a knot, and a module restores one that FSDP rounded
+            if tensors[k].requires_grad or tensors[k].itemsize < 4:
+                return None
+        return plan_kernels(self.plan, x, dtype)
+
+    def run(self, x: Tensor, tensors: list[Any], dtype: torch.dtype) -> Tensor | None:
+        """The output, from the `tensors` that were fetched, or `None` as for `kernels`."""
+        kernels = self.kernels(x, tensors, dtype)
+        if kernels is None:
+            return None
         if self.lowering.recipes:
             tensors = self.lowering.fill(tensors[: len(self.plan.shapes)])
         if torch.is_grad_enabled():
-            for k in self.buffers:  # see `parameters.buffer`
+            for k in self.buffers:  # as `parameters.buffer` does
                 if not tensors[k].requires_grad:
                     tensors[k] = tensors[k].data
-        return tensors
+        return run_plan(self.plan, kernels, x, tensors, dtype)
 
 
-def planned(network: Any) -> tuple[Planned, list[Any]]:
+def planned(network: Any) -> tuple[Any, list[Any]]:
     """The network's current plan and the tensors fetched for it, of which there are none if it cannot run."""
     found = network.__dict__.get(CACHE)
     tensors = None if found is None or found.modules is not network._modules else found.fetch(found.watch)
@@ -89,6 +101,11 @@ def _token(in_features: int, steps: tuple[Any, ...]) -> str:
     return encode(in_features, steps)
 
 
+def _constant(kind: str, setting: Any) -> Any:
+    """With `dynamic=True` a norm's epsilon is a symbol, so only the usual one is planned."""
+    return 1e-5 if kind == "norm" else getattr(setting, "_token", setting)
+
+
 def run_compiled(network: Any, x: Tensor, dtype: torch.dtype) -> Tensor | None:
     """Under `torch.compile`, whose own guards watch what the lowering reads: the plan's output, or `None`."""
     if not traces_plans():
@@ -100,7 +117,12 @@ def run_compiled(network: Any, x: Tensor, dtype: torch.dtype) -> Tensor | None:
     if not lowering.fused or any([has_hooks(module) for module in lowering.called]):  # noqa: C419
         return None
     tensors = lowering.tensors()
-    steps = [
-        (*step[:4], step[4]._token if isinstance(step[4], Function) else step[4]) for step in lowering.steps
-    ]  # type: ignore[attr-defined]
+    grids = [
+        tensors[step[2][3]] for step in lowering.steps if step[0] == "contraction" and step[2][3] is not None
+    ]
+    if any([grid.requires_grad or grid.dtype.itemsize < 4 for grid in grids]):  # noqa: C419
+        return None
+    if any([step[0] == "norm" and step[4] != 1e-5 for step in lowering.steps]):  # noqa: C419
+        return None
+    steps = [(*step[:4], _constant(step[0], step[4])) for step in lowering.steps]
     return trace_plan(_token(network.in_features, tuple(steps)), x, tensors, dtype)

@@ -22,6 +22,7 @@ from .dispatch import transformed
 from .edge_sum import edge_sum
 
 _OPERATORS = Operators(contract, edge_sum, combine)
+_PLAIN = (Tensor, torch.nn.Parameter)
 _ANY_ROWS = 2**62
 
 
@@ -39,7 +40,7 @@ def _kernels(plan: Plan, dtype: torch.dtype, forced: str | None, device_type: st
 def _needs_steps(tensor: Tensor) -> bool:
     """Whether something is watching the operators, or `tensor` is more than its memory."""
     return (
-        type(tensor) is not Tensor
+        type(tensor) not in _PLAIN
         or transformed()
         or dispatch_modes() > 0
         or has_torch_function_unary(tensor)
@@ -99,22 +100,16 @@ def _apply(
     return kernels.forward(plan, x, tensors, dtype, False)[0]
 
 
-def plan_kernels(plan: Plan, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype) -> Any:
-    """The backend's `plan` module, if it can run `plan` on `x` now. `tensors` must be plain."""
+def plan_kernels(plan: Plan, x: Tensor, dtype: torch.dtype) -> Any:
+    """The backend's `plan` module, or `None` if the caller has to take the steps one by one."""
     if _needs_steps(x):
         return None
-    for k in plan.grids:
-        if tensors[k].requires_grad or tensors[k].itemsize < 4:
-            return None
     kernels, limit = _kernels(plan, dtype, choice.forced, "cpu" if x.is_cpu else x.device.type)
     return kernels if limit == _ANY_ROWS or x.shape[0] <= limit else None
 
 
-def run_plan(plan: Plan, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor | None:
-    """`[rows, in]` to `[rows, out]` in `dtype`, or `None` if the caller has to take the steps one by one."""
-    kernels = plan_kernels(plan, x, tensors, dtype)
-    if kernels is None:
-        return None
+def run_plan(plan: Plan, kernels: Any, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+    """`[rows, in]` to `[rows, out]` in `dtype`, on what `plan_kernels` gave. `tensors` must be plain."""
     if profiling():
         kernels = _Registered(plan.token, choice.forced)
     return _apply(plan, kernels, x, tensors, dtype, choice.forced)

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from .._torch import has_gradient_hooks, has_hooks, is_called_plainly, profiling
 from ..nn import Network
 from ..nn.plan import planned
-from ..ops.plan import plan_kernels
 
 
 def _reads_only_its_arguments(loss: Any) -> bool:
@@ -45,7 +44,7 @@ class DirectPasses:
             return None
         if x.requires_grad or not x.is_cpu or torch.is_autocast_enabled("cpu"):
             return None
-        kernels = plan_kernels(found.plan, x, tensors, x.dtype)
+        kernels = found.kernels(x, tensors, x.dtype)
         return None if kernels is None else DirectPasses(found.plan, kernels, tensors, parameters)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,0 +1,96 @@
+"""Wide bfloat16 contractions as an expansion in memory and PyTorch's matrix products.
+
+With AVX512-BF16 or AMX those run at least twice as fast as the float32 products of the fused kernels.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...functions import Basis
+from . import _kernels
+from .launch import output, select
+
+HAS_BFLOAT16 = _kernels.HAS_BFLOAT16
+# With fewer, writing the basis and reading it back is too large a share of the work.
+MIN_ROWS, MIN_OUTPUTS = 128, 256
+# The fused kernels multiply only a spline's live curves, which pays once there are this many times more.
+MAX_IDLE = 2.5
+BASIS_ELEMENTS = 2**23
+
+
+def suits(function: Basis, outputs: int, dtype: torch.dtype) -> bool:
+    """Whether a batch of at least `MIN_ROWS` should come here."""
+    if not (HAS_BFLOAT16 and dtype is torch.bfloat16 and outputs >= MIN_OUTPUTS):
+        return False
+    return not hasattr(function, "knots") or function.coefficients <= MAX_IDLE * (function.spline_order + 1)  # type: ignore[attr-defined]
+
+
+def _matrices(*weights: Tensor | None) -> list[Tensor]:
+    return [each.to(torch.bfloat16).flatten(0, -2) for each in weights if each is not None]
+
+
+def _chunks(rows: int, matrices: list[Tensor]) -> Iterator[slice]:
+    size = max(BASIS_ELEMENTS // sum(map(len, matrices)), 4 * MIN_ROWS)
+    return (slice(start, start + size) for start in range(0, rows, size))
+
+
+def _expand(
+    x: Tensor, grid: Tensor | None, function: Any, terms: list[Tensor], grad_x: Tensor | None
+) -> None:
+    """Fill each of `terms`, `[curves, rows]`. With `grad_x` they first hold their own gradients."""
+    settings = (
+        _kernels.BASES[function.name],
+        function.coefficients,
+        getattr(function, "spline_order", 0),
+        getattr(function, "uneven", False),
+        getattr(function, "grid_columns", 0),
+    )
+    select(torch.float32)[0].expand(*x.shape, torch.get_num_threads(), *settings, x, grid, terms, grad_x)
+
+
+def forward(
+    x: Tensor,
+    weight: Tensor | None,
+    base_weight: Tensor | None,
+    bias: Tensor | None,
+    grid: Tensor | None,
+    function: Basis,
+) -> Tensor:
+    matrices = _matrices(weight, base_weight)
+    y = matrices[0].new_empty(len(x), matrices[0].shape[1])
+    for rows in _chunks(len(x), matrices):
+        terms = [y.new_empty(len(matrix), len(x[rows])) for matrix in matrices]
+        _expand(x[rows], grid, function, terms, None)
+        total = y[rows].zero_() if bias is None else y[rows].copy_(bias)
+        for term, matrix in reversed(list(zip(terms, matrices, strict=True))):
+            total.addmm_(term.T, matrix)
+    return y
+
+
+def backward(
+    grad_output: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    base_weight: Tensor | None,
+    grid: Tensor | None,
+    function: Basis,
+    need_input: bool,
+    need_weights: bool,
+) -> list[Tensor | None]:
+    matrices, grad_output = _matrices(weight, base_weight), grad_output.contiguous()
+    grad_x = output(*x.shape, torch.float32) if need_input else None
+    sums: list[Tensor] = []
+    for rows in _chunks(len(x), matrices):
+        grad = grad_output[rows]
+        terms = [each @ grad.T if need_input else grad.new_empty(len(each), len(grad)) for each in matrices]
+        _expand(x[rows], grid, function, terms, None if grad_x is None else grad_x[rows])
+        parts = [term @ grad for term in terms if need_weights]
+        sums = [total.float().add_(part) for total, part in zip(sums, parts, strict=True)] if sums else parts
+    grads = [
+        sums.pop(0).view(each.shape).to(each.dtype) if need_weights and each is not None else None
+        for each in (weight, base_weight)
+    ]
+    return [None if grad_x is None else grad_x.to(x.dtype), *grads]

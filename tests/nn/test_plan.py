@@ -1,0 +1,213 @@
+"""A network runs as one operator, and notices whatever would make that wrong."""
+
+import copy
+import gc
+import pickle
+import weakref
+from collections import OrderedDict
+
+import pytest
+import torch
+from torch import nn
+
+import fckan_kernels as fk
+from fckan_kernels.functions import RSWAF
+from fckan_kernels.nn import plan, watch
+from fckan_kernels.nn.block import Block
+
+from ..compat.layers import assert_near, exact, outputs_and_gradients
+
+MODELS = {
+    "layer": lambda: fk.FCKANLayer(3, 2),
+    "deep": lambda: fk.FCKAN([3, (4, 1), 2], combine_at="every_layer", norm="layer"),
+    "learned, padded grids": lambda: fk.KAN([3, 4, 2], grid_size=[2, 6, 3], learn_grid=True),
+    **{
+        name: lambda name=name: fk.preset(name, [3, 4, 2])
+        for name in fk.models.PRESETS
+        if name not in ("wav_kan", "spline_mlp")
+    },
+}
+
+
+@pytest.fixture(autouse=True)
+def native():
+    with fk.use_backend("native"):
+        yield
+
+
+def is_one_node(y):
+    return type(y.grad_fn).__name__ == "FusedPlanBackward"
+
+
+def check(model, x, run=None):
+    assert_near(outputs_and_gradients(model, x, run), exact(outputs_and_gradients, model, x))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_network_is_one_autograd_node(name):
+    model, x = MODELS[name]().double(), torch.randn(5, 3, dtype=torch.float64)
+    assert is_one_node(model(x))
+    check(model, x)
+
+
+@pytest.mark.parametrize("name", ["layer", "deep", "learned, padded grids", "fc_kan"])
+def test_a_compiled_network_is_one_node_of_the_graph(name):
+    model, x, graphs = MODELS[name]().double(), torch.randn(5, 3, dtype=torch.float64), []
+    torch.compiler.reset()
+    check(
+        model, x, torch.compile(model, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    )
+    assert [str(node.target) for node in graphs[0].graph.nodes if "fckan" in str(node.target)] == [
+        "fckan.plan"
+    ]
+
+
+def test_compiled_networks_of_equal_shapes_keep_their_own_structure():
+    torch.compiler.reset()
+    x = torch.randn(5, 3)
+    for function, combine in (("rbf", "sum"), ("rswaf", "sum"), ("rbf", "max")):
+        model = fk.FCKANLayer(3, 2, ("dog", function), combine)
+        assert_near(torch.compile(model, fullgraph=True, backend="eager")(x), model(x))
+
+
+def test_dropout_draws_as_the_modules_do():
+    model, x = fk.FCKAN([3, 4, 2], dropout=0.5), torch.randn(5, 3)
+    for mode in (True, False):
+        torch.manual_seed(1)
+        y = model.train(mode)(x)
+        torch.manual_seed(1)
+        with fk.use_backend("reference"):
+            assert_near(y, model(x), 1e-5)
+        assert is_one_node(y)
+
+
+class Doubled(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, *arguments):
+        return 2 * self.inner(*arguments)
+
+
+class Negated(Block):
+    def forward(self, *arguments):
+        return -super().forward(*arguments)
+
+
+def last(model):
+    return model.stages[0].branches[1][-1]
+
+
+def doubling_hook(module):
+    module.register_forward_hook(lambda _, __, y: 2 * y)
+
+
+def hook_in_a_new_dict(model):
+    last(model)._forward_hooks = OrderedDict()
+    doubling_hook(last(model))
+
+
+def patched_forward(model):
+    term = last(model).terms[0]
+    term.forward = lambda *arguments: 2 * type(term).forward(term, *arguments)
+
+
+CHANGES = {
+    "a hook on a stage": lambda model: doubling_hook(model.stages[0]),
+    "a hook on a term": lambda model: doubling_hook(last(model).terms[0]),
+    "a hook on a norm": lambda model: doubling_hook(last(model).norm),
+    "a hook in a new dict": hook_in_a_new_dict,
+    "a patched forward": patched_forward,
+    "a wrapped block": lambda model: model.stages[0].branches[1].__setitem__(1, Doubled(last(model))),
+    "another class": lambda model: setattr(last(model), "__class__", Negated),
+    "a new step": lambda model: last(model).steps.update({"squash": nn.Tanh()}),
+    "a new parameter": lambda model: setattr(
+        last(model).terms[0], "weight", nn.Parameter(torch.ones(4, 8, 2))
+    ),
+    "a new bias": lambda model: setattr(last(model), "bias", nn.Parameter(torch.ones(2))),
+    "no bias": lambda model: setattr(model.stages[0].branches[1][0], "bias", None),
+    "a mask": lambda model: setattr(last(model), "mask", torch.eye(4, 2)),
+    "another function": lambda model: setattr(last(model).terms[0], "function", RSWAF()),
+    "another epsilon": lambda model: setattr(last(model).norm, "eps", 1.0),
+    "a parametrization": lambda model: nn.utils.parametrize.register_parametrization(
+        last(model).terms[0], "weight", nn.Sigmoid()
+    ),
+}
+
+
+@pytest.mark.parametrize("in_python", [False, True])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_after_the_first_call_is_noticed(change, in_python, monkeypatch):
+    if in_python:
+        monkeypatch.setattr(plan, "quickest_current_tensors", lambda: watch.current_tensors)
+    model, x = fk.FCKAN([3, 4, 2], ("dog", "rbf"), norm="layer"), torch.randn(5, 3)
+    with torch.no_grad():
+        model.stages[0].branches[1][0].bias.normal_()
+    before = model(x)
+    assert is_one_node(before)
+    CHANGES[change](model)
+    after = model(x)
+    assert not torch.allclose(after, before)
+    with fk.use_backend("reference"):
+        assert_near(after, model(x), 1e-5)
+
+
+def test_a_global_hook_sees_every_module_until_it_is_removed():
+    model, x, seen = fk.KAN([3, 4, 2]), torch.randn(5, 3), []
+    model(x)
+    with nn.modules.module.register_module_forward_pre_hook(lambda module, _: seen.append(module)):
+        model(x)
+    assert set(model.blocks()) < set(seen) and is_one_node(model(x))
+
+
+def test_the_plan_outlives_modes_hooks_and_swapped_weights():
+    model, x = fk.FCKAN([3, 4, 2]), torch.randn(5, 3)
+    first = plan.planned(model)[0]
+    model.eval()(x)
+    last(model).register_forward_hook(lambda *_: None).remove()
+    zeros = {name: torch.zeros_like(each) for name, each in model.named_parameters()}
+    assert not torch.func.functional_call(model, zeros, x).any()
+    assert plan.planned(model)[0] is first
+
+
+def test_the_plan_is_not_copied_or_pickled_and_holds_no_weight():
+    model, x = fk.KAN([3, 2]), torch.randn(5, 3)
+    fresh = pickle.dumps(model)
+    with torch.no_grad():
+        model(x)
+    assert len(pickle.dumps(model)) == len(fresh) and plan.CACHE not in vars(copy.deepcopy(model))
+    term = next(model.blocks()).terms[0]
+    weight = weakref.ref(term.weight)
+    term.weight = nn.Parameter(term.weight.detach().clone())
+    gc.collect()
+    assert weight() is None
+
+
+def test_higher_derivatives_count_each_use_of_a_weight_once():
+    def twice(model, x):
+        (slope,) = torch.autograd.grad(model(model(x.requires_grad_())).sum(), x, create_graph=True)
+        grads = torch.autograd.grad(slope.square().sum(), list(model.parameters()), create_graph=True)
+        return [slope, *grads]
+
+    model, x = fk.preset("bsrbf_kan", [3, 4, 3]).double(), torch.randn(5, 3, dtype=torch.float64)
+    assert_near(twice(model, x), exact(twice, model, x), 1e-8)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_one_call_a_pass_on_the_forward_pass_backend_for_just_the_wanted_gradients(
+    compiled, frozen, monkeypatch
+):
+    kernels, calls = fk.ops.backend.load("native").plan, []
+    for name in ("forward", "backward"):
+        run = getattr(kernels, name)
+        monkeypatch.setattr(kernels, name, lambda *given, run=run: calls.append(given) or run(*given))
+    torch.compiler.reset()
+    layer = fk.FCKANLayer(3, 2).requires_grad_(not frozen)
+    run = torch.compile(layer, fullgraph=True, backend="aot_eager") if compiled else layer
+    y = run(torch.randn(4, 3, requires_grad=frozen))
+    with fk.use_backend("reference"):
+        y.sum().backward()
+    _, (*_, (for_input, *for_tensors)) = calls
+    assert (for_input, any(for_tensors)) == (frozen, not frozen)
