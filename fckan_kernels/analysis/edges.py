@@ -1,12 +1,13 @@
-"""The values and strengths of a block's edges.
+"""The values and sizes of a block's edges.
 
 An edge is everything that one input adds to one sum: all the block's terms, with their base terms, scalers
-and the mask, but not the bias. Results are in float32, or in float64 if the block or the data is.
+and the mask, or its fixed function, but not the bias. Results are in float32, or in float64 if the block or
+the data is.
 """
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -14,8 +15,8 @@ from torch import Tensor
 
 from .. import ops
 from ..nn.block import Block
+from ..nn.curves import Curves
 from ..nn.tiles import Tiled, Tiling, split_box
-from .curves import Curves, term_curves
 
 # Values held at a time: few enough to stay in cache, enough to hide Python's overhead.
 CHUNK = {"cpu": 2**20}
@@ -25,10 +26,12 @@ ACCELERATOR_CHUNK = 2**24
 FUSED_INPUTS, FUSED_EDGES, FUSED_WORK = 8, 256, 2**17
 
 Indices = Tensor | Sequence[int]
+Reduce = Callable[..., Tensor]
+"""From values `[in, rows, out]`, and tiles of other tensors, to a sum over the rows."""
 
 
 def _curves(block: Block, x: Tensor) -> list[Curves]:
-    curves = [term_curves(term, block.mask) for term in block.terms]
+    curves = [term.curves(block.mask) for term in block.terms]
     dtype = torch.float64 if torch.float64 in (x.dtype, curves[0].weight.dtype) else torch.float32
     return [each.to(dtype) for each in curves]
 
@@ -57,52 +60,99 @@ def _tiles(curves: Sequence[Curves], x: Tensor) -> tuple[list[tuple[slice, slice
     return [(rows, some) for (some,), (rows,) in cuts], fused
 
 
-def _evaluate(curves: Sequence[Curves], raw: Tensor, normalized: Tensor, summed: bool) -> Tensor:
-    """`[in, rows, out]`, or its absolute values `summed` over the rows. One tile is held at a time."""
-    seen = [normalized if each.normalized else raw for each in curves]
-    tiles, fused = _tiles(curves, raw)
+def _evaluate(
+    curves: Sequence[Curves],
+    rescaled: Tensor,
+    normalized: Tensor,
+    reduce: Reduce | None = None,
+    by_row: Sequence[Tensor] = (),
+    by_input: Sequence[Tensor] = (),
+) -> Tensor:
+    """`[in, rows, out]`, or `reduce(values, *by_row, *by_input)` of it. One tile is held at a time."""
+    seen = [normalized if each.normalized else rescaled for each in curves]
+    tiles, fused = _tiles(curves, rescaled)
     tensors = [each.tensors() for each in curves]
 
-    def result(curves: Sequence[Curves], seen: Sequence[Tensor]) -> Tensor:
+    def result(curves: Sequence[Curves], seen: Sequence[Tensor], others: Sequence[Tensor]) -> Tensor:
         values = _values(curves, seen, fused)
-        return (values.abs() if values.requires_grad else values.abs_()).sum(1) if summed else values
+        return values if reduce is None else reduce(values, *others)
 
     def of_tile(*parts: Tensor) -> tuple[Tensor]:
         rest = iter(parts[len(seen) :])
         tile = [
             each.having({name: next(rest) for name in own}) for each, own in zip(curves, tensors, strict=True)
         ]
-        return (result(tile, parts[: len(seen)]),)
+        return (result(tile, parts[: len(seen)], list(rest)),)
 
     if len(tiles) <= 1:
-        return result(curves, seen)
+        return result(curves, seen, [*by_row, *by_input])
     flat = [tensor for own in tensors for tensor in own.values()]
-    (count, width), outputs = raw.shape, curves[0].weight.shape[2]
-    by_input = [(inputs,) for _, inputs in tiles]
-    reads = [*(Tiling(x.shape, tiles) for x in seen), *(Tiling(tensor.shape, by_input) for tensor in flat)]
+    (count, width), outputs = rescaled.shape, curves[0].weight.shape[2]
+    rows, inputs = ([(tile[axis],) for tile in tiles] for axis in (0, 1))
+    groups = ((seen, tiles), (flat, inputs), (by_row, rows), (by_input, inputs))
+    reads = [Tiling(tensor.shape, parts) for group, parts in groups for tensor in group]
     whole = Tiling((width, count, outputs), [tile[::-1] for tile in tiles])
-    return Tiled.apply(
-        of_tile, reads, [Tiling((width, outputs), by_input) if summed else whole], *seen, *flat
-    )[0]
+    written = whole if reduce is None else Tiling((width, outputs), inputs)
+    return Tiled.apply(of_tile, reads, [written], *seen, *flat, *by_row, *by_input)[0]
 
 
-def _chosen(block: Block, raw: Tensor, normalized: Tensor, sources: Indices, targets: Indices) -> Tensor:
-    ends = [torch.as_tensor(end, device=raw.device) for end in (sources, targets)]
-    return _evaluate([each.pick(*ends) for each in _curves(block, raw)], raw, normalized, summed=False)[
-        ..., 0
-    ].T
+def _chosen(
+    block: Block, t: Tensor, seen: tuple[Tensor, Tensor], sources: Indices, targets: Indices
+) -> Tensor:
+    """`[rows, edges]`. Fixed edges read their column of `t`, and the terms that of one of `seen`."""
+    ends = torch.stack([torch.as_tensor(end, device=t.device) for end in (sources, targets)], dim=1)
+    values = _evaluate([each.pick(*ends.T) for each in _curves(block, t)], *seen)[..., 0].T
+    if block.fixed is None:
+        return values
+    columns, edges = (ends[:, None] == block.fixed.ends).all(2).nonzero().unbind(1)
+    at = t.new_ones(len(t), len(block.fixed.specs)).index_copy(1, edges, t[:, columns])
+    return values.index_add(1, columns, block.fixed.values(at)[:, edges].to(values.dtype))
 
 
 def edge_values(block: Block, x: Tensor, sources: Indices, targets: Indices) -> Tensor:
     """`[rows, edges]`: the edges `sources[e]` to `targets[e]` on the block's input `x` (`[rows, in]`)."""
-    return _chosen(block, x[:, sources], block.normalize(x)[:, sources], sources, targets)
+    seen = block.rescale(x)[:, sources], block.normalize(x)[:, sources]
+    return _chosen(block, block.edge_inputs(x)[:, sources], seen, sources, targets)
 
 
-def edge_curves(block: Block, at: Tensor, sources: Indices, targets: Indices) -> Tensor:
-    """`[points, edges]`: the curve of edge `e` at the points `at[:, e]`, which pass through no norm."""
-    return _chosen(block, at, at, sources, targets)
+def edge_curves(block: Block, t: Tensor, sources: Indices, targets: Indices) -> Tensor:
+    """`[points, edges]`: the curve of edge `e` at `t[:, e]`, which are values of `block.edge_inputs`."""
+    affine = None if block.spec.norm else block.input_affine
+    u = t if affine is None else torch.addcmul(affine.shift[sources], affine.scale[sources], t)
+    return _chosen(block, t, (u, u), sources, targets)
+
+
+def _row_means(
+    block: Block, x: Tensor, reduce: Reduce, by_row: Sequence[Tensor] = (), by_input: Sequence[Tensor] = ()
+) -> Tensor:
+    """`[in, nodes]`: `reduce` of each edge, over the number of rows."""
+    sums = _evaluate(_curves(block, x), block.rescale(x), block.normalize(x), reduce, by_row, by_input)
+    if block.fixed is not None:
+        sources, targets = block.fixed.ends.unbind(1)
+        values = block.fixed.values(block.edge_inputs(x)[:, sources]).to(sums.dtype)
+        others = [each[:, targets] for each in by_row] + [each[None, sources, targets] for each in by_input]
+        sums = sums.index_put((sources, targets), reduce(values[None], *others)[0])
+    return sums / len(x)
 
 
 def edge_strengths(block: Block, x: Tensor) -> Tensor:
     """`[in, nodes]`: each edge's mean absolute output on the block's input `x`. It has gradients."""
-    return _evaluate(_curves(block, x), x, block.normalize(x), summed=True) / len(x)
+    return _row_means(
+        block, x, lambda values: (values.abs() if values.requires_grad else values.abs_()).sum(1)
+    )
+
+
+def edge_means(block: Block, x: Tensor) -> Tensor:
+    """`[in, nodes]`: each edge's mean output on the block's input `x`."""
+    return _row_means(block, x, lambda values: values.sum(1))
+
+
+def edge_mean_squares(block: Block, x: Tensor, factors: Tensor, centres: Tensor) -> Tensor:
+    """`[in, nodes]`: the mean of `((edge - centres) · factors)²`, for `[in, nodes]` and `[rows, nodes]`."""
+
+    def reduce(values: Tensor, factors: Tensor, centres: Tensor) -> Tensor:
+        if values.requires_grad:
+            return ((values - centres[:, None]) * factors).square().sum(1)
+        return values.sub_(centres[:, None]).mul_(factors).square_().sum(1)
+
+    return _row_means(block, x, reduce, [factors], [centres])

@@ -1,13 +1,19 @@
-"""The penalty that makes a model use few edges."""
+"""The penalties that make a model use few edges."""
 
 import collections
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..nn.block import Block
-from .edges import edge_strengths
+from ..nn.network import Network
+from ..training.arguments import as_network
+from ..training.edge_penalty import RIDGE, edge_penalty, penalized_weights
+from ..training.output_units import parameter_units
+from .edges import edge_mean_squares, edge_strengths
+from .effects import sensitivities
 from .probe import Call, trace
 
 # A convolution's patches are made, and made again in the backward pass, for about this much input at a time.
@@ -35,6 +41,7 @@ def regularization(model: nn.Module, x: Tensor, *, l1: float = 1.0, entropy: flo
     parts. The result is float32, or float64 for such a model.
 
     Example:
+        >>> from fckan_kernels import KAN
         >>> model, x = KAN([2, 5, 1]), torch.rand(100, 2)
         >>> (model(x).square().mean() + 1e-3 * regularization(model, x)).backward()
     """
@@ -54,3 +61,21 @@ def regularization(model: nn.Module, x: Tensor, *, l1: float = 1.0, entropy: flo
         shares = strengths / total.clamp(min=floor)
         penalties.append(l1 * total - entropy * (shares * shares.clamp(min=floor).log()).sum())
     return torch.stack([penalty.to(penalties[0].device) for penalty in penalties]).sum()
+
+
+def sparsity_penalty(model: Network, x: Tensor, spreads: Any = 1.0) -> Tensor:
+    """The penalty of `fit(sparsity=)` on a batch `x`, for training by gradients.
+
+    It goes with a loss in which each output counts as a share of its entry of `spreads`.
+    """
+    model = as_network(model, "sparsity_penalty")
+    spreads = torch.as_tensor(spreads, device=x.device).expand(model.out_features)
+    units, total = parameter_units(model, spreads), x.new_zeros(())
+    for block, seen in sensitivities(model, x, spreads).items():
+        centres = seen.sums.new_zeros(block.in_features, block.spec.nodes)
+        squares = edge_mean_squares(block, seen.x, seen.sums, centres)
+        for weight in penalized_weights(block):
+            scaled = (weight / units.get(weight, 1)).square()
+            squares = squares + RIDGE * (scaled if weight.dim() == 2 else scaled.sum(1))
+        total = total + edge_penalty(squares if block.mask is None else squares * (block.mask != 0))
+    return total

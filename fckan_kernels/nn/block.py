@@ -95,6 +95,14 @@ class Block(nn.Module):
             fixed=() if self.fixed is None else self.fixed.specs,
         )
 
+    def live_edges(self) -> Tensor:
+        """`[in, nodes]`, boolean: the edges that have not been removed."""
+        everywhere = torch.ones(self.in_features, self._spec.nodes, device=self.factory["device"])
+        live = (everywhere if self.mask is None else self.mask) != 0
+        if self.fixed is not None:
+            live[self.fixed.ends.unbind(1)] = True
+        return live
+
     def adopt(self, spec: BlockSpec) -> None:
         """Have the mask, input affine and fixed edges of `spec`. Those that stay keep their values."""
         if spec.mask != (self.mask is not None):
@@ -165,9 +173,13 @@ class Block(nn.Module):
         affine = self._modules.get("input_affine")
         return x if affine is None else affine(x)
 
+    def used_norm(self) -> LayerNorm | None:
+        """The norm, owned or borrowed."""
+        return (self._norm_owner[0] if self._norm_owner else self)._modules.get("norm")
+
     def normalize(self, x: Tensor) -> Tensor:
-        """`x` after the input affine and the norm, owned or borrowed, which the other terms read."""
-        norm = (self._norm_owner[0] if self._norm_owner else self)._modules.get("norm")
+        """`x` after the input affine and the norm, which the other terms read."""
+        norm = self.used_norm()
         return self.rescale(x) if norm is None else norm(self.rescale(x))
 
     def edge_inputs(self, x: Tensor) -> Tensor:
@@ -181,8 +193,8 @@ class Block(nn.Module):
         edges = mask if mask is not None else x.new_ones(spec.in_features, spec.nodes)
         return nn.functional.dropout(edges, spec.dropout)
 
-    def forward(self, x: Tensor, dtype: torch.dtype, normalized: Tensor | None = None) -> Tensor:
-        """`[rows, in]` to `[rows, out]` in `dtype`. `normalized` is `normalize(x)`, if the caller has it."""
+    def sums(self, x: Tensor, dtype: torch.dtype, normalized: Tensor | None = None) -> Tensor:
+        """`forward` without the steps, `[rows, nodes]`."""
         if normalized is None:
             normalized = self.normalize(x)
         edge_factor, bias, y = self._edge_factor(x), parameter(self, "bias"), None
@@ -192,6 +204,11 @@ class Block(nn.Module):
         assert y is not None
         if (fixed := self._modules.get("fixed")) is not None:
             y = (y + fixed(normalized if self._spec.norm else x)).to(dtype)
+        return y
+
+    def forward(self, x: Tensor, dtype: torch.dtype, normalized: Tensor | None = None) -> Tensor:
+        """`[rows, in]` to `[rows, out]` in `dtype`. `normalized` is `normalize(x)`, if the caller has it."""
+        y = self.sums(x, dtype, normalized)
         for step in self._modules["steps"].values():
             y = step(y)
         return y

@@ -91,6 +91,13 @@ class FixedEdges(FullPrecision):
             copies = self.stacked().detach().expand(len(x), -1, -1).requires_grad_()  # one for each row
             return torch.autograd.grad(self.values(x[:, self.ends[:, 0]], copies).sum(), copies)[0]
 
+    @torch.no_grad()
+    def narrow_into(self, new: "FixedEdges", kept: list[int]) -> None:
+        """Give the edges of `new` the numbers of the `kept` of these."""
+        new.frame.copy_(self.frame[kept])
+        for numbers, index in zip(new.numbers, kept, strict=True):
+            numbers.copy_(self.numbers[index]).requires_grad_(self.numbers[index].requires_grad)
+
     def forward(self, x: Tensor) -> Tensor:
         """`[rows, in]` to `[rows, nodes]`, in at least float32."""
         sources, targets = buffer(self, "ends").unbind(1)

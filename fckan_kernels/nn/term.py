@@ -1,18 +1,30 @@
 """A function and its weights."""
 
+import dataclasses
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .. import ops
 from .._torch import is_fake
-from ..functions import Basis, GridBasis, Linear, SiLU, Wavelet
-from ..ops.contraction import SILU
+from ..functions import Basis, GridBasis, Wavelet
+from .curves import Curves, sum_edges
+from .devices import widest
 from .grid import Grid
 from .init import INITIALIZERS
 from .parameters import parameter
+from .reparametrized import copy_features, copy_part
 from .spec import BlockSpec, TermSpec, one_of
+
+Slot = tuple[nn.Module, str]
+"""A module, and the name of one of its tensors."""
+
+
+def on_edges(values: Tensor, weight: Tensor) -> Tensor:
+    """`values` (`[in, out]`) so that they broadcast to `weight`, which may have coefficients in between."""
+    return values if weight.dim() == 2 else values[:, None]
 
 
 class Term(nn.Module):
@@ -86,7 +98,7 @@ class Term(nn.Module):
             edge_factor = edge_factor.to(weight)
         for factor in (parameter(self, "scaler"), edge_factor):
             if factor is not None:
-                weight = weight * (factor if weight.dim() == 2 else factor[:, None])
+                weight = weight * on_edges(factor, weight)
         grid = self._modules.get("grid")
         if grid is not None and grid._buffers["live"] is not None:
             weight = weight * grid.live
@@ -100,20 +112,89 @@ class Term(nn.Module):
         """`[rows, in]` to `[rows, out]` in `dtype`."""
         function, grid = self.function, self._modules.get("grid")
         weight, base_weight = self.weights(edge_factor)
-        points = None if grid is None else grid._buffers["points"]
+        if grid is not None:
+            on_grid = grid(x) if grid.function.learn_grid else x
+            placement: tuple[Any, ...] = (grid._buffers["points"],)
+        elif isinstance(function, Wavelet):
+            on_grid, placement = x, (parameter(self, "scale"), parameter(self, "translation"))
+        else:
+            on_grid, placement = x, (None,)
+        return sum_edges(function, x, on_grid, weight, base_weight, bias, placement, dtype)
+
+    def curves(self, mask: Tensor | None = None) -> Curves:
+        """The edges one by one, in the dtypes that they are stored in."""
+        weight, base = self.weights(mask)
+        each_edge = {"base": base, "scale": self.scale, "translation": self.translation}
+        tensors = {name: value[:, None] for name, value in each_edge.items() if value is not None}
+        if self.grid is not None:
+            tensors["points"] = self.grid.points
+            if self.grid.function.learn_grid:
+                unit = torch.arange(2, dtype=widest(weight.device), device=weight.device)[:, None]
+                at_zero, at_one = self.grid(unit)[..., None]
+                tensors |= {"zoom": at_one - at_zero, "offset": at_zero}
+        weight = weight if weight.dim() == 3 else weight[:, None]
+        return Curves(self.function, self.spec.normalized, weight, **tensors)
+
+    def linear_weights(self) -> list[Slot]:
+        """The tensors that the edges are proportional to, taken together."""
+        return [(self.owner, "weight"), *[(self, "base_weight")] * self.spec.base]
+
+    def edge_weights(self) -> list[Slot]:
+        """Every tensor that is `[in, ..., out]`."""
+        others = ["scaler"] * self.spec.scaler + ["scale", "translation"] * isinstance(self.function, Wavelet)
+        return self.linear_weights() + [(self, name) for name in others]
+
+    @torch.no_grad()
+    def edge_jacobians(self, x: Tensor, mask: Tensor | None) -> dict[Slot, Tensor]:
+        """For each of `edge_weights`, the derivative of its edge's value at `x` (`[rows, in]`).
+
+        Each broadcasts to `[rows, *shape]`.
+        """
+        function, grid, weight, scaler = self.function, self.grid, self.owner.weight, self.scaler
+        assert weight is not None
+        found: dict[Slot, Tensor] = {}
         if isinstance(function, Wavelet):
-            scale, translation = parameter(self, "scale"), parameter(self, "translation")
-            y = ops.edge_sum(x, weight, scale, translation, bias, function, dtype)
-        elif type(function) is Linear:
-            y = nn.functional.linear(x.to(weight.dtype), weight.T, bias).to(dtype)
-        elif type(function) is SiLU:
-            y = ops.contract(x, None, weight, bias, None, function, dtype)
-        elif grid is not None and grid.function.learn_grid:
-            y = ops.contract(grid(x), weight, None, bias, points, grid.function, dtype)
+            with torch.enable_grad():
+                # With a copy of the parameters for each row, one backward pass keeps the rows apart.
+                shared = (self.scale, self.translation)
+                copies = [each.detach().expand(len(x), -1, -1).requires_grad_() for each in shared]
+                curves = function.evaluate(x[..., None], *copies)
+                by_scale, by_translation = torch.autograd.grad(curves.sum(), copies)
+            found[self, "scale"], found[self, "translation"] = by_scale * weight, by_translation * weight
         else:
             assert isinstance(function, Basis)
-            return ops.contract(x, weight, base_weight, bias, points, function, dtype)
-        return y if base_weight is None else y + ops.contract(x, None, base_weight, None, None, SILU, dtype)
+            curves = function.evaluate(x, None) if grid is None else function.evaluate(grid(x), grid.points)
+            if weight.dim() == 3:
+                curves = curves[..., None]
+                curves = curves if grid is None or grid.live is None else curves * grid.live
+        found[self.owner, "weight"] = curves = curves.detach()
+        if scaler is not None:
+            found = {slot: each * on_edges(scaler, each[0]) for slot, each in found.items()}
+            found[self, "scaler"] = curves * weight if weight.dim() == 2 else (curves * weight).sum(2)
+        if self.spec.base:
+            found[self, "base_weight"] = nn.functional.silu(x)[..., None]
+        if mask is not None:
+            found = {slot: each * on_edges(mask, each[0]) for slot, each in found.items()}
+        return found
+
+    def narrowed_spec(self, inputs: Tensor) -> TermSpec:
+        """The spec of this term with only these `inputs`."""
+        if not isinstance(self.function, GridBasis):
+            return self.spec
+        settings, kept = self.function.settings(), inputs.tolist()
+        lists = [
+            name for name, dims in (("grid_size", 1), ("grid_range", 2)) if np.ndim(settings[name]) == dims
+        ]
+        function = self.function.replace(**{name: np.asarray(settings[name])[kept] for name in lists})
+        return dataclasses.replace(self.spec, function=function)
+
+    def narrow_into(self, new: "Term", inputs: Tensor, nodes: Tensor) -> None:
+        """Give `new`, which was built from `narrowed_spec`, the edges from `inputs` to `nodes`."""
+        for module, name in self.edge_weights():
+            if module is self:
+                copy_part(new, self, name, inputs, nodes)
+        if new.grid is not None and self.grid is not None:
+            copy_features(new.grid, self.grid, inputs)
 
     def extra_repr(self) -> str:
         return f"{self.function!r}, base={self.spec.base}"

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._torch import uncompiled
 from ..nn import Network
+from ..nn.devices import in_float64
 
 
 def as_network(model: Any, call: str) -> Network:
@@ -29,17 +30,31 @@ def require_finite(values: Tensor, name: str) -> None:
 
 def as_rows(values: Any, name: str, width: int, rows: int | None = None) -> Tensor:
     """A tensor or array `[..., width]` as finite `[rows, width]` in float64. A column may be a vector."""
-    table = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=float))
+    if not isinstance(values, Tensor):
+        masked = np.ma.asarray(values, dtype=float)
+        if np.ma.is_masked(masked):
+            raise ValueError(
+                f"expected {name} to have no missing values, got {np.ma.count_masked(masked)} masked; "
+                "drop those rows from every argument, or fill them"
+            )
+        values = torch.from_numpy(np.array(masked.data))
+    table = values.detach()
     shape = list(table.shape)
     if width == 1 and shape[-1:] != [1]:
         table = table[..., None] if table.dim() == 1 or table.numel() == rows else table
     if table.dim() == 0 or table.shape[-1] != width or table.numel() == 0:
         raise ValueError(f"expected {name} to have shape [rows, {width}] and at least one row, got {shape}")
-    table = table.reshape(-1, width).to(torch.float64, copy=True)  # never an inference tensor
+    table = in_float64(table.reshape(-1, width)).clone()  # never an inference tensor
     if rows is not None and len(table) != rows:
         raise ValueError(f"expected {name} to have {rows} rows, one for each row of x, got shape {shape}")
     require_finite(table, name)
     return table
+
+
+def as_input(model: Network, x: Any) -> Tensor:
+    """A tensor or array as finite `[rows, in]`, in the dtype and on the device of `model`."""
+    like = next(model.parameters())
+    return as_rows(x, "x", model.in_features).to(like.dtype).to(like.device)
 
 
 def column_names(

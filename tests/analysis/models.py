@@ -38,6 +38,11 @@ def change(after, before):
     )
 
 
+def misfit(model, x, y):
+    """Each output's root mean square error, as a share of its spread."""
+    return ((model(x).detach() - y).square().mean(0).sqrt() / y.std(0)).tolist()
+
+
 def snapshot(model):
     return {name: tensor.clone() for name, tensor in model.state_dict().items()}
 

@@ -80,7 +80,8 @@ def test_a_model_learns_data_far_from_zero_only_after_fit_grid(function):
     y, model = x.sin(), fk.KANLayer(1, 1, function, base=False)
     if type(function) is not Lorentzians:
         assert (trained(copy.deepcopy(model), x, y)(x) - y).std() > 0.5
-    fk.fit_grid(model, x)
+    # The faint tails of these bumps are all that the new model gives here, and need not be kept closely.
+    fk.fit_grid(model, x, 0.5 if type(function) is Lorentzians else 0.02)
     low, high = bounds(model)[0]
     assert 18 < low <= x.min() + 1e-4 and x.max() - 1e-4 <= high < 28
     assert (trained(model, x, y, 300)(x) - y).std() < 0.1

@@ -7,7 +7,7 @@ import torch
 from matplotlib.figure import Figure
 
 import fckan_kernels as fk
-from fckan_kernels.analysis.edges import edge_strengths
+from fckan_kernels.analysis.edges import edge_values
 from fckan_kernels.models import PRESETS
 
 from ..own_functions import Cauchy
@@ -18,22 +18,24 @@ def panels(figure):
     return {axes.get_label(): axes for axes in figure.axes[1:]}
 
 
-def test_each_panel_is_its_edges_curve_over_the_data_with_its_strength():
+def test_each_panel_is_its_edges_curve_over_the_data_with_its_effect():
     model, x = fk.KANLayer(1, 3, bias=False), 2 + torch.rand(100, 1)
     shown = panels(fk.plot(model, x))
     assert len(shown) == 3
-    for target, strength in enumerate(model(x).abs().mean(0).tolist()):
+    for target in range(3):
         axes = shown[f"stages.0.branches.0.0[0, {target}]"]
         xs, ys = axes.lines[0].get_data()
         assert (xs[0], xs[-1]) == pytest.approx((x.min().item(), x.max().item()))
         expected = model(torch.tensor(xs).float()[:, None])[:, target]
         np.testing.assert_allclose(ys, expected.detach(), atol=1e-5)
-        assert float(axes.texts[-1].get_text()) == pytest.approx(strength, rel=0.05)
+        assert float(axes.texts[-1].get_text()) == 1  # each output has this one edge
 
 
 def test_a_wide_layer_shows_its_strongest_edges():
     model, x = fk.KANLayer(50, 30), torch.randn(64, 50)
-    strongest = edge_strengths(next(model.blocks()), x).flatten().topk(5).indices.tolist()
+    ends = torch.cartesian_prod(torch.arange(50), torch.arange(30)).unbind(1)
+    effects = edge_values(next(model.blocks()), x, *ends).std(0).view(50, 30) / model(x).std(0)
+    strongest = effects.flatten().topk(5).indices.tolist()
     expected = {f"stages.0.branches.0.0[{k // 30}, {k % 30}]" for k in strongest}
     assert set(panels(fk.plot(model, x, max_edges=5))) == expected
     assert len(panels(fk.plot(model, x))) == 16

@@ -2,8 +2,6 @@ import pytest
 import torch
 
 import fckan_kernels as fk
-from fckan_kernels.analysis.edges import edge_strengths
-from fckan_kernels.analysis.probe import block_inputs
 from fckan_kernels.functions import RBF, BSpline
 from fckan_kernels.functions.combiners import COMBINERS
 from fckan_kernels.models import PRESETS
@@ -41,11 +39,12 @@ def test_dead_nodes_go_and_the_outputs_stay(function, bias):
     assert unchanged(model, state) and seed.equal(torch.get_rng_state())
 
 
-def test_the_threshold_is_on_the_weaker_of_the_strongest_edge_in_and_out():
+def test_the_threshold_is_on_a_nodes_share_of_the_outputs_spread():
     model, x = shaken(fk.KAN([3, 12, 2])), torch.randn(100, 3)
-    into, out = (edge_strengths(*pair) for pair in block_inputs(model, x).items())
-    scores = into.amax(0).minimum(out.amax(1)).detach()
-    threshold = float(scores.sort().values[5])
+    hidden = next(model.blocks())(x, x.dtype)
+    edges = torch.stack([fk.edge(model, 1, k // 2, k % 2)(hidden[:, k // 2]) for k in range(24)], dim=1)
+    scores = (edges.view(-1, 12, 2).std(0) / model(x).std(0)).norm(dim=1).detach()
+    threshold = float(scores.sort().values[4:6].mean())
     first, _ = fk.prune(model, x, threshold, polish=False).blocks()
     assert first.terms[0].weight.equal(next(model.blocks()).terms[0].weight[..., scores >= threshold])
 

@@ -15,15 +15,23 @@ from ...functions.grid_basis import GridSize
 from ..outputs import Outputs
 from ..probe import finite_calls
 from . import centres, knots
+from .far_inputs import follow_data
 from .placement import Placement
-from .regrid import Regrid, check_regriddable, regrids
+from .regrid import Regrid, Version, check_regriddable, regrids
 
 # Polishing lowers this norm of the errors: near enough to their maximum, and still smooth.
 POLISH_POWER = 6
+# Grids of the first choice that miss the tolerance by at most this factor are polished before any grows, if
+# they have at most this many weights. Growing is quicker, but leaves worse knots for `refine` to divide.
+NEAR_MISS, QUICK_POLISH = 2.0, 4096
 
 
 def _placer(regrid: Regrid) -> Any:
     return knots if isinstance(regrid.old.function, BSpline) else centres
+
+
+def _inexact(versions: list[Version]) -> list[nn.Parameter]:
+    return [each for version in versions if not version.exact for each in version.weight.parameters]
 
 
 def _search(model: nn.Module, terms: list[Regrid], outputs: Outputs, limit: float, polish: bool) -> float:
@@ -31,6 +39,11 @@ def _search(model: nn.Module, terms: list[Regrid], outputs: Outputs, limit: floa
     tried = []
     while any([term.advance() for term in terms]):  # noqa: C419 (every term must advance)
         change = outputs.change(model)
+        if not tried and limit < change <= NEAR_MISS * limit:
+            inexact = _inexact([term.installed for term in terms])
+            if sum(map(Tensor.numel, inexact)) <= QUICK_POLISH:
+                outputs.polish(model, inexact, POLISH_POWER)
+                change = outputs.change(model)
         if change <= limit:
             break
         tried.append((change, [term.installed for term in terms]))
@@ -43,7 +56,7 @@ def _search(model: nn.Module, terms: list[Regrid], outputs: Outputs, limit: floa
         best = min(wanted, key=lambda each: each[0])[1]
         for term, version in zip(terms, best, strict=True):
             term.install(version)
-        outputs.polish(model, [version.weight for version in best if not version.exact], POLISH_POWER)
+        outputs.polish(model, _inexact(best), POLISH_POWER)
         polished = outputs.change(model)
         if polished <= limit or change > limit:
             return polished
@@ -53,7 +66,7 @@ def _search(model: nn.Module, terms: list[Regrid], outputs: Outputs, limit: floa
     if change > limit:
         return min(each[0] for each in tried)
     # One term's need is no reason for the others to grow.
-    for term in sorted(terms, key=lambda term: -term.installed.weight.numel()) if len(terms) > 1 else ():
+    for term in sorted(terms, key=lambda term: -term.term.owner.weight.numel()) if len(terms) > 1 else ():
         for version in term.versions[:-1]:
             term.install(version)
             if (smaller := outputs.change(model)) <= limit:
@@ -79,20 +92,25 @@ def _regrid(
     limit = min(math.inf if tolerance is None else tolerance, sys.float_info.max)
     check_regriddable(model, call)
     output, calls = finite_calls(model, x)
-    outputs, terms = Outputs(x, output), []
-    for term in regrids(model, calls):
-        if (placements := plan(term)) is not None:
-            term.placements = placements
-            terms.append(term)
-    del calls
-    if not terms:
-        return 0.0
+    outputs, terms = Outputs(model, x, output), []
+    earlier = follow_data(model, x, calls) if call == "fit_grid" and tolerance is None else {}
     try:
-        change = _search(model, terms, outputs, limit, polish=call == "refine")
+        if earlier:
+            calls = finite_calls(model, x)[1]
+        for term in regrids(model, calls):
+            if (placements := plan(term)) is not None:
+                term.placements = placements
+                terms.append(term)
+        del calls
+        if terms:
+            change = _search(model, terms, outputs, limit, polish=call == "refine")
+        else:
+            change = outputs.change(model) if earlier else 0.0
         if change > limit:
             raise ValueError(
-                f"{call} would change the outputs on x by {change:.3g} of the largest, more than tolerance="
-                f"{tolerance}, so the model is as it was; allow more, or use tolerance=None and train again"
+                f"{call} would change the outputs on x by {change:.3g} of their half-range, more than "
+                f"tolerance={tolerance}, so the model is as it was; allow more, or use tolerance=None and "
+                "train again"
             )
         for term in (term for term in terms if term.installed.note):
             warnings.warn(
@@ -103,6 +121,8 @@ def _regrid(
     except BaseException:
         for term in terms:
             term.install(term.original)
+        for block, affine in earlier.items():
+            block.input_affine = affine
         raise
     for term in terms:
         term.retire_original()
@@ -112,13 +132,15 @@ def _regrid(
 def fit_grid(model: nn.Module, x: Tensor, tolerance: float | None = 0.02) -> float:
     """Move every grid in `model` to where its input lies on `x`, in place, keeping the model's function.
 
-    A grid gains intervals only where moving it would otherwise break `tolerance`. Functions with no grid are
-    left alone. The weights become new parameters: an optimizer made before the call raises in its next step.
+    A grid gains intervals only where moving it would otherwise break `tolerance`. The weights become new
+    parameters: an optimizer made before the call raises in its next step.
 
     Args:
         model: One of this library's layers or networks, or any module that holds some.
         x: A batch of the model's input.
-        tolerance: How far any output on `x` may move, as a share of the largest. `None` accepts any change.
+        tolerance: How far any output on `x` may move, as a share of half its range. `None` accepts any
+            change, and then inputs that lie away from the curves also get a fixed scale and shift inside the
+            model, whatever its functions: a new model learns from raw columns as it would from scaled ones.
 
     Returns:
         How far the outputs did move, as that share.
@@ -127,6 +149,7 @@ def fit_grid(model: nn.Module, x: Tensor, tolerance: float | None = 0.02) -> flo
         ValueError: If the tolerance cannot be kept. The model is then as it was.
 
     Example:
+        >>> from fckan_kernels import KAN
         >>> model, x = KAN([2, 5, 1]), 10 + 4 * torch.rand(1000, 2)
         >>> fit_grid(model, x) <= 0.02
         True
@@ -142,6 +165,7 @@ def refine(model: nn.Module, x: Tensor, grid_size: GridSize = 20, tolerance: flo
     arguments, the result and the errors are `fit_grid`'s.
 
     Example:
+        >>> from fckan_kernels import KAN
         >>> model, x = KAN([2, 5, 1]), torch.rand(1000, 2)
         >>> refine(model, x, grid_size=20) < 1e-5
         True

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...functions import GridBasis, LocalBasis, RadialBasis
-from ..curves import Curves
+from ...functions import GridBasis, RadialBasis
+from ...nn.curves import Curves, moved_points
+from ...training.input_units import OUTLIER
 
 # The share of the intervals that follows the range instead of the data, so that sparse stretches get some.
 EVEN_SHARE = 0.2
@@ -19,8 +20,6 @@ MAX_DENSITY = 50
 CONSTANT_ROUNDINGS = 64
 # Training moves a hidden node, however still it is now, so its grid is at least this wide.
 MIN_HIDDEN_RANGE = 0.1
-# Data this many times the bulk's width away from the bulk is an outlier.
-OUTLIER = 2.0
 # A grid whose ends are off by less than this share of its range is not worth enlarging in order to move it.
 SAME_RANGE = 0.1
 
@@ -78,14 +77,7 @@ def current(curves: Curves) -> Placement:
     assert isinstance(function, GridBasis) and points is not None
     if zoom is None or offset is None:
         return Placement(function, points)
-    moved = (points - offset) / zoom
-    if isinstance(function, RadialBasis):
-        moved[:, :1] = points[:, :1] * zoom
-    elif not isinstance(function, LocalBasis):
-        moved = function.grid_over((function.bounds(points) - offset) / zoom)
-    elif not function.uneven:
-        moved[:, 1:] = points[:, 1:] * zoom
-    return Placement(function, moved)
+    return Placement(function, moved_points(function, points, zoom, offset))
 
 
 def widened_bounds(grid: Placement, steps: float) -> Tensor:

@@ -3,21 +3,23 @@
 import collections
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ...nn.block import Block
+from ...nn.devices import on_cpu
 from ...nn.grid import Grid
-from ...nn.network import Network
 from ...nn.nodes import SplineActivation
+from ...nn.reparametrized import stored_parameters
 from ...nn.term import Term
-from ..curves import term_curves
 from ..probe import Call, named_blocks
+from .far_inputs import first_blocks
 from .placement import Placement, Spread, current, spread_sample
 from .retire import retire
+from .stored_weight import StoredWeight, current_weight, weight_like
 from .transfer import transfer
 
 # Sorted data is kept whole up to this many values a term, and from there on one value in THINNING.
@@ -25,7 +27,7 @@ WHOLE_DATA, THINNING = 2**23, 16
 
 
 def _on_cpu(tensor: Tensor) -> Tensor:
-    return tensor.detach().to("cpu", torch.promote_types(tensor.dtype, torch.float32))
+    return on_cpu(tensor.detach(), torch.promote_types(tensor.dtype, torch.float32))
 
 
 def _sorted(values: Tensor) -> Tensor:
@@ -38,7 +40,7 @@ class Version(NamedTuple):
     """What differs between a term on one grid and on another."""
 
     grid: Grid
-    weight: nn.Parameter
+    weight: StoredWeight
     exact: bool = True
     note: str | None = None
 
@@ -46,15 +48,17 @@ class Version(NamedTuple):
 def check_regriddable(model: nn.Module, call: str) -> None:
     """Refuse, by name, the grids whose weights cannot be fitted again."""
     blocks = named_blocks(model)
-    uses = collections.Counter(term.owner.weight for block in blocks for term in block.terms)
+    terms = (term for block in blocks for term in block.terms)
+    uses = collections.Counter(each for term in terms for each in stored_parameters(term.owner, "weight"))
     for block, name in blocks.items():
         if any(isinstance(step, SplineActivation) for step in block.steps.values()):
             raise ValueError(f"{call} cannot change the spline activation of {name}, whose grid is fixed")
         for term in (term for term in block.terms if term.grid is not None):
             where = f"{call} cannot refit the {term.function.name} weights of {name}"
-            if type(term.owner.weight) is not nn.Parameter:
-                raise ValueError(f"{where}: they are parametrized or sharded, and not a plain parameter")
-            if uses[term.owner.weight] > 1:
+            stored = stored_parameters(term.owner, "weight")
+            if {type(each) for each in stored} != {nn.Parameter}:
+                raise ValueError(f"{where}: they are sharded or computed, and not a plain parameter")
+            if any(uses[each] > 1 for each in stored):
                 raise ValueError(f"{where}: another basis shares them; in FCKAN each function has its own")
 
 
@@ -64,10 +68,11 @@ class Regrid:
     def __init__(self, term: Term, name: str, ordered: Tensor, hidden: bool) -> None:
         assert term.grid is not None and term.weight is not None
         self.term, self.name, self.hidden = term, name, hidden
-        self.original = self.installed = Version(term.grid, term.weight)
+        self.original = self.installed = Version(term.grid, current_weight(term))
+        self._factory: dict[str, Any] = {"device": term.weight.device, "dtype": term.weight.dtype}
         self.versions: list[Version] = []
         self.placements: Iterator[Placement] = iter(())
-        curves = term_curves(term)._replace(weight=torch.empty(0), base=None).to("cpu", torch.float64)
+        curves = term.curves()._replace(weight=torch.empty(0), base=None).to("cpu").to(torch.float64)
         self.curves = curves._replace(weight=_on_cpu(term.weight))
         with torch.device("cpu"):
             self.old = current(self.curves)
@@ -83,8 +88,7 @@ class Regrid:
         return new is not None
 
     def _fitted(self, new: Placement) -> Version:
-        old_grid, old_weight = self.original.grid, self.original.weight
-        grid = Grid(new.function, len(new.points), device=old_weight.device, dtype=old_weight.dtype)
+        old_grid, grid = self.original.grid, Grid(new.function, len(new.points), **self._factory)
         grid.place(new.points)
         if new.function.learn_grid:
             # It shifts and stretches about the middle of its bounds. Out at an outlier, that drowns the rest.
@@ -93,19 +97,20 @@ class Regrid:
         grid.training = old_grid.training
         for parameter, before in zip(grid.parameters(), old_grid.parameters(), strict=True):
             parameter.requires_grad_(before.requires_grad)
-        rounded = new._replace(points=grid.points.to("cpu", torch.float64))
-        weight = transfer(self.curves, rounded, self.spread.ordered).to(old_weight)
-        parameter = nn.Parameter(weight, old_weight.requires_grad)
-        return Version(grid, parameter, new.exact_on is not None, new.note)
+        rounded = new._replace(points=on_cpu(grid.points))
+        weight = transfer(self.curves, rounded, self.spread.ordered).to(self._factory["dtype"])
+        stored = weight_like(self.original.weight, weight.to(self._factory["device"]), self.name)
+        return Version(grid, stored, new.exact_on is not None, new.note)
 
     def install(self, version: Version) -> None:
         term, function = self.term, version.grid.function
         term.spec = dataclasses.replace(term.spec, function=function)
-        term.function, term.grid, term.weight = function, version.grid, version.weight
+        term.function, term.grid = function, version.grid
+        version.weight.install()
         self.installed = version
 
     def retire_original(self) -> None:
-        for parameter in (self.original.weight, *self.original.grid.parameters()):
+        for parameter in (*self.original.weight.parameters, *self.original.grid.parameters()):
             retire(parameter)
 
 
@@ -115,15 +120,13 @@ def regrids(model: nn.Module, calls: list[Call]) -> list[Regrid]:
     for block, x in (pair for call in calls for pair in call.inputs()):
         for term in (term for term in block.terms if term.grid is not None):
             ordered, kept = (
-                _sorted(_on_cpu(block.normalize(x) if term.spec.normalized else x).T),
+                _sorted(_on_cpu(block.normalize(x) if term.spec.normalized else block.rescale(x)).T),
                 parts[block, term],
             )
             if sum(map(Tensor.numel, kept)) > WHOLE_DATA:
                 ordered = spread_sample(ordered, 2 + len(x) // THINNING).to(ordered.dtype)
             kept.append(ordered)
-    networks = (module for module in model.modules() if isinstance(module, Network))
-    first = {branch[0] for network in networks for branch in network.stages[0].branches}
-    names = named_blocks(model)
+    first, names = first_blocks(model), named_blocks(model)
     return [
         Regrid(term, names[block], _sorted(torch.cat(kept, 1)) if kept[1:] else kept[0], block not in first)
         for (block, term), kept in parts.items()

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...functions import BSpline, GridBasis, LocalBasis
-from ..curves import Curves
+from ...nn.curves import Curves
 from .placement import Placement, spread_sample, widened_bounds
 
 # Samples of the data: at least this many, and this many for each coefficient.

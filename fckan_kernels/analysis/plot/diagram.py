@@ -9,13 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
 
-from .shown_edges import Edge
+from .shown_edges import ShownEdge
 
 Point = tuple[float, float]
 
 PANEL_WIDTH, PANEL_HEIGHT = 0.98, 0.56
 NAME_SIZE = 10
 SHORT_NAME = 8
+FLAT = 2e-5  # of a curve's size: about 200 roundings
 INK, GREY = "#222222", "#666666"
 
 
@@ -56,8 +57,8 @@ class Diagram:
         if mark:
             self.text(at, mark, size=7, zorder=4)
 
-    def panel(self, at: Point, edge: Edge, name: str, source: str, color: str, share: float) -> None:
-        """An edge's curve, or dots if it has none, under the name of its `source` and its strength."""
+    def panel(self, at: Point, edge: ShownEdge, name: str, source: str, color: str, share: float) -> None:
+        """An edge's curve, or dots if it has none, under the name of its `source` and its effect."""
         xs, ys = edge.xs, edge.ys
         left, bottom = at[0] - PANEL_WIDTH / 2, self.height - at[1] - PANEL_HEIGHT / 2
         box = (left / self.width, bottom / self.height, PANEL_WIDTH / self.width, PANEL_HEIGHT / self.height)
@@ -70,7 +71,7 @@ class Diagram:
         )
         axes.plot(xs, ys, color=color, alpha=0.3 + 0.7 * share, scalex=False, scaley=False, **style)
         # A curve that is flat but for rounding must look flat, and the top is left free for the number.
-        span = max(np.ptp(ys), 1e-2 * np.abs(ys).max()) or 1.0
+        span = max(np.ptp(ys), FLAT * np.abs(ys).max()) or 1.0
         centre, margin = (ys.max() + ys.min()) / 2, 0.06 * (np.ptp(xs) or max(1, abs(xs[0])))
         axes.set(
             xlim=(xs.min() - margin, xs.max() + margin), ylim=(centre - 0.63 * span, centre + 1.0 * span)
@@ -84,10 +85,16 @@ class Diagram:
         }
         short = source if len(source) <= SHORT_NAME else source[: SHORT_NAME - 1] + "\N{HORIZONTAL ELLIPSIS}"
         axes.text(0.04, 0.94, short.replace("\n", " "), transform=axes.transAxes, color=color, **label)
-        number = f"{edge.strength:.3g}" if 1e-2 <= edge.strength < 1e3 else f"{edge.strength:.1e}"
+        if edge.fixed is not None:
+            tag = {"boxstyle": "round,pad=0.2", "facecolor": color, "linewidth": 0}
+            style = label | {"va": "center", "ha": "center", "clip_on": False, "bbox": tag}
+            axes.text(0.5, 0, edge.fixed, transform=axes.transAxes, color="white", weight="bold", **style)
+        number = f"{edge.effect:.2g}" if 1e-2 <= edge.effect < 99 else f"{edge.effect:.0e}"
         axes.text(0.96, 0.94, number, transform=axes.transAxes, color=INK, ha="right", **label)
 
     def finish(self) -> Figure:
+        if not self._wires:
+            return self.figure
         paths, colors, shares = zip(*sorted(self._wires, key=lambda wire: wire[2]), strict=True)
         bold = np.array(shares)
         wires = PathCollection(paths, facecolors="none", edgecolors=colors, linewidths=0.5 + 1.7 * bold)

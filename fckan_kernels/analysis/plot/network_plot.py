@@ -9,7 +9,7 @@ from torch import Tensor
 from ...limits import whole_number
 from ...nn.network import Network
 from ...training.arguments import as_network, column_names
-from ..probe import block_inputs
+from ..effects import Effects
 from .shown_edges import shown_edges
 
 if TYPE_CHECKING:
@@ -31,7 +31,9 @@ def plot(
     max_edges: int | None = None,
     figure: "Figure | None" = None,
 ) -> "Figure":
-    """Draw `model` from left to right, with each edge's curve over the range of `x` and its strength.
+    """Draw `model` from left to right, with each edge's curve over the range of `x` and its effect.
+
+    Removed edges are left out, and fixed ones carry the name of their function.
 
     Args:
         feature_names, output_names: Shown as they are, never as TeX. The defaults are `x1, …` and `y1, …`.
@@ -39,6 +41,7 @@ def plot(
         figure: An empty figure to draw on, such as `pyplot.figure()` for `pyplot.show()`.
 
     Example:
+        >>> from fckan_kernels import KAN
         >>> figure = plot(KAN([2, 5, 1]), torch.rand(100, 2), ["mass", "speed"])
     """
     from .picture import draw
@@ -46,13 +49,17 @@ def plot(
     model = as_network(model, "plot")
     inputs = column_names(feature_names, model.in_features, "feature_names")
     outputs = column_names(output_names, model.out_features, "output_names", "y")
-    data = block_inputs(model, x)
-    sizes = {block: block.in_features * block.spec.nodes for block in data}
+    effects = Effects(model, x)
+    data = effects.inputs
+    sizes = {block: int(block.live_edges().sum()) for block in data}
     if max_edges is not None:
         counts = dict.fromkeys(data, whole_number("max_edges", max_edges, 1))
     else:
         counts = {block: size if size <= WHOLE else STRONGEST for block, size in sizes.items()}
         if sum(counts.values()) > TOTAL:
             counts = {block: min(count, max(TOTAL // len(data), FEWEST)) for block, count in counts.items()}
-    edges = {block: shown_edges(block, rows, counts[block]) for block, rows in data.items()}
+    edges = {
+        block: shown_edges(block, rows, effects.of_edges(block), counts[block])
+        for block, rows in data.items()
+    }
     return draw(model, edges, inputs, outputs, figure)

@@ -10,7 +10,7 @@ from ...nn.block import Block
 from ...nn.network import Network
 from ...nn.stage import Stage
 from .diagram import GREY, INK, PANEL_HEIGHT, PANEL_WIDTH, Diagram, Point, text_width
-from .shown_edges import Edge
+from .shown_edges import ShownEdge
 
 COLORS = ("#1f6fb4", "#d1601a", "#1e8c5a", "#8a4fb0", "#c0304a", "#7a6a20")
 ROW = PANEL_HEIGHT + 0.12
@@ -34,16 +34,18 @@ def _node_of(block: Block, target: int) -> int:
 
 def _heading(block: Block) -> str:
     names = [name for term in block.terms for name in (term.function.name, *["base"] * term.spec.base)]
+    if block.spec.fixed and block.mask is not None and not block.mask.any():
+        names = ["fixed"]
     steps = [STEP_NAMES[step] for step in block.steps if step in STEP_NAMES]
     return ", ".join([*["LayerNorm"] * bool(block.spec.norm), " + ".join(names), *steps])
 
 
 class _Picture:
-    def __init__(self, model: Network, edges: dict[Block, list[Edge]], names: list[list[str]]) -> None:
+    def __init__(self, model: Network, edges: dict[Block, list[ShownEdge]], names: list[list[str]]) -> None:
         self.model, self.edges, self.names = model, edges, names
         self.first = [branch[0] for branch in model.stages[0].branches]
         self.lanes = max(len(stage.branches) for stage in model.stages)
-        most = max(map(len, edges.values()))
+        most = max(1, *map(len, edges.values()))
         self.layer_width = 2 * WIRE + PANEL_WIDTH + (most > ONE_COLUMN) * STAGGER
         # Shown edges end on one side of a column of nodes and start on the other.
         nodes = max(min(max(b.in_features, b.out_features), max(ALL_NODES, 2 * most)) for b in edges)
@@ -51,13 +53,13 @@ class _Picture:
 
     def rows(self, block: Block) -> float:
         count = len(self.edges[block])
-        return (count + 1) / 2 if count > ONE_COLUMN else count
+        return (count + 1) / 2 if count > ONE_COLUMN else max(count, 1)
 
     def middle(self, lanes: range) -> float:
         return MARGIN + HEADER / 2 + (lanes.start + lanes.stop) / 2 * self.lane_height
 
     def column(self, x: float, lanes: range, width: int, used: Iterable[int]) -> Column:
-        shown = range(width) if width <= ALL_NODES else sorted(set(used))
+        shown = range(width) if width <= ALL_NODES else sorted(set(used)) or [0]
         pitch = min(WIDEST_PITCH, (len(lanes) * self.lane_height - HEADER) / len(shown))
         return {
             node: (x, self.middle(lanes) + (k - (len(shown) - 1) / 2) * pitch) for k, node in enumerate(shown)
@@ -72,18 +74,18 @@ class _Picture:
     def layer(self, block: Block, lane: int, left: Column, right: Column, name: str) -> None:
         diagram, edges, color = self.diagram, self.edges[block], COLORS[lane % len(COLORS)]
         centre = (next(iter(left.values()))[0] + next(iter(right.values()))[0]) / 2
-        top, total = MARGIN + lane * self.lane_height, block.in_features * block.spec.nodes
+        top, total = MARGIN + lane * self.lane_height, int(block.live_edges().sum())
         diagram.text((centre, top + 0.16), _heading(block), color=color, weight="bold")
         part = f", top {len(edges)} of {total:,} edges" if len(edges) < total else ""
         diagram.text(
             (centre, top + 0.36), f"{block.in_features} → {block.out_features}{part}", color=GREY, size=8
         )
-        two, strongest = len(edges) > ONE_COLUMN, max(edge.strength for edge in edges) or 1
+        two, strongest = len(edges) > ONE_COLUMN, max((edge.effect for edge in edges), default=0) or 1
         half = (PANEL_WIDTH + two * STAGGER) / 2
         pitch = min((self.lane_height - HEADER) / self.rows(block), 1.5 * ROW) / (1 + two)
         for k, edge in enumerate(edges):
             y = self.middle(range(lane, lane + 1)) + (k - (len(edges) - 1) / 2) * pitch
-            node, share = _node_of(block, edge.target), (edge.strength / strongest) ** 0.7
+            node, share = _node_of(block, edge.target), (edge.effect / strongest) ** 0.7
             end = self.factor(right[node], block, edge.target)
             corners = [left[edge.source], (centre - half, y), (centre + half, y), end]
             for start, stop in itertools.pairwise(corners):
@@ -159,14 +161,14 @@ class _Picture:
             column = self.stage(index, column)
         for node, (x, y) in column.items():
             diagram.text((x + 0.16, y), outputs[node], ha="left")
-        key = "Above each curve: its input, and its strength (mean absolute output)."
+        key = "Above each curve: its input, and its effect as a share of the outputs' spread."
         diagram.text((width / 2, height - MARGIN), key, color=GREY, size=8)
         return diagram.finish()
 
 
 def draw(
     model: Network,
-    edges: dict[Block, list[Edge]],
+    edges: dict[Block, list[ShownEdge]],
     inputs: list[str],
     outputs: list[str],
     figure: Figure | None,

@@ -7,31 +7,37 @@ import torch
 from torch import Tensor
 
 from ...nn.block import Block
-from ..edges import edge_curves, edge_strengths, edge_values
+from ..edges import edge_curves, edge_values
 
 POINTS, DOTS = 201, 400
 # This share of the data at each end is left out of a curve's range, so that one outlier cannot flatten it.
 TRIM = 0.002
 
 
-class Edge(NamedTuple):
+class ShownEdge(NamedTuple):
     source: int
     target: int
-    strength: float
+    effect: float
     xs: np.ndarray
     ys: np.ndarray
+    fixed: str | None
+    """The name of the function that it is fixed to."""
 
 
-def shown_edges(block: Block, x: Tensor, count: int) -> list[Edge]:
-    """The `count` strongest edges of `block`, by target and then by source."""
-    strengths = edge_strengths(block, x)
-    if not strengths.isfinite().all():
-        raise ValueError("expected the model's edges to be finite on x, got NaN or inf")
-    chosen = strengths.T.flatten().topk(min(count, strengths.numel())).indices.sort().values
+def shown_edges(block: Block, x: Tensor, effects: Tensor, count: int) -> list[ShownEdge]:
+    """Up to `count` edges of `block`, by target and then by source: the fixed ones, then the strongest."""
+    names = {(edge.source, edge.target): edge.function for edge in block.spec.fixed}
+    live = block.live_edges()
+    if not live.any():
+        return []
+    ranks = torch.where(live, effects, -1)
+    for ends in names:
+        ranks[ends] += 2 * effects.max() + 1
+    chosen = ranks.T.flatten().topk(min(count, int(live.sum()))).indices.sort().values
     sources, targets = chosen % block.in_features, chosen // block.in_features
     reads = {term.spec.normalized for term in block.terms}
-    seen = (block.normalize(x) if True in reads else x)[:, sources].to(strengths.dtype)
-    if block.spec.norm and len(reads) > 1:
+    seen = block.edge_inputs(x)[:, sources].to(effects.dtype)
+    if block.spec.norm and False in reads:
         # Its terms read the input before and after the norm, so the edge is no curve of either.
         step = -(-len(x) // DOTS)
         at, values = seen[::step], edge_values(block, x[::step], sources, targets)
@@ -42,5 +48,5 @@ def shown_edges(block: Block, x: Tensor, count: int) -> list[Edge]:
         at = torch.lerp(low - margin, high + margin, torch.linspace(0, 1, POINTS).to(low)[:, None])
         values = edge_curves(block, at, sources, targets)
     xs, ys = (each.T.cpu().double().numpy() for each in (at, values))
-    columns = (sources.tolist(), targets.tolist(), strengths[sources, targets].tolist(), xs, ys)
-    return [Edge(*edge) for edge in zip(*columns, strict=True)]
+    columns = (sources.tolist(), targets.tolist(), effects[sources, targets].tolist(), xs, ys)
+    return [ShownEdge(*edge, names.get(edge[:2])) for edge in zip(*columns, strict=True)]

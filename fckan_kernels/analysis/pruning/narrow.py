@@ -4,22 +4,24 @@ import dataclasses
 import itertools
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...functions import Function, GridBasis
 from ...nn.block import Block
+from ...nn.devices import in_float64
 from ...nn.network import Network
-from ...nn.spec import BlockSpec, StageSpec
+from ...nn.reparametrized import copy_features, copy_part
+from ...nn.spec import BlockSpec, FixedSpec, StageSpec
 from ...nn.stage import Stage
 
 
 class Kept(NamedTuple):
-    """The indices, ascending, of the inputs and the outputs that a block or a stage keeps."""
+    """The indices of the inputs and the outputs that a block or a stage keeps."""
 
     inputs: Tensor
     outputs: Tensor
+    unused: tuple[int, ...] = ()
+    """Inputs of the network that keep their columns, but lose their edges."""
 
 
 Choice = dict[Block | Stage, Kept]
@@ -32,26 +34,31 @@ def _sums_of(block: Block, outputs: Tensor) -> Tensor:
     return torch.cat([outputs[outputs < plain], pairs.flatten()])
 
 
-def _for_inputs(function: Function, inputs: Tensor) -> Function:
-    if not isinstance(function, GridBasis):
-        return function
-    settings = function.settings()
-    lists = [name for name, dims in (("grid_size", 1), ("grid_range", 2)) if np.ndim(settings[name]) == dims]
-    return function.replace(**{name: np.asarray(settings[name])[inputs.tolist()] for name in lists})
+def _kept_fixed(block: Block, inputs: Tensor, sums: Tensor) -> dict[FixedSpec, int]:
+    """The fixed edges between `inputs` and `sums`, numbered anew, each with its index in `block.fixed`."""
+    sources, targets = ({old: new for new, old in enumerate(kept.tolist())} for kept in (inputs, sums))
+    return {
+        FixedSpec(edge.function, sources[edge.source], targets[edge.target]): index
+        for index, edge in enumerate(block.spec.fixed)
+        if edge.source in sources and edge.target in targets
+    }
+
+
+def loses_inputs(block: Block, kept: Kept) -> bool:
+    return len(kept.inputs) < block.in_features or bool(kept.unused)
 
 
 def _block_spec(block: Block, kept: Kept, own_norm: bool) -> BlockSpec:
-    spec, nodes = block.spec, len(_sums_of(block, kept.outputs))
+    spec, sums = block.spec, _sums_of(block, kept.outputs)
     return dataclasses.replace(
         spec,
         in_features=len(kept.inputs),
-        nodes=nodes,
-        products=nodes - len(kept.outputs),
-        terms=tuple(
-            dataclasses.replace(t, function=_for_inputs(t.function, kept.inputs)) for t in spec.terms
-        ),
-        bias=spec.bias or len(kept.inputs) < block.in_features,
+        nodes=len(sums),
+        products=len(sums) - len(kept.outputs),
+        terms=tuple(term.narrowed_spec(kept.inputs) for term in block.terms),
+        bias=spec.bias or loses_inputs(block, kept),
         norm_from=None if own_norm else spec.norm_from,
+        fixed=tuple(sorted(_kept_fixed(block, kept.inputs, sums))),
     )
 
 
@@ -71,43 +78,30 @@ def _stage_spec(stage: Stage, choice: Choice) -> StageSpec:
     return dataclasses.replace(spec, bias=bias, mixed=None if mixed == width else mixed)
 
 
-def _tensors(module: nn.Module, prefix: str = "") -> dict[str, Tensor]:
-    return dict(itertools.chain(module.named_parameters(prefix), module.named_buffers(prefix)))
-
-
-def _set(target: Tensor, values: Tensor, source: Tensor) -> None:
-    # The slices drop the padding that only a removed input's larger grid needed.
-    target.copy_(values[tuple(map(slice, target.shape))])
-    if isinstance(target, nn.Parameter):
-        target.requires_grad_(source.requires_grad)
-
-
-def _copy_block(old: Block, new: Block, kept: Kept, norm_owner: Block) -> None:
-    sums, sources = _sums_of(old, kept.outputs), _tensors(old)
-    if norm_owner.norm is not None:
-        sources |= _tensors(norm_owner.norm, "norm")
-    for name, target in _tensors(new).items():
-        if name == "bias" and old.bias is None:
-            target.zero_()
-            continue
-        source = sources[name]
-        if name.startswith("steps.output_affine"):
-            values = source[kept.outputs]
-        elif name == "bias" or name.startswith("steps."):
-            values = source[sums] if source.dim() else source
-        elif name.startswith("norm.") or ".grid." in name:
-            values = source[kept.inputs]
-        else:
-            values = source[kept.inputs][..., sums]
-        _set(target, values, source)
+def _copy_block(old: Block, new: Block, kept: Kept) -> None:
+    sums = _sums_of(old, kept.outputs)
+    for term, narrow in zip(old.terms, new.terms, strict=True):
+        term.narrow_into(narrow, kept.inputs, sums)
+    for part, source in ((new.input_affine, old.input_affine), (new.norm, old.used_norm())):
+        if part is not None and source is not None:
+            copy_features(part, source, kept.inputs)
+    for name, step in new.steps.items():
+        copy_features(step, old.steps[name], kept.outputs if name == "output_affine" else sums)
+    if old.mask is not None:
+        copy_part(new, old, "mask", kept.inputs, sums)
+    if old.bias is not None:
+        copy_part(new, old, "bias", sums)
+    elif new.bias is not None:
+        new.bias.zero_()
+    if new.fixed is not None and old.fixed is not None:
+        places = _kept_fixed(old, kept.inputs, sums)
+        old.fixed.narrow_into(new.fixed, [places[edge] for edge in new.fixed.specs])
+    if kept.unused:
+        new.remove_edges(itertools.product(kept.unused, range(len(sums))))
 
 
 def _mean_sums(block: Block, x: Tensor) -> Tensor:
-    normalized = block.normalize(x)
-    sums = (
-        term(normalized if term.spec.normalized else x, block.mask, None, x.dtype) for term in block.terms
-    )
-    return torch.stack([each.double().mean(0) for each in sums]).sum(0)
+    return in_float64(block.sums(x, torch.promote_types(x.dtype, torch.float32))).mean(0)
 
 
 def _make_up_for_inputs(old: Block, new: Block, kept: Kept, x: Tensor) -> None:
@@ -115,34 +109,38 @@ def _make_up_for_inputs(old: Block, new: Block, kept: Kept, x: Tensor) -> None:
     fewer = x[:, kept.inputs]
     if new.norm is not None:
         # Each row now has another mean and spread. A line for each feature undoes most of that.
-        wanted = old.normalize(x)[:, kept.inputs].double()
-        found = nn.functional.layer_norm(fewer.double(), fewer.shape[1:], eps=new.norm.eps)
+        wanted = in_float64(old.normalize(x)[:, kept.inputs])
+        found = nn.functional.layer_norm(in_float64(new.rescale(fewer)), fewer.shape[1:], eps=new.norm.eps)
         centred, ridge = found - found.mean(0), 1e-6
-        slope = ((centred * wanted).mean(0) + ridge * new.norm.weight) / (centred.square().mean(0) + ridge)
+        slope = ((centred * wanted).mean(0) + ridge * in_float64(new.norm.weight)) / (
+            centred.square().mean(0) + ridge
+        )
         new.norm.weight.copy_(slope)
         new.norm.bias.copy_((wanted - slope * found).mean(0))
     assert new.bias is not None
-    new.bias.add_(_mean_sums(old, x)[_sums_of(old, kept.outputs)] - _mean_sums(new, fewer))
-
-
-def branch_outputs(stage: Stage, inputs: dict[Block, Tensor]) -> Tensor:
-    """The outputs of the branches, side by side."""
-    return torch.cat([last(inputs[last], inputs[last].dtype) for *_, last in stage.branches], dim=1)
+    before = _mean_sums(old, x)
+    new.bias.add_(
+        (before[_sums_of(old, kept.outputs).to(before.device)] - _mean_sums(new, fewer)).to(new.bias)
+    )
 
 
 def _copy_combiner(old: Stage, new: Stage, choice: Choice, inputs: dict[Block, Tensor]) -> None:
     outputs = choice[old].outputs
-    for target, source in ((new.coefficients, old.coefficients), (new.bias, old.bias)):
-        if target is not None and source is not None:
-            _set(target, source[..., outputs], source)
-    if old.mixing is None or new.mixing is None:
+    if old.coefficients is not None:
+        copy_part(new, old, "coefficients", torch.arange(len(old.coefficients)), outputs)
+    if old.bias is not None:
+        copy_part(new, old, "bias", outputs)
+    if new.output_affine is not None and old.output_affine is not None:
+        copy_features(new.output_affine, old.output_affine, outputs)
+    if old.mixing is None:
         return
     ends = [branch[-1] for branch in old.branches]
     columns = torch.cat([k * last.out_features + choice[last].outputs for k, last in enumerate(ends)])
-    _set(new.mixing, old.mixing[outputs][:, columns], old.mixing)
+    copy_part(new, old, "mixing", outputs, columns)
     if new.bias is not None:
-        lost = branch_outputs(old, inputs).double().mean(0).index_fill(0, columns, 0)
-        new.bias.copy_(old.mixing[outputs].double() @ lost + (0 if old.bias is None else old.bias[outputs]))
+        means = torch.cat([last(inputs[last], inputs[last].dtype).mean(0) for last in ends])
+        lost = old.mixing[outputs] @ means.index_fill(0, columns, 0).to(old.mixing)
+        new.bias.copy_(lost if old.bias is None else lost + old.bias[outputs])
 
 
 def narrowed(model: Network, choice: Choice, inputs: dict[Block, Tensor]) -> Network:
@@ -150,17 +148,10 @@ def narrowed(model: Network, choice: Choice, inputs: dict[Block, Tensor]) -> Net
     spec = dataclasses.replace(model.spec, stages=tuple(_stage_spec(stage, choice) for stage in model.stages))
     like = next(model.parameters())
     with torch.random.fork_rng(devices=[]):
-        small = Network.from_spec(spec, device="cpu", dtype=like.dtype).to(like.device)
-    norm_owners = {
-        block: stage.branches[block.spec.norm_from][depth]
-        for stage in model.stages
-        for branch in stage.branches
-        for depth, block in enumerate(branch)
-        if block.spec.norm_from is not None
-    }
+        small = Network.from_spec(spec, device="cpu", dtype=like.dtype).to(like.device).eval()
     for old, new in zip(model.blocks(), small.blocks(), strict=True):
-        _copy_block(old, new, choice[old], norm_owners.get(old, old))
-        if new.in_features < old.in_features:
+        _copy_block(old, new, choice[old])
+        if loses_inputs(old, choice[old]):
             _make_up_for_inputs(old, new, choice[old], inputs[old])
     for old_stage, new_stage in zip(model.stages, small.stages, strict=True):
         _copy_combiner(old_stage, new_stage, choice, inputs)

@@ -1,27 +1,26 @@
-"""`prune`: which hidden nodes a network can do without."""
+"""`prune`: which hidden nodes and inputs a network can do without."""
 
-import functools
 import itertools
 import numbers
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...functions.combiners import combiner
+from ...limits import whole_number
 from ...nn.block import Block
 from ...nn.layout import MIN_NORM_FEATURES
 from ...nn.network import Network
 from ...nn.stage import Stage
 from ...training.arguments import as_network
-from ..edges import edge_strengths
+from ..effects import Effects
 from ..outputs import Outputs
-from ..probe import evaluating, finite_trace
-from .narrow import Choice, Kept, branch_outputs, narrowed
+from ..probe import evaluating
+from .narrow import Choice, Kept, loses_inputs, narrowed
 
-# A pruned model whose outputs moved by more than this share of the largest is trained back towards them.
+# A pruned model whose outputs moved by more than this share of their half-range is trained back.
 POLISH_ABOVE = 0.02
 WARN_ABOVE = 0.2
 
@@ -43,30 +42,21 @@ def _tied_branches(stage: Stage) -> list[list[int]]:
 
 
 class _Chooser:
-    """Scores each hidden node by the weaker of its strongest incoming and its strongest outgoing edge."""
+    """Scores each node by the effect of the edges that leave it."""
 
-    def __init__(self, inputs: dict[Block, Tensor], threshold: float) -> None:
-        self.inputs, self.threshold = inputs, threshold
-        self.strengths = functools.cache(lambda block: edge_strengths(block, inputs[block]))
+    def __init__(self, effects: Effects, threshold: float) -> None:
+        self.effects, self.threshold = effects, threshold
         self.choice: Choice = {}
-        for block, x in inputs.items():
+        for block, x in effects.inputs.items():
             ends = (torch.arange(count, device=x.device) for count in (block.in_features, block.out_features))
-            self.choice[block] = Kept(*ends)
+            self.choice[block] = Kept(next(ends), next(ends))
 
-    def incoming(self, block: Block) -> Tensor:
-        sums, plain = self.strengths(block).amax(0), block.out_features - block.spec.products
-        if "batch_norm" in block.steps:  # it makes weak edges strong
-            norm: Any = block.steps["batch_norm"]
-            sums = sums * (norm.weight.abs() / (norm.running_var + norm.eps).sqrt()).clamp(min=1)
-        if not block.spec.products:
-            return sums
-        # A factor with only weak edges is a constant, which ends the product just if the constant is small.
-        weaker, stronger = sums[plain:].view(-1, 2).aminmax(dim=1)
-        size = block(self.inputs[block], self.inputs[block].dtype)[:, plain:].abs().mean(0)
-        return torch.cat([sums[:plain], stronger.minimum(weaker.maximum(size))])
-
-    def outgoing(self, readers: Sequence[Block]) -> Tensor:
-        return _strongest(self.strengths(block).amax(1) for block in readers)
+    def scores(self, readers: Sequence[Block]) -> Tensor:
+        scores = torch.cat([self.effects.of_edges(block) for block in readers], dim=1).norm(dim=1)
+        if not any(block.spec.norm for block in readers):
+            return scores
+        # A norm makes a constant node vary, but only with the others.
+        return scores.minimum(_strongest(map(self.effects.of_inputs, readers)))
 
     def best(self, scores: Tensor, readers: Sequence[Block] = ()) -> Tensor:
         """The nodes to keep of each row of `scores`, equally many, and enough for `readers` to work."""
@@ -84,35 +74,43 @@ class _Chooser:
         for group in _tied_branches(stage):
             layers = zip(*(stage.branches[k] for k in group), strict=True)
             for writers, readers in itertools.pairwise(layers):
-                pairs = zip(writers, readers, strict=True)
-                scores = _strongest(
-                    self.incoming(one).minimum(self.outgoing([other])) for one, other in pairs
-                )
+                scores = _strongest(self.scores([block]) for block in readers)
                 self.keep(self.best(scores, readers), writers, readers)
 
     def after(self, stage: Stage, following: Stage) -> Tensor:
         """Choose among the outputs of `stage`, where its branches have met."""
         writers, readers = [each[-1] for each in stage.branches], [each[0] for each in following.branches]
-        incoming, outgoing = torch.stack([self.incoming(block) for block in writers]), self.outgoing(readers)
+        scores = self.scores(readers)
         if stage.mixing is not None:
-            mixing = stage.mixing.abs() * branch_outputs(stage, self.inputs).abs().mean(0)
-            outputs = self.best(outgoing.minimum(mixing.amax(1)), readers)
-            each = self.best(incoming.minimum(mixing[outputs].amax(0).view_as(incoming)))
+            outputs = self.best(scores, readers)
+            each = self.best(torch.stack([self.effects.of_outputs(block) for block in writers]))
         elif combiner(stage.combine).concatenates:
-            each = self.best(incoming.minimum(outgoing.view_as(incoming)), readers)
-            outputs = (
-                each + incoming.shape[1] * torch.arange(len(each), device=each.device)[:, None]
-            ).flatten()
+            by_branch = scores.view(len(writers), -1)
+            each = self.best(by_branch, readers)
+            outputs = (each + by_branch.shape[1] * torch.arange(len(each)).to(each)[:, None]).flatten()
         else:
-            outputs = self.best(incoming.amax(0).minimum(outgoing), readers)
+            outputs = self.best(scores, readers)
             each = outputs.expand(len(writers), -1)
         for block, nodes in zip(writers, each, strict=True):
             self.keep(nodes, writers=[block])
         self.keep(outputs, readers=readers)
         return outputs
 
-    def choose(self, model: Network) -> Choice:
-        kept = self.choice[next(model.blocks())].inputs
+    def unused_inputs(self, readers: Sequence[Block]) -> tuple[int, ...]:
+        """The weakest inputs, which all together stay below the threshold: an image has many weak pixels."""
+        if any(block.spec.norm for block in readers):  # it reads every input, whatever the edges do
+            return ()
+        scores, order = self.scores(readers).sort(stable=True)
+        weak = order[:-1][scores[:-1].square().cumsum(0).sqrt() < self.threshold]
+        wired = torch.cat([block.live_edges() for block in readers], dim=1).any(1)
+        return tuple(weak[wired[weak]].tolist())
+
+    def choose(self, model: Network, columns: list[int] | None) -> Choice:
+        first = [branch[0] for branch in model.stages[0].branches]
+        kept = self.choice[first[0]].inputs
+        kept, unused = (kept, self.unused_inputs(first)) if columns is None else (kept[columns], ())
+        for block in first:
+            self.choice[block] = self.choice[block]._replace(inputs=kept, unused=unused)
         for stage, following in itertools.zip_longest(model.stages, model.stages[1:]):
             self.within(stage)
             last = torch.arange(model.out_features, device=kept.device)
@@ -121,40 +119,63 @@ class _Chooser:
         return self.choice
 
 
+def _columns(model: Network, keep_inputs: Iterable[int]) -> list[int]:
+    listed = keep_inputs.tolist() if hasattr(keep_inputs, "tolist") else list(keep_inputs)
+    if len(listed) == model.in_features and all(isinstance(each, bool) for each in listed):
+        listed = list(itertools.compress(range(model.in_features), listed))
+    columns = [whole_number("each of keep_inputs", each, 0, model.in_features - 1) for each in listed]
+    least = MIN_NORM_FEATURES if any(branch[0].spec.norm for branch in model.stages[0].branches) else 1
+    if not least <= len(set(columns)) == len(columns):
+        raise ValueError(f"expected keep_inputs to list at least {least} columns, each once, got {columns}")
+    return columns
+
+
 # The result has to be trainable even if the caller is in inference mode.
 @torch.inference_mode(False)
 @torch.no_grad()
-def prune(model: Network, x: Tensor, threshold: float = 1e-2, *, polish: bool = True) -> Network:
-    """A new, narrower network, without the hidden nodes whose strongest incoming or strongest outgoing edge
-    has a mean absolute output on `x` below `threshold`.
+def prune(
+    model: Network,
+    x: Tensor,
+    threshold: float = 1e-2,
+    *,
+    polish: bool = True,
+    keep_inputs: Iterable[int] | None = None,
+) -> Network:
+    """A new, narrower network, without the hidden nodes and the inputs that hardly affect the outputs on `x`.
 
-    It has the same input and output columns, and `model` is left as it is. What a removed node gave on
-    average goes into a bias. Each layer keeps at least one node, or three before a LayerNorm. With `polish`,
-    if the outputs on `x` moved by over 2 % of the largest, the narrowed layers are trained back towards them.
+    What they gave on average goes into a bias, and `model` is left as it is. An unused input loses its edges
+    but keeps its column. Each layer keeps at least one node, or three before a LayerNorm.
+
+    Args:
+        threshold: The effect below which a node goes, as a share of the outputs' standard deviations.
+        polish: If an output moved by over 2 % of half its range, train the narrowed layers back towards it.
+        keep_inputs: The indices of the only columns that the result takes, or a boolean for each column.
 
     Example:
+        >>> from fckan_kernels import KAN
         >>> prune(KAN([2, 5, 1]), torch.rand(100, 2), threshold=1e-2).in_features
         2
     """
     model = as_network(model, "prune")
     if not (isinstance(threshold, numbers.Real) and threshold >= 0):
         raise ValueError(f"expected threshold to be a number of at least 0, got {threshold!r}")
+    columns = None if keep_inputs is None else _columns(model, keep_inputs)
     with evaluating(model), torch.autocast(next(model.parameters()).device.type, enabled=False):
-        output, inputs = finite_trace(model, x)
-        outputs = Outputs(x, output)
-        small = narrowed(model, _Chooser(inputs, threshold).choose(model), inputs)
-        blocks = zip(model.blocks(), small.blocks(), strict=True)
+        effects = Effects(model, x)
+        outputs = Outputs(model, x if columns is None else x[..., columns], effects.output)
+        choice = _Chooser(effects, threshold).choose(model, columns)
+        small = narrowed(model, choice, effects.inputs)
         changed = [
             new
-            for old, new in blocks
-            if new.in_features < old.in_features or new.out_features < old.out_features
+            for old, new in zip(model.blocks(), small.blocks(), strict=True)
+            if loses_inputs(old, choice[old]) or new.out_features < old.out_features
         ]
         if polish and changed and outputs.change(small) > POLISH_ABOVE:
             outputs.polish(small, (p for block in changed for p in block.parameters() if p.requires_grad), 2)
             if (change := outputs.change(small)) > WARN_ABOVE:
                 warnings.warn(
-                    f"pruning at threshold={threshold} moved the outputs on x by {change:.2g} of the "
-                    "largest; lower the threshold, or train the result",
+                    f"pruning at threshold={threshold} moved the outputs on x by {change:.2g} of their "
+                    "half-range; lower the threshold, keep more inputs, or train the result",
                     stacklevel=4,
                 )
     return small.train(model.training)

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from ...limits import whole_number
-from ..arguments import as_network, as_rows
+from ...nn.devices import in_float64
+from ..arguments import as_input, as_network, as_rows
 from ..loop import predict
 from .levenberg import minimize
 from .sparse import minimize_sparse
@@ -30,6 +31,9 @@ def fit(
     The work is done in float64 and in eval mode, on all rows at once, and the model is only written at the
     end. Parameters that need no gradient stay as they are; at most 4,096 may need one.
 
+    `x` and `y` may be in any units. Each output's error counts as a share of its own spread, and inputs that
+    lie away from the model's curves get a fixed scale and shift inside it.
+
     Args:
         x, y: `[rows, in]` and `[rows, out]`, as tensors or arrays.
         steps: The most steps to take. It ends sooner once the error has stopped falling.
@@ -47,9 +51,9 @@ def fit(
     whole_number("steps", steps, 1)
     if not 0 <= sparsity < math.inf:
         raise ValueError(f"expected sparsity to be finite and at least 0, got {sparsity!r}")
-    like = next(network.parameters())
-    x = as_rows(x, "x", network.in_features).to(like.device)
-    y = as_rows(y, "y", network.out_features, len(x)).to(like.device)
+    device = in_float64(next(network.parameters()).new_empty(0)).device
+    x = as_rows(x, "x", network.in_features).to(device)
+    y = as_rows(y, "y", network.out_features, len(x)).to(device)
     weights = (
         torch.ones_like(x[:, 0]) if weights is None else as_rows(weights, "weights", 1, len(x))[:, 0].to(x)
     )
@@ -60,13 +64,13 @@ def fit(
 
     with torch.autocast(x.device.type, enabled=False):
         error = SquaredError(network, x, y, weights)
-        if not math.isfinite(error(error.start)):
-            raise ValueError("expected the model's outputs on x to be finite, got NaN or inf")
         point, taken = (
             minimize_sparse(error, sparsity, steps)
             if sparsity
-            else minimize(error.linearize, error.start, steps)
+            else minimize(error.linearize, error.start, steps, remainder=error.remainder)
         )
-        error.write(point, network)
-        squares = (predict(network, x.to(like.dtype)) - y).square().mean(1)
+        # A start in the data's units may be worse than the model was, and a few steps may not make up for it.
+        if sparsity or error(point) <= error.initial_error:
+            error.write(point, network)
+        squares = (in_float64(predict(network, as_input(network, x))) - y).square().mean(1)
     return Fit(float((squares @ weights / weights.sum()).sqrt()), taken)

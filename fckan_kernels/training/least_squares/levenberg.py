@@ -10,6 +10,11 @@ from torch import Tensor
 # Damping is relative to the largest curvature. Below the first it is lost in rounding; past the second no
 # step lowers the loss, so this is a minimum.
 MIN_DAMPING, MAX_DAMPING = 1e-15, 1e4
+CORRECTIONS = (
+    4  # each costs one evaluation; on Poisson's equation 1 leaves five times the error after 40 steps
+)
+
+Remainder = Callable[[Tensor], tuple[float, Tensor]]
 
 
 class Local(NamedTuple):
@@ -21,6 +26,19 @@ class Local(NamedTuple):
     loss: Callable[[Tensor], float]
 
 
+def _bent(straight: Tensor, factor: Tensor, remainder: Remainder) -> tuple[Tensor, float]:
+    """Geodesic acceleration, repeated while it helps: a step that comes nearer to the residuals that
+    `straight` promised, and its loss."""
+    step, (value, pull) = straight, remainder(straight)
+    for _ in range(CORRECTIONS):
+        trial = straight - torch.cholesky_solve(pull[:, None], factor)[:, 0]
+        reached, pull = remainder(trial)
+        if not reached < value:
+            break
+        step, value = trial, reached
+    return step, value
+
+
 def minimize(
     linearize: Callable[[Tensor], Local],
     point: Tensor,
@@ -30,12 +48,16 @@ def minimize(
     scaled: bool = False,
     patience: int = 5,
     min_gain: float = 1e-3,
+    remainder: Remainder | None = None,
 ) -> tuple[Tensor, int]:
     """The best point within `steps` steps of `point`, and the number of steps taken.
 
     It ends once `patience` steps together took less than `min_gain` of the loss away. `scaled` damps each
     coordinate by its own curvature, which suits constants in any units; a network's weights are better
     damped alike, so that those which few rows reach stay put.
+
+    `remainder` lets steps bend along a curved valley. For residuals `r` and the point last linearized, it
+    maps a step to the loss there and `Jᵀ (r(point + step) - r(point) - J · step)`.
     """
     gains: collections.deque[float] = collections.deque(maxlen=patience)
     for taken in range(steps):
@@ -48,15 +70,19 @@ def minimize(
             damped.diagonal().add_(metric, alpha=damping)
             factor, failed = torch.linalg.cholesky_ex(damped)
             if not failed:
-                step = -torch.cholesky_solve(gradient[:, None], factor)[:, 0]
-                gain = value - loss(point + step)
+                straight = -torch.cholesky_solve(gradient[:, None], factor)[:, 0]
+                if remainder is None:
+                    step, reached = straight, loss(point + straight)
+                else:
+                    step, reached = _bent(straight, factor, remainder)
+                gain = value - reached
                 if gain > 0:  # and so not NaN
                     break
             damping, growth = damping * growth, growth * 2
             if damping > MAX_DAMPING:
                 return point, taken
         # Nielsen's rule: the nearer the gain is to the predicted one, the less damping.
-        predicted = float(step @ (damping * metric * step - gradient))
+        predicted = float(straight @ (damping * metric * straight - gradient))
         agreement = gain / max(predicted, gain)
         damping = max(damping * max(0.1, 1 - (2 * agreement - 1) ** 3), MIN_DAMPING)
         point = point + step

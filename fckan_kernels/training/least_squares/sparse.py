@@ -3,26 +3,19 @@
 import torch
 from torch import Tensor
 
+from ...nn.term import on_edges
+from ..edge_penalty import RIDGE, VANISHED, edge_penalty, edge_penalty_slopes, penalized_weights
 from .levenberg import Local, minimize
 from .squared_error import SquaredError
 
 # The penalty grows over the first steps: at full strength it would end edges before they found a use.
 WARM_UP = 8
-# Counts the size of an edge's weights with its effect, which keeps curves tame and hidden nodes spread over
-# their grids. On exp(sin πx + y²), 0.1 converges in about 25 steps and 0.01 in 45.
-RIDGE = 0.1
-# An edge with less effect than this has ended.
-VANISHED = 1e-4
 # How many hidden nodes are taken out on trial, and the steps that the others get to make up for one.
 TRIALS, TRIAL_STEPS = 8, 25
 
 
 class SparseError:
-    """`error` plus `2 · strength` times the sum over edges of the square root of their effect on the output.
-
-    An effect is a root mean square, as a share of the target's spread. Being concave, the penalty prefers one
-    strong edge to two that share the work. Each step minimises a quadratic that touches it from above.
-    """
+    """`error` plus `strength` times `edge_penalty`, which each step replaces by a quadratic above it."""
 
     def __init__(self, error: SquaredError, strength: float) -> None:
         self.error, self.strength, self.steps = error, strength, 0
@@ -35,34 +28,31 @@ class SparseError:
             self.count += numbers.numel()
             if block not in first:
                 self.layers.append(numbers)
-            for term in block.terms:
-                for weight in (term.weight, term.base_weight):
-                    if weight is not None:
-                        edges[weight] = (numbers if weight.dim() == 2 else numbers[:, None]).expand_as(weight)
+            edges |= {weight: on_edges(numbers, weight) for weight in penalized_weights(block)}
         # Each coordinate's edge, or `count` if it has none.
         none = numbers.new_tensor(self.count)
-        self.edge = torch.cat([edges.get(p, none.expand(p.shape)).flatten() for p in error.parameters])
+        self.edge = error.coordinates([edges.get(parameter, none) for parameter in error.parameters])
         self.penalized = self.edge < self.count
         self.same_edge = (self.edge[:, None] == self.edge) & self.penalized
 
-    def _effects(self, point: Tensor, curvature: Tensor) -> tuple[Tensor, Tensor]:
+    def _squared_sizes(self, point: Tensor, curvature: Tensor) -> tuple[Tensor, Tensor]:
         # An edge is linear in its weights, so their block of the curvature gives its mean squared effect.
         form = curvature * self.same_edge
         form.diagonal().add_(self.penalized, alpha=RIDGE)
-        return point.new_zeros(self.count + 1).index_add_(0, self.edge, point * (form @ point)).sqrt(), form
+        return point.new_zeros(self.count + 1).index_add_(0, self.edge, point * (form @ point)), form
 
     def measure(self, point: Tensor) -> tuple[float, Tensor]:
-        """The penalised error, and each edge's effect."""
-        value, _, curvature, _ = self.error.linearize(point)
-        effects = self._effects(point, curvature)[0]
-        return value + 2 * self.strength * float(effects.sqrt().sum()), effects
+        """The penalised error, and each edge's size."""
+        local = self.error.linearize(point)
+        squares = self._squared_sizes(point, local.curvature)[0]
+        return local.value + self.strength * float(edge_penalty(squares)), squares.sqrt()
 
     def linearize(self, point: Tensor) -> Local:
         value, gradient, curvature, loss = self.error.linearize(point)
         self.steps += 1
-        effects, form = self._effects(point, curvature)
+        squares, form = self._squared_sizes(point, curvature)
         strength = self.strength * min(1, self.steps / WARM_UP) ** 2
-        form *= (strength / 2 * (effects + VANISHED) ** -1.5)[self.edge, None]
+        form *= (strength * edge_penalty_slopes(squares))[self.edge, None]
 
         def penalty(at: Tensor) -> float:
             return float(at @ form @ at)
@@ -82,18 +72,18 @@ def minimize_sparse(error: SquaredError, strength: float, steps: int) -> tuple[T
     """
     problem = SparseError(error, strength)
     point, taken = minimize(problem.linearize, error.start, steps)
-    value, effects = problem.measure(point)
+    value, sizes = problem.measure(point)
     tried: set[int] = set()
     while taken < steps and len(tried) < TRIALS:
-        live = [layer[effects[layer].amax(1) > VANISHED] for layer in problem.layers]
+        live = [layer[sizes[layer].amax(1) > VANISHED] for layer in problem.layers]
         nodes = [node for layer in live if len(layer) > 1 for node in layer if int(node[0]) not in tried]
         if not nodes:
             break
-        weakest = min(nodes, key=lambda node: float(effects[node].sum()))
+        weakest = min(nodes, key=lambda node: float(sizes[node].sum()))
         tried.add(int(weakest[0]))
         start = point.masked_fill(torch.isin(problem.edge, weakest), 0)
         trial, more = minimize(problem.linearize, start, min(TRIAL_STEPS, steps - taken))
         taken += more
         if (measured := problem.measure(trial))[0] < value:
-            point, (value, effects) = trial, measured
+            point, (value, sizes) = trial, measured
     return point, taken

@@ -1,109 +1,157 @@
 """A network's mean squared error as a problem for Levenberg-Marquardt."""
 
-import copy
-import math
-
 import torch
-from torch import Tensor
-from torch.nn import Parameter
-from torch.nn.utils import parameters_to_vector
+from torch import Tensor, nn
 
-from ...functions.combiners import combiner
 from ...nn import Network
+from ...nn.nodes import Affine
+from ...nn.reparametrized import deep_copy, linear_parameter, to_float64
+from ...nn.term import on_edges
+from ..input_units import follow_inputs
+from ..output_units import match_outputs, moments, parameter_units, spreads_of
 from .jacobian import jacobian, trained
-from .levenberg import Local
+from .levenberg import Local, Remainder
 
 # A step solves a dense system: at this size, 130 MB a matrix and 17 million products for each target value.
 MAX_PARAMETERS = 4096
-FAR_OFF = 10.0  # times the error of guessing the mean
-CHUNK_ELEMENTS = 2**22  # of the Jacobian, which is never held whole
+CHUNK_ELEMENTS = 2**22  # of the Jacobian, at a time
+# Squared errors as shares of a target's variance. Below the first a model has been fitted, and below the
+# second so closely that it is worth keeping even if its inputs miss its curves.
+FITTED, CLOSE = 0.5, 0.01
 
 
-def _linear_outputs(model: Network) -> set[Tensor | None]:
-    """The parameters that the output is proportional to."""
-    stage = model.stages[-1]
-    found = {stage.bias, stage.coefficients}
-    if combiner(stage.combine).degree == 1:
-        for *_, block in stage.branches:
-            if not block.spec.products:
-                found |= {block.bias, *(p for term in block.terms for p in (term.weight, term.base_weight))}
-    return found
+def _in_use(model: Network) -> Tensor:
+    """For each element of the trained parameters, whether it is not on a removed edge."""
+    used: dict[nn.Parameter | None, Tensor] = {}
+    for block in model.blocks():
+        live = torch.ones(1, 1, dtype=torch.bool) if block.mask is None else block.mask.cpu() != 0
+        for term in block.terms:
+            for module, name in term.edge_weights():
+                if (parameter := linear_parameter(module, name)) is not None:
+                    used[parameter] = on_edges(live, parameter) | used.get(parameter, False)
+    parts = [used.get(p, torch.tensor(True)).expand(p.shape).flatten() for p in trained(model).values()]
+    return torch.cat(parts) if parts else torch.zeros(0, dtype=torch.bool)
 
 
 class SquaredError:
-    """The error of a float64 copy of `model`, as a share of the variance of `y` (`[rows, out]`).
+    """The error of a float64 copy of `model`: the sum over the columns of `y` (`[rows, out]`) of the mean
+    squared error as a share of that column's variance.
 
-    `weights` (`[rows]`) count each row. A point holds the trained parameters, each in its own `units`.
+    `weights` (`[rows]`) count each row. A point holds the trained parameters, each in its own `units`. A
+    model that has yet to fit is first given the units of `x` and `y`.
     """
 
     def __init__(self, model: Network, x: Tensor, y: Tensor, weights: Tensor | None = None) -> None:
-        count = sum(parameter.numel() for parameter in trained(model).values())
-        if not 0 < count <= MAX_PARAMETERS:
+        in_use = _in_use(model).to(x.device)
+        if not 0 < (count := int(in_use.sum())) <= MAX_PARAMETERS:
             raise ValueError(
                 f"expected a model of 1 to {MAX_PARAMETERS:,} trained parameters for least squares, got "
                 f"{count:,}; train a larger one with Adam, and prune it or freeze some layers first"
             )
-        self.model = copy.deepcopy(model).double().eval()
-        self.parameters = list(trained(self.model).values())
+        self._used = None if count == len(in_use) else in_use.nonzero()[:, 0]
         self.x, self.y = x.detach().double(), y.detach().double()
         weights = torch.ones_like(self.y[:, 0]) if weights is None else weights.detach().double()
-        shares = (weights / weights.sum())[:, None]
-        variance = float((shares * (self.y - (shares * self.y).sum(0)) ** 2).sum())
-        constant = variance <= 1e-24 * float((shares * self.y**2).sum())
-        spread = 1.0 if constant else variance**0.5
-        self.factors = shares.sqrt() / spread
-        self.rows = max(1, CHUNK_ELEMENTS // (count * y.shape[1]))
+        self.shares = weights / weights.sum()
+        self.spreads = spreads_of(self.y[weights > 0], self.shares[weights > 0])
+        self.factors = self.shares.sqrt()[:, None] / self.spreads
+        self.rows = max(1, CHUNK_ELEMENTS // (len(in_use) * y.shape[1]))
+        self.model = to_float64(deep_copy(model)).eval()
+        self.initial_error = self._take_units(next(model.parameters()).dtype)
+        self.parameters = list(trained(self.model).values())
         # Steps are damped alike in all coordinates, so the weights that carry y's units are measured in them.
-        last = _linear_outputs(self.model)
-        self.units = torch.cat(
-            [p.new_full((p.numel(),), spread if p in last else 1) for p in self.parameters]
-        )
-        self.start = self._point()
-        if FAR_OFF < self(self.start) < math.inf:
-            self._match_moments(shares, spread, [p for p in self.parameters if p in last])
-            self.start = min(self.start, self._point(), key=self)
+        units, one = parameter_units(self.model, self.spreads), self.y.new_ones(())
+        self.units = self.coordinates([units.get(parameter, one) for parameter in self.parameters])
+        self._values = torch.cat([parameter.detach().flatten() for parameter in self.parameters])
+        self.start = self.coordinates([parameter.detach() for parameter in self.parameters]) / self.units
 
-    def _point(self) -> Tensor:
-        return parameters_to_vector(self.parameters).detach() / self.units
+    def coordinates(self, values: list[Tensor]) -> Tensor:
+        """One value for each coordinate of a point, from a tensor that broadcasts to each parameter."""
+        pairs = zip(values, self.parameters, strict=True)
+        flat = torch.cat([value.expand(parameter.shape).flatten() for value, parameter in pairs])
+        return flat if self._used is None else flat[self._used]
+
+    def _take_units(self, dtype: torch.dtype) -> float:
+        """Move the copy to the data where it has nothing to lose, and return the error that it had."""
+        outputs = self._outputs()
+        errors = ((outputs - self.y) * self.factors).square().sum(0).nan_to_num(torch.inf, torch.inf)
+        # On noisy targets a fit leaves a large error too, but takes away just what its outputs vary by.
+        explained = (moments(outputs, self.shares)[1] / self.spreads).square()
+        unfitted = (errors > FITTED) & ~((errors < 1) & ((errors + explained - 1).abs() < explained / 4))
+        counted = self.shares > 0
+        if errors.max() > CLOSE and follow_inputs(self.model, self.x[counted], by_grids=not unfitted.all()):
+            self._round_buffers(dtype)
+            outputs, unfitted = self._outputs(), torch.ones_like(unfitted)
+        if not outputs.isfinite().all():
+            raise ValueError("expected the model's outputs on x to be finite, got NaN or inf")
+        if unfitted.any():
+            match_outputs(self.model, outputs[counted], self.y[counted], self.shares[counted], unfitted)
+            self._round_buffers(dtype)
+        self._moved = bool(unfitted.any())
+        return float(errors.sum())
+
+    @torch.no_grad()
+    def _round_buffers(self, dtype: torch.dtype) -> None:
+        """To what the model can store, so that the fit makes up for the rounding."""
+        for buffer in filter(torch.is_floating_point, self.model.buffers()):
+            buffer.copy_(buffer.to(torch.promote_types(dtype, torch.float32)))
 
     @torch.no_grad()
     def _outputs(self) -> Tensor:
         return torch.cat([self.model(rows) for rows in self.x.split(self.rows)])
 
     @torch.no_grad()
-    def _match_moments(self, shares: Tensor, spread: float, linear: list[Parameter]) -> None:
-        """Give the outputs y's mean and at most its spread, which the first steps would do by force."""
-        own = float(self._outputs().var(0, correction=0).sum().sqrt())
-        for parameter in linear:
-            parameter.mul_(spread / max(own, spread))
-        stage = self.model.stages[-1]
-        bias = stage.branches[0][-1].bias if stage.bias is None else stage.bias
-        if bias is not None and bias.requires_grad and bias.shape == self.y.shape[1:]:
-            bias.add_((shares * (self.y - self._outputs())).sum(0))
+    def _set(self, point: Tensor) -> None:
+        values = point * self.units
+        if self._used is not None:
+            values = self._values.index_copy(0, self._used, values)
+        for parameter, part in zip(
+            self.parameters, values.split([p.numel() for p in self.parameters]), strict=True
+        ):
+            parameter.copy_(part.view_as(parameter))
 
     @torch.no_grad()
     def write(self, point: Tensor, model: Network) -> None:
-        """Give `model`, the original or the copy, the parameters in `point`."""
-        parameters = list(trained(model).values())
-        parts = (point * self.units).split([parameter.numel() for parameter in parameters])
-        for parameter, values in zip(parameters, parts, strict=True):
-            parameter.copy_(values.view_as(parameter))
+        """Give `model`, the original, the parameters in `point` and the units that the copy took."""
+        self._set(point)
+        for parameter, fitted in zip(trained(model).values(), self.parameters, strict=True):
+            parameter.copy_(fitted.to(parameter.dtype))
+        if self._moved:
+            for block, fitted_block in zip(model.blocks(), self.model.blocks(), strict=True):
+                block.adopt(fitted_block.spec)
+            stage, affine = model.stages[-1], getattr(self.model.stages[-1], "output_affine", None)
+            if affine is not None and getattr(stage, "output_affine", None) is None:
+                stage.output_affine = Affine(model.out_features, **block.factory).train(stage.training)
+            for name, buffer in self.model.named_buffers():
+                if not (own := model.get_buffer(name)).equal(buffer := buffer.to(own.dtype).to(own.device)):
+                    own.copy_(buffer)
 
-    @torch.no_grad()
     def __call__(self, point: Tensor) -> float:
-        self.write(point, self.model)
+        self._set(point)
         return float(((self._outputs() - self.y) * self.factors).square().sum())
 
     def linearize(self, point: Tensor) -> Local:
-        self.write(point, self.model)
+        self._set(point)
         value, gradient, curvature = 0.0, torch.zeros_like(point), point.new_zeros(len(point), len(point))
         for x, y, factors in zip(*(t.split(self.rows) for t in (self.x, self.y, self.factors)), strict=True):
-            outputs, slopes = jacobian(self.model, x)
-            residuals, slopes = (
-                ((outputs - y) * factors).flatten(),
-                slopes.mul_(factors[..., None]).flatten(0, 1),
-            )
+            outputs, derivatives = jacobian(self.model, x)
+            if self._used is not None:
+                derivatives = derivatives.index_select(2, self._used)
+            residuals = ((outputs - y) * factors).flatten()
+            derivatives = derivatives.mul_(factors[..., None]).flatten(0, 1)
             value += float(residuals @ residuals)
-            gradient.addmv_(slopes.T, residuals)
-            curvature.addmm_(slopes.T, slopes)
+            gradient.addmv_(derivatives.T, residuals)
+            curvature.addmm_(derivatives.T, derivatives)
+        self._last = point, residuals, derivatives
         return Local(value, gradient * self.units, curvature.mul_(self.units).mul_(self.units[:, None]), self)
+
+    def _remainder(self, step: Tensor) -> tuple[float, Tensor]:
+        point, before, derivatives = self._last
+        self._set(point + step)
+        residuals = ((self._outputs() - self.y) * self.factors).flatten()
+        unexplained = torch.addmv(residuals - before, derivatives, step * self.units, alpha=-1)
+        return float(residuals @ residuals), (unexplained @ derivatives) * self.units
+
+    @property
+    def remainder(self) -> Remainder | None:
+        """For `minimize`, if the Jacobian is small enough to be held whole."""
+        return self._remainder if len(self.x) <= self.rows else None

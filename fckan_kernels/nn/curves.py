@@ -10,13 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ..functions import RBF, RSWAF, Linear, LocalBasis, SiLU, Wavelet
-from ..functions.base import MIN_SCALE
-from ..nn.term import Term
+from ..functions import RBF, RSWAF, GridBasis, Linear, LocalBasis, RadialBasis, SiLU, Wavelet
 from ..ops.contraction import SILU
 
 # The distance from its centre, in widths, past which a bump is below 1e-15.
-RADIAL_REACH = {RBF: 6.0, RSWAF: 18.0}
+RADIAL_SUPPORT = {RBF: 6.0, RSWAF: 18.0}
 # Up to this many coefficients, a product with the whole basis is cheaper than gathering the live ones.
 DENSE_COEFFICIENTS = 24
 
@@ -54,16 +52,56 @@ def live_basis(function: Any, points: Tensor | None, x: Tensor) -> tuple[Tensor 
     """
     if points is not None and isinstance(function, LocalBasis) and function.built_in:
         return _local_window(function, points, x)
-    if points is not None and type(function) in RADIAL_REACH and function.coefficients > DENSE_COEFFICIENTS:
-        centres, reach = points[:, 1:].contiguous(), RADIAL_REACH[type(function)] / points[:, :1]
-        live = math.ceil(min(float((2 * reach / centres.diff()).abs().max()), function.coefficients)) + 1
-        if live < function.coefficients and bool((reach > 0).all() & (centres.diff() > 0).all()):
-            first = torch.searchsorted(centres, (x.detach() - reach).contiguous())
+    if points is not None and type(function) in RADIAL_SUPPORT and function.coefficients > DENSE_COEFFICIENTS:
+        centres, radius = points[:, 1:].contiguous(), RADIAL_SUPPORT[type(function)] / points[:, :1]
+        live = math.ceil(min(float((2 * radius / centres.diff()).abs().max()), function.coefficients)) + 1
+        if live < function.coefficients and bool((radius > 0).all() & (centres.diff() > 0).all()):
+            first = torch.searchsorted(centres, (x.detach() - radius).contiguous())
             columns = first.clamp(max=function.coefficients - live)[..., None]
             columns = columns + torch.arange(live, device=x.device)
             near = centres.gather(1, columns.flatten(1)).view_as(columns)
             return columns, function.formula((x[..., None] - near) * points[:, :1, None])
     return None, function.evaluate(x.T, points).transpose(0, 1)
+
+
+def moved_points(function: GridBasis, points: Tensor, zoom: Tensor, offset: Tensor) -> Tensor:
+    """The grid that draws at `x` what `points` draws at `x * zoom + offset`. Both are `[in, 1]`."""
+    moved = (points - offset) / zoom
+    if isinstance(function, RadialBasis):
+        moved[:, :1] = points[:, :1] * zoom
+    elif not isinstance(function, LocalBasis):
+        moved = function.grid_over((function.bounds(points) - offset) / zoom)
+    elif not function.uneven:
+        moved[:, 1:] = points[:, 1:] * zoom
+    return moved
+
+
+def sum_edges(
+    function: Any,
+    x: Tensor,
+    on_grid: Tensor,
+    weight: Tensor,
+    base: Tensor | None,
+    bias: Tensor | None,
+    placement: tuple[Any, ...],
+    dtype: torch.dtype,
+) -> Tensor:
+    """`[rows, in]` to `[rows, out]` on the operators. `on_grid` is `x`, or `x` as a learned grid reads it.
+
+    `placement` is a wavelet's scale and translation, or a basis's points (or `None`).
+    """
+    if isinstance(function, Wavelet):
+        scale, translation = placement
+        y = ops.edge_sum(x, weight, scale, translation, bias, function, dtype)
+    elif type(function) is Linear:
+        y = nn.functional.linear(x.to(weight.dtype), weight.T, bias).to(dtype)
+    elif type(function) is SiLU:
+        y = ops.contract(x, None, weight, bias, None, function, dtype)
+    elif on_grid is x:
+        return ops.contract(x, weight, base, bias, placement[0], function, dtype)
+    else:
+        y = ops.contract(on_grid, weight, None, bias, placement[0], function, dtype)
+    return y if base is None else y + ops.contract(x, None, base, None, None, SILU, dtype)
 
 
 class Curves(NamedTuple):
@@ -89,8 +127,8 @@ class Curves(NamedTuple):
     def having(self, tensors: dict[str, Any]) -> Self:
         return self._replace(**tensors)
 
-    def to(self, *target: Any) -> Self:
-        return self.having({name: value.to(*target) for name, value in self.tensors().items()})
+    def to(self, target: Any) -> Self:
+        return self.having({name: value.to(target) for name, value in self.tensors().items()})
 
     def split(self, inputs: int) -> list[Self]:
         """The curves of each run of `inputs` inputs."""
@@ -125,9 +163,7 @@ class Curves(NamedTuple):
         inputs, coefficients, outputs = self.weight.shape
         if isinstance(self.function, Wavelet):
             assert self.scale is not None and self.translation is not None
-            rate = torch.where(self.scale < 0, -1, 1) / self.scale.abs().clamp(min=MIN_SCALE)
-            u, reach = (x[..., None] - self.translation) * rate, self.function.reach
-            return self.function.formula(u if reach is None else u.clamp(-reach, reach)) * self.weight
+            return self.function.evaluate(x[..., None], self.scale, self.translation) * self.weight
         columns, basis = self.basis(x)
         if columns is not None and coefficients > DENSE_COEFFICIENTS:
             starts = torch.arange(inputs, device=x.device)[:, None, None] * coefficients
@@ -152,41 +188,22 @@ class Curves(NamedTuple):
 
         Its work grows with the square of the inputs, so it is for a few at a time.
         """
-        function, inputs, dtype = self.function, len(x), x.dtype
-        own = torch.eye(inputs, dtype=dtype, device=x.device)[:, None, :, None]
+        inputs = len(x)
+        own = torch.eye(inputs, dtype=x.dtype, device=x.device)[:, None, :, None]
         weight, base = (
             None if w is None else (w[:, :, None] * own).flatten(2) for w in (self.weight, self.base)
         )
         assert weight is not None
-        base = None if base is None else base[:, 0]
-        if isinstance(function, Wavelet):
-            assert self.scale is not None and self.translation is not None
-            scale, translation = (each[:, 0].repeat(1, inputs) for each in (self.scale, self.translation))
-            y = ops.edge_sum(x.T, weight[:, 0], scale, translation, None, function, dtype)
-        else:
-            merged, base = (base, None) if self.zoom is None else (None, base)
-            y = ops.contract(self._moved(x).T, weight, merged, None, self.points, function, dtype)
-        if base is not None:
-            y = y + ops.contract(x.T, None, base, None, None, SILU, dtype)
+        placement: tuple[Any, ...] = (self.points,)
+        if self.scale is not None and self.translation is not None:
+            weight = weight[:, 0]
+            placement = tuple(each[:, 0].repeat(1, inputs) for each in (self.scale, self.translation))
+        rows, base = x.T, None if base is None else base[:, 0]
+        on_grid = rows if self.zoom is None else self._moved(x).T
+        y = sum_edges(self.function, rows, on_grid, weight, base, None, placement, x.dtype)
         return y.unflatten(1, (inputs, -1)).transpose(0, 1)
 
     @property
     def has_kernel(self) -> bool:
         """`base` and `linear` are a single product, which `plain` does as well."""
         return self.function.built_in and type(self.function) not in (SiLU, Linear)
-
-
-def term_curves(term: Term, mask: Tensor | None = None) -> Curves:
-    """A term's curves, in the dtypes that they are stored in."""
-    weight, base = term.weights(mask)
-    each_edge = {"base": base, "scale": term.scale, "translation": term.translation}
-    tensors = {name: value[:, None] for name, value in each_edge.items() if value is not None}
-    if term.grid is not None:
-        tensors["points"] = term.grid.points
-        if term.grid.function.learn_grid:
-            unit = torch.arange(2, dtype=torch.float64, device=weight.device)[:, None]
-            at_zero, at_one = term.grid(unit)[..., None]
-            tensors |= {"zoom": at_one - at_zero, "offset": at_zero}
-    return Curves(
-        term.function, term.spec.normalized, weight if weight.dim() == 3 else weight[:, None], **tensors
-    )

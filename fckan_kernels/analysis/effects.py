@@ -1,0 +1,114 @@
+"""How much each edge and node matters: its effect on the outputs, each as a share of its own spread.
+
+An effect is the root mean square change that replacing something by its mean would make, to first order.
+It does not depend on the offset or scale of any input, hidden node or output.
+"""
+
+import functools
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..nn.block import Block
+from ..nn.network import Network
+from ..training.output_units import spreads_of
+from .edges import edge_mean_squares, edge_means
+from .probe import evaluating, finite_calls
+
+# Up to this many outputs get a backward pass each. More share this many, with random signs.
+BACKWARD_PASSES = 16
+MEAN_ROWS = 256
+
+
+class Sensitivity(NamedTuple):
+    """A block's input `x` and output `y`, and for each row the length of the scaled outputs' derivative in
+    each of its `inputs`, `sums` and `outputs`."""
+
+    x: Tensor
+    y: Tensor
+    inputs: Tensor
+    sums: Tensor
+    outputs: Tensor
+
+
+def _wide(tensor: Tensor) -> Tensor:
+    return tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _directions(count: int) -> Tensor:
+    """Rows whose outer products sum to the identity, or do so on average."""
+    if count <= BACKWARD_PASSES:
+        return torch.eye(count, device="cpu")
+    signs = torch.randint(
+        2, (BACKWARD_PASSES, count), generator=torch.Generator().manual_seed(0), device="cpu"
+    )
+    return (2 * signs - 1) / BACKWARD_PASSES**0.5
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def sensitivities(model: Network, x: Tensor, spreads: Tensor) -> dict[Block, Sensitivity]:
+    """For each block, in eval mode on `x`. Nothing that is returned has a gradient."""
+    seen: dict[Block, list[Tensor]] = {block: [] for block in model.blocks()}
+
+    def record(block: Block, _: Any, arguments: tuple[Any, ...], output: Tensor) -> None:
+        # The first term's output stands for the sums, of which it is a part.
+        seen[block] += [arguments[0], output] if seen[block] else [output]
+
+    with ExitStack() as hooks, evaluating(model):
+        for block in seen:
+            for module in (block.terms[0], block):
+                hooks.enter_context(module.register_forward_hook(functools.partial(record, block)))
+        y = model(x.detach().reshape(-1, model.in_features).clone().requires_grad_())
+    tensors = [tensor for each in seen.values() for tensor in each]
+    lengths = [torch.zeros_like(_wide(tensor)) for tensor in tensors]
+    for direction in _directions(model.out_features).to(y.device) / spreads:
+        grads = torch.autograd.grad(
+            y, tensors, direction.to(y).expand_as(y), retain_graph=True, materialize_grads=True
+        )
+        lengths = [length.hypot(_wide(grad)) for length, grad in zip(lengths, grads, strict=True)]
+    return {
+        block: Sensitivity(x.detach(), y.detach(), lengths[3 * k + 1], lengths[3 * k], lengths[3 * k + 2])
+        for k, (block, (_, x, y)) in enumerate(seen.items())
+    }
+
+
+def _node_effects(values: Tensor, lengths: Tensor) -> Tensor:
+    values = _wide(values)
+    values = values - values[0]
+    return ((values - values.mean(0)) * lengths).square().mean(0).sqrt()
+
+
+class Effects:
+    """The effects in `model` on `x`, against the spread of its own `output` there."""
+
+    def __init__(self, model: Network, x: Tensor) -> None:
+        self.output = finite_calls(model, x)[0]
+        self._seen = sensitivities(model, x, spreads_of(_wide(self.output).reshape(-1, model.out_features)))
+        self.inputs = {block: seen.x for block, seen in self._seen.items()}
+        """Each block's input, `[rows, in]`."""
+        self._edges: dict[Block, Tensor] = {}
+
+    @torch.no_grad()
+    def of_edges(self, block: Block) -> Tensor:
+        """`[in, nodes]`."""
+        if block not in self._edges:
+            x, sums = self.inputs[block], self._seen[block].sums
+            # A mean from some of the rows can only make an effect a little larger.
+            some = x if len(x) <= MEAN_ROWS else x[torch.linspace(0, len(x) - 1, MEAN_ROWS).long()]
+            self._edges[block] = edge_mean_squares(block, x, sums, edge_means(block, some)).sqrt()
+            if not self._edges[block].isfinite().all():
+                raise ValueError(
+                    "expected the model's edges and their slopes to be finite on x, got NaN or inf"
+                )
+        return self._edges[block]
+
+    def of_inputs(self, block: Block) -> Tensor:
+        """`[in]`, through every block that reads them."""
+        return _node_effects(self._seen[block].x, self._seen[block].inputs)
+
+    def of_outputs(self, block: Block) -> Tensor:
+        """`[out]`."""
+        return _node_effects(self._seen[block].y, self._seen[block].outputs)
