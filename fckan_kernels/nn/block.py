@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .fixed_edges import FixedEdges, frame_of
 from .init import block_bias
 from .nodes import Affine, InputAffine, LayerNorm, Products, SplineActivation
-from .parameters import parameter
+from .parameters import buffer, parameter, stored_parameter
 from .spec import BlockSpec, FixedSpec
 from .term import Term
 
@@ -81,7 +81,7 @@ class Block(nn.Module):
     @property
     def factory(self) -> dict[str, Any]:
         """The `device` and `dtype` of the weights."""
-        weight = parameter(self.terms[0].owner, "weight")
+        weight = stored_parameter(self.terms[0].owner, "weight")
         return {"device": weight.device, "dtype": weight.dtype}
 
     @property
@@ -121,6 +121,8 @@ class Block(nn.Module):
             if old is not None and new is not None and spec in old.specs:
                 before = old.specs.index(spec)
                 new.numbers[e], new.frame[e] = old.numbers[before], old.frame[before]
+        if new is not None:
+            new.record()
         self.fixed = new
 
     @torch.inference_mode(False)
@@ -157,6 +159,7 @@ class Block(nn.Module):
         e, (a, b, c, d) = specs.index(edge), coefficients
         if sample is not None:
             self.fixed.frame[e] = self.fixed.frame.new_tensor(frame_of(sample))
+            self.fixed.record()
         centre, rate = self.fixed.frame[e].tolist()
         self.fixed.numbers[e].copy_(self.fixed.numbers[e].new_tensor([a, b / rate, c + b * centre, d]))
 
@@ -187,7 +190,7 @@ class Block(nn.Module):
         return self.normalize(x) if self._spec.norm else x
 
     def _edge_factor(self, x: Tensor) -> Tensor | None:
-        spec, mask = self._spec, self.mask
+        spec, mask = self._spec, buffer(self, "mask")
         if not (self.training and spec.dropout):
             return mask
         edges = mask if mask is not None else x.new_ones(spec.in_features, spec.nodes)

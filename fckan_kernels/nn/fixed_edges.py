@@ -95,6 +95,7 @@ class FixedEdges(FullPrecision):
     def narrow_into(self, new: "FixedEdges", kept: list[int]) -> None:
         """Give the edges of `new` the numbers of the `kept` of these."""
         new.frame.copy_(self.frame[kept])
+        new.record()
         for numbers, index in zip(new.numbers, kept, strict=True):
             numbers.copy_(self.numbers[index]).requires_grad_(self.numbers[index].requires_grad)
 

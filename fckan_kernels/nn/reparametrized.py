@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from .devices import in_float64
+from .precision import FullPrecision
 
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
@@ -73,3 +74,5 @@ def copy_features(new: nn.Module, old: nn.Module, kept: Tensor) -> None:
     for path, module in new.named_modules():
         for name in tensor_names(module):
             copy_part(module, old.get_submodule(path), name, kept)
+        if isinstance(module, FullPrecision):
+            module.record()

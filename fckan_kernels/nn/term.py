@@ -14,7 +14,7 @@ from .curves import Curves, sum_edges
 from .devices import widest
 from .grid import Grid
 from .init import INITIALIZERS
-from .parameters import parameter
+from .parameters import buffer, parameter
 from .reparametrized import copy_features, copy_part
 from .spec import BlockSpec, TermSpec, one_of
 
@@ -101,7 +101,7 @@ class Term(nn.Module):
                 weight = weight * on_edges(factor, weight)
         grid = self._modules.get("grid")
         if grid is not None and grid._buffers["live"] is not None:
-            weight = weight * grid.live
+            weight = weight * buffer(grid, "live")
         if base_weight is not None and edge_factor is not None:
             base_weight = base_weight * edge_factor
         return weight, base_weight
@@ -114,7 +114,7 @@ class Term(nn.Module):
         weight, base_weight = self.weights(edge_factor)
         if grid is not None:
             on_grid = grid(x) if grid.function.learn_grid else x
-            placement: tuple[Any, ...] = (grid._buffers["points"],)
+            placement: tuple[Any, ...] = (grid.read("points"),)
         elif isinstance(function, Wavelet):
             on_grid, placement = x, (parameter(self, "scale"), parameter(self, "translation"))
         else:

@@ -69,6 +69,7 @@ def rescale_inputs(block: Block, x: Tensor, chosen: Tensor) -> None:
     # A constant column says nothing of its scale, but for its size.
     scale = (1 / torch.where(half_range > 0, half_range, centre.abs().clamp(min=1))).to(affine.scale)
     affine.scale[chosen], affine.shift[chosen] = scale, (-centre * scale.cpu().double()).to(affine.shift)
+    affine.record()
 
 
 def _move_grids(block: Block, x: Tensor, hidden: bool) -> None:

@@ -94,6 +94,7 @@ class Regrid:
             # It shifts and stretches about the middle of its bounds. Out at an outlier, that drowns the rest.
             near = new.bounds.clamp(*self.spread.fences.T[..., None])
             grid.bounds.copy_(torch.where(near.diff() >= self.spread.fences.diff() / 2, near, new.bounds))
+            grid.record()
         grid.training = old_grid.training
         for parameter, before in zip(grid.parameters(), old_grid.parameters(), strict=True):
             parameter.requires_grad_(before.requires_grad)
