@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from .. import ops
 from .._torch import is_fake
 from ..functions import Basis, GridBasis, Wavelet
-from .curves import Curves, sum_edges
+from ..functions.base import MIN_SCALE
+from .curves import Curves, sum_edges, whole_basis
 from .devices import widest
 from .grid import Grid
 from .init import INITIALIZERS
@@ -154,16 +155,17 @@ class Term(nn.Module):
         assert weight is not None
         found: dict[Slot, Tensor] = {}
         if isinstance(function, Wavelet):
+            scale, translation = self.scale.detach(), self.translation.detach()
             with torch.enable_grad():
-                # With a copy of the parameters for each row, one backward pass keeps the rows apart.
-                shared = (self.scale, self.translation)
-                copies = [each.detach().expand(len(x), -1, -1).requires_grad_() for each in shared]
-                curves = function.evaluate(x[..., None], *copies)
-                by_scale, by_translation = torch.autograd.grad(curves.sum(), copies)
-            found[self, "scale"], found[self, "translation"] = by_scale * weight, by_translation * weight
+                # With a copy of the input for each edge, one backward pass keeps the edges apart.
+                copies = x.detach()[..., None].expand(-1, -1, self.out_features).requires_grad_()
+                curves = function.evaluate(copies, scale, translation)
+                found[self, "translation"] = torch.autograd.grad(curves.sum(), copies)[0] * -weight
+            rate = torch.where(scale.abs() < MIN_SCALE, 0, 1 / scale)
+            found[self, "scale"] = (copies - translation).mul_(rate).mul_(found[self, "translation"])
         else:
             assert isinstance(function, Basis)
-            curves = function.evaluate(x, None) if grid is None else function.evaluate(grid(x), grid.points)
+            curves = whole_basis(function, *((x, None) if grid is None else (grid(x), grid.points)))
             if weight.dim() == 3:
                 curves = curves[..., None]
                 curves = curves if grid is None or grid.live is None else curves * grid.live

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...functions.combiners import combiner
 from ...nn import Network
 from ...nn.fixed_edges import FixedEdges
 from ...nn.reparametrized import stored_parameters
+from ...nn.stage import Stage
 from ...nn.term import Slot
 
 
@@ -33,17 +35,39 @@ def _add(columns: dict[Tensor, Tensor], slot: Slot, of_edges: Tensor, of_sums: T
     return stored
 
 
+def _of_stage(stage: Stage, branches: list[Tensor], of_outputs: Tensor) -> list[tuple[Any, Tensor]]:
+    """A stage's own parameters with the outputs' derivatives in them, from those in the stage's outputs."""
+    if stage.output_affine is not None:
+        of_outputs = of_outputs * stage.output_affine.scale
+    found, kind = [(stage.bias, of_outputs)], combiner(stage.combine)
+    if stage.coefficients is not None and kind.polynomial is not None:  # it is linear in them
+        each = [kind.polynomial(branches, one) for one in torch.eye(kind.coefficients).tolist()]
+        found.append((stage.coefficients, of_outputs[:, :, None] * torch.stack(each, dim=1)[:, None]))
+    if stage.mixing is not None:
+        found.append((stage.mixing, of_outputs[..., None] * torch.cat(branches, dim=1)[:, None, None]))
+    return found
+
+
+def _record(model: Network, x: Tensor) -> tuple[Tensor, list[tuple[Any, Any, Tensor]], dict[Any, Tensor]]:
+    """`model(x)`; each call of a term, of fixed edges or of a combiner; and the outputs of the branches."""
+    calls: list[tuple[Any, Any, Tensor]] = []
+    ends: dict[Any, Tensor] = {}
+    with ExitStack() as hooks, torch.enable_grad():
+        stages = [stage for stage in model.stages if stage.combine]
+        parts = (part for block in model.blocks() for part in (*block.terms, block.fixed) if part is not None)
+        for module in (*stages, *parts):
+            hooks.enter_context(module.register_forward_hook(lambda *call: calls.append(call)))
+        for block in (branch[-1] for stage in stages for branch in stage.branches):
+            hooks.enter_context(block.register_forward_hook(lambda block, _, y: ends.update({block: y})))
+        return model(x.detach().requires_grad_()), calls, ends
+
+
 @torch.no_grad()
 def jacobian(model: Network, x: Tensor) -> tuple[Tensor, Tensor]:
     """`model(x)`, `[rows, out]`, and its derivatives, `[rows, out, parameters]`. For eval mode."""
-    calls: list[tuple[Any, Any, Tensor]] = []
-    with ExitStack() as hooks, torch.enable_grad():
-        for block in model.blocks():
-            for module in (*block.terms, *filter(None, [block.fixed])):
-                hooks.enter_context(module.register_forward_hook(lambda *call: calls.append(call)))
-        y = model(x.detach().requires_grad_())
-        sums = [output for *_, output in calls]
-        by_output = [torch.autograd.grad(column.sum(), sums, retain_graph=True) for column in y.unbind(1)]
+    y, calls, ends = _record(model, x)
+    sums, ones = [output for *_, output in calls], torch.eye(y.shape[1], dtype=y.dtype, device=y.device)
+    by_output = [torch.autograd.grad(y, sums, one.expand_as(y), retain_graph=True) for one in ones]
 
     parameters = trained(model)
     result = y.new_zeros(*y.shape, sum(p.numel() for p in parameters.values()))
@@ -54,9 +78,11 @@ def jacobian(model: Network, x: Tensor) -> tuple[Tensor, Tensor]:
     done: set[Tensor] = set()
     for (module, (inputs, *rest), _), *grads in zip(calls, *by_output, strict=True):
         of_sums = torch.stack(grads, dim=1)  # [rows, out, nodes]
-        if isinstance(module, FixedEdges):
-            parts = of_sums[..., module.ends[:, 1], None] * module.jacobian(inputs.detach())[:, None]
-            direct = list(zip(module.numbers, parts.unbind(2), strict=True))
+        if isinstance(module, Stage):
+            direct = _of_stage(module, [ends[branch[-1]] for branch in module.branches], of_sums)
+        elif isinstance(module, FixedEdges):
+            numbers = of_sums[..., module.ends[:, 1], None] * module.jacobian(inputs.detach())[:, None]
+            direct = list(zip(module.numbers, numbers.unbind(2), strict=True))
         else:
             mask, bias, _ = rest
             direct = [(bias, of_sums)]
@@ -67,7 +93,7 @@ def jacobian(model: Network, x: Tensor) -> tuple[Tensor, Tensor]:
                 columns[parameter].add_(part)
                 done.add(parameter)
 
-    # Combiners, norms and learned grids have few parameters, so PyTorch's general method is fast enough.
+    # Norms, activations and learned grids have few parameters, so PyTorch's general method is fast enough.
     others = {name: p.detach() for name, p in parameters.items() if p not in done}
     if others:
 
