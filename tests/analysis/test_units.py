@@ -71,7 +71,7 @@ def test_fit_takes_the_same_steps_in_any_units(make, sparsity):
     "make",
     [
         *(
-            lambda name=name: fk.FCKAN([2, 2, 1 if name == "concat" else 2], combine=name)
+            lambda name=name: fk.FCKAN([2, 2, 1 if name == "concat" else 2], ("rbf", "bs"), name)
             for name in COMBINERS
         ),
         lambda: fk.KAN([2, 3, (1, 1)]),

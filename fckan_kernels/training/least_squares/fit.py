@@ -14,6 +14,9 @@ from .levenberg import minimize
 from .sparse import minimize_sparse
 from .squared_error import SquaredError
 
+# Each costs an evaluation a step. In 40 steps on x·y, 2 leave a fiftieth of the error of none.
+CORRECTIONS = 2
+
 
 class Fit(NamedTuple):
     """What `fit` reached: the root mean square error on its data, and the number of steps it took."""
@@ -67,7 +70,9 @@ def fit(
         point, taken = (
             minimize_sparse(error, sparsity, steps)
             if sparsity
-            else minimize(error.linearize, error.start, steps, remainder=error.remainder)
+            else minimize(
+                error.linearize, error.start, steps, remainder=error.remainder, corrections=CORRECTIONS
+            )
         )
         # A start in the data's units may be worse than the model was, and a few steps may not make up for it.
         if sparsity or error(point) <= error.initial_error:

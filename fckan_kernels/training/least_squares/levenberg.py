@@ -10,9 +10,6 @@ from torch import Tensor
 # Damping is relative to the largest curvature. Below the first it is lost in rounding; past the second no
 # step lowers the loss, so this is a minimum.
 MIN_DAMPING, MAX_DAMPING = 1e-15, 1e4
-CORRECTIONS = (
-    4  # each costs one evaluation; on Poisson's equation 1 leaves five times the error after 40 steps
-)
 
 Remainder = Callable[[Tensor], tuple[float, Tensor]]
 
@@ -26,11 +23,11 @@ class Local(NamedTuple):
     loss: Callable[[Tensor], float]
 
 
-def _bent(straight: Tensor, factor: Tensor, remainder: Remainder) -> tuple[Tensor, float]:
+def _bent(straight: Tensor, factor: Tensor, remainder: Remainder, corrections: int) -> tuple[Tensor, float]:
     """Geodesic acceleration, repeated while it helps: a step that comes nearer to the residuals that
     `straight` promised, and its loss."""
     step, (value, pull) = straight, remainder(straight)
-    for _ in range(CORRECTIONS):
+    for _ in range(corrections):
         trial = straight - torch.cholesky_solve(pull[:, None], factor)[:, 0]
         reached, pull = remainder(trial)
         if not reached < value:
@@ -49,6 +46,7 @@ def minimize(
     patience: int = 5,
     min_gain: float = 1e-3,
     remainder: Remainder | None = None,
+    corrections: int = 4,
 ) -> tuple[Tensor, int]:
     """The best point within `steps` steps of `point`, and the number of steps taken.
 
@@ -57,7 +55,8 @@ def minimize(
     damped alike, so that those which few rows reach stay put.
 
     `remainder` lets steps bend along a curved valley. For residuals `r` and the point last linearized, it
-    maps a step to the loss there and `Jᵀ (r(point + step) - r(point) - J · step)`.
+    maps a step to the loss there and `Jᵀ (r(point + step) - r(point) - J · step)`. Each of the
+    `corrections` calls it once. On Poisson's equation, 1 leaves five times the error of 4 after 40 steps.
     """
     gains: collections.deque[float] = collections.deque(maxlen=patience)
     for taken in range(steps):
@@ -74,7 +73,7 @@ def minimize(
                 if remainder is None:
                     step, reached = straight, loss(point + straight)
                 else:
-                    step, reached = _bent(straight, factor, remainder)
+                    step, reached = _bent(straight, factor, remainder, corrections)
                 gain = value - reached
                 if gain > 0:  # and so not NaN
                     break
