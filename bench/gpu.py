@@ -31,6 +31,7 @@ TESTS = [
     for path in (
         "kernels",
         "triton/test_layers.py",
+        "triton/test_plans.py",
         "ops",
         "compat",
         "training/test_cuda.py",

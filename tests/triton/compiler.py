@@ -10,11 +10,13 @@ import tempfile
 from dataclasses import dataclass
 from unittest import mock
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
 from fckan_kernels.backends import triton as backend
 from fckan_kernels.backends.triton import launch
+from fckan_kernels.ops import backend as choice
 
 SHARED_MEMORY = {
     70: 98_304,
@@ -29,6 +31,19 @@ SHARED_MEMORY = {
 # A kernel that has registers to spare may still have a few words of stack: CUDA's sine keeps a table there,
 # and ptxas sometimes trades a register for occupancy. One that ran out of registers may have none.
 MOST_REGISTERS, SMALL_STACK = 255, 32
+# PyTorch's operators that only allocate, make a view, or leave any work to another operator.
+_NO_WORK = (
+    "empty",
+    "new_empty",
+    "view",
+    "as_strided",
+    "detach",
+    "alias",
+    "expand",
+    "select",
+    "to",
+    "resize_",
+)
 _devices = itertools.count(100)  # Triton keeps its compiled kernels by device
 
 
@@ -116,3 +131,35 @@ def compiling_for(architecture):
         mock.patch.object(launch, "_specialization", lambda tensors: (driver, specialization(tensors))),
     ):
         yield driver
+
+
+@contextlib.contextmanager
+def pretending(architecture):
+    """As `compiling_for`, and layers on the CPU take the GPU's route. Their results are arbitrary."""
+    try:
+        with (
+            compiling_for(architecture) as driver,
+            mock.patch.object(backend, "DEVICE_TYPES", ("cuda", "cpu")),
+            choice.use_backend("triton"),
+        ):
+            yield driver
+    finally:
+        choice._choose.cache_clear()
+        choice.resolve.cache_clear()
+
+
+def launches(driver, step):
+    """The names of our kernels that `step` launches, and of PyTorch's operators that would launch one."""
+    driver.launched.clear()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        step()
+
+    def computes(event):
+        name = event.name.removeprefix("aten::")
+        return name != event.name and not name.startswith(_NO_WORK)
+
+    def outermost(event):
+        return event is None or (not computes(event) and outermost(event.cpu_parent))
+
+    theirs = [event.name for event in profile.events() if computes(event) and outermost(event.cpu_parent)]
+    return [*driver.launched, *theirs]

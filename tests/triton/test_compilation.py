@@ -21,6 +21,13 @@ BASES = test_contraction.BASES
 DENSE = {"dense._forward", "dense._input_gradient", "dense._weight_gradients"}
 PRODUCTS = {*DENSE, "local._weight_gradient"}
 
+# The others have tests of their own, here and in test_launches.py.
+OPERATORS = {
+    name
+    for name in compiler.kernel_names()
+    if not name.startswith(("plan_kernel", "node_steps", "sums._add_stacks", "groups", "activation"))
+}
+
 
 def on_meta(operator, *arguments, offset=0):
     def moved(tensor):
@@ -85,7 +92,7 @@ def test_every_kernel_compiles_for_every_architecture(architecture):
     names |= compiled(contraction(BSpline(), (1024, 512, 512), BF16), architecture)
     names |= compiled(edge_sum("dog", (64, 784, 64)), architecture)
     names |= combiner("learned", 2, architecture)
-    assert names == compiler.kernel_names()
+    assert names == OPERATORS
 
 
 @pytest.mark.parametrize("dtype", [F32, BF16, F16, F64], ids=label)
@@ -96,7 +103,7 @@ def test_turing_and_amd_leave_the_products_to_their_blas(architecture, dtype):
     names |= compiled(contraction(BSpline(1000), (67, 5, 67), dtype), architecture)
     names |= compiled(edge_sum("dog", (64, 784, 64), dtype), architecture)
     names |= combiner("learned", 2, architecture, dtype=dtype)
-    assert names == compiler.kernel_names() - DENSE
+    assert names == OPERATORS - DENSE
 
 
 @pytest.mark.parametrize(("name", "architecture"), spread([name for name in BASES if name != "bs"]))

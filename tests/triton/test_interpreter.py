@@ -18,6 +18,7 @@ pytest.importorskip("triton")
         "kernels/test_edge_sum.py",
         "kernels/test_combine.py",
         "triton/test_layers.py",
+        "triton/test_plans.py",
     ],
 )
 def test_the_kernels_are_right_in_the_interpreter(path, marks):

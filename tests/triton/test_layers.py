@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fckan_kernels as fk
-from fckan_kernels.functions import BSpline, SiLU
+from fckan_kernels.functions import RBF, BSpline, SiLU
 from tests.closeness import assert_as_accurate
 from tests.kernels.harness import BF16, F16, F32, F64, INTERPRETED, Target, label
 from tests.kernels.test_contraction import make
@@ -51,13 +51,14 @@ def test_derivatives_match_finite_differences(device, check):
 
 
 @anywhere
-@pytest.mark.parametrize("dtype", [F32, BF16], ids=label)
-def test_a_wide_layer_is_expanded_in_bounded_blocks(device, dtype, monkeypatch):
+@pytest.mark.parametrize(("dtype", "base"), [(F32, True), (BF16, True), (BF16, False)], ids=label)
+def test_a_wide_layer_is_expanded_in_bounded_blocks(device, dtype, base, monkeypatch):
     monkeypatch.setattr(backend.expanded, "MAX_ELEMENTS", 400)
     monkeypatch.setattr(backend.tiles, "expands", lambda *_: True)
     heights, mm = [], torch.mm
     monkeypatch.setattr(torch, "mm", lambda a, b, out: heights.append(a.numel()) or mm(a, b, out=out))
-    make(BSpline(), (23, 5, 6), dtype).check(Target(backend, device))
+    case = make(BSpline() if base else RBF(), (23, 5, 6), dtype)
+    (case if base else replace(case, base_weight=None)).check(Target(backend, device))
     assert 0 < max(heights) <= 400
 
 

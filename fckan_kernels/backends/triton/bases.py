@@ -11,26 +11,42 @@ import triton
 import triton.language as tl
 
 from ...functions import splines
-from .elementary import LOG2_E, limited, logistic, relu, tanh
+from .elementary import (
+    LOG2_E,
+    cosine_derivative,
+    hermite,
+    leibniz,
+    limited,
+    logistic,
+    relu,
+    tanh,
+    tanh_derivative,
+    times_power,
+)
 
 MIN_GAP = tl.constexpr(splines.MIN_GAP)
 
 
 @triton.jit
+def _sigmoid(s, bell, N: tl.constexpr):
+    """Derivative `N` of the sigmoid, which is a shifted and scaled `tanh`, from the results of `logistic`."""
+    return (s, bell)[N] if N < 2 else tanh_derivative(2 * s - 1, 4 * bell, N) / 2 ** (N + 1)
+
+
+@triton.jit
 def silu(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
-    tl.static_assert(N <= 5)
-    s, p = logistic(x)
-    q = 1 - 2 * s
-    sigmoid = (s, p, p * q, p * (1 - 6 * p), p * q * (1 - 12 * p), p * (1 - 30 * p + 120 * p * p))
-    if N == 0:
-        return x * s
-    else:
-        return x * sigmoid[N] + N * sigmoid[N - 1]
+    s, bell = logistic(x)
+    return x * s if N == 0 else x * _sigmoid(s, bell, N) + N * _sigmoid(s, bell, N - 1)
+
+
+@triton.jit
+def linear(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
+    return x if N == 0 else tl.zeros_like(x) + (1 if N == 1 else 0)
 
 
 @triton.jit
 def _distance(x, g, grid):
-    """From centre `g` to `x` in widths, and the slope of that."""
+    """From centre `g` to `x` in widths, and the derivative of that."""
     per_width = tl.load(grid).to(x.dtype)
     return (x - tl.load(grid + 1 + g).to(x.dtype)) * per_width, per_width
 
@@ -39,37 +55,39 @@ def _distance(x, g, grid):
 def rbf(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
     u, per_width = _distance(x, g, grid)
     value = tl.exp2(u * u * -LOG2_E)
-    return value if N == 0 else limited(u, 32.0) * value * (-2 * per_width)
+    return times_power(value * hermite(limited(u, 32.0), N, 2), per_width, N)
 
 
 @triton.jit
 def rswaf(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
     u, per_width = _distance(x, g, grid)
-    t, value = tanh(u)
-    return value if N == 0 else t * value * (-2 * per_width)
+    t, s = tanh(u)
+    return times_power(tanh_derivative(t, s, N + 1), per_width, N)
 
 
 @triton.jit
 def fourier(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
     frequency = (g // 2 + 1).to(x.dtype)
     sine, cosine = tl.sin(x * frequency), tl.cos(x * frequency)
-    if N == 0:
-        return tl.where(g % 2 == 0, cosine, sine)
-    else:
-        return tl.where(g % 2 == 0, -sine, cosine) * frequency
+    value = tl.where(g % 2 == 0, cosine_derivative(sine, cosine, N), cosine_derivative(sine, cosine, N + 3))
+    return times_power(value, frequency, N)
 
 
 @triton.jit
 def _polynomial(x, g, FOLLOWING: tl.constexpr, DEGREE: tl.constexpr, N: tl.constexpr):
-    t, chain = tanh(x)
-    previous, current = 0 * t + 1, t
-    previous_slope, slope = 0 * t, 0 * t + 1
-    chosen = tl.where(g == 0, previous, current) if N == 0 else tl.where(g == 0, previous_slope, slope)
+    """`t`, `previous` and `current` each hold the derivatives up to `N`."""
+    value, s = tanh(x)
+    t, previous = (value,), (0 * value + 1,)
+    for k in tl.static_range(1, N + 1):
+        t, previous = t + (tanh_derivative(value, s, k),), previous + (0 * value,)  # noqa: RUF005
+    current, chosen = t, tl.where(g == 0, previous[N], t[N])
     for n in tl.range(1, DEGREE, loop_unroll_factor=max(DEGREE - 1, 1) if DEGREE <= 8 else 1):
-        previous_slope, slope = slope, FOLLOWING(n, current + t * slope, previous_slope)
-        previous, current = current, FOLLOWING(n, t * current, previous)
-        chosen = tl.where(g == n + 1, current if N == 0 else slope, chosen)
-    return chosen if N == 0 else chosen * chain
+        following = ()
+        for k in tl.static_range(N + 1):
+            following += (FOLLOWING(n, leibniz(t, current, k), previous[k]),)
+        previous, current = current, following
+        chosen = tl.where(g == n + 1, current[N], chosen)
+    return chosen
 
 
 @triton.jit
@@ -94,7 +112,7 @@ def legendre(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
 
 @triton.jit
 def _in_steps(x, grid):
-    """`x` in intervals of an even grid from its low end, and the slope of that."""
+    """`x` in intervals of an even grid from its low end, and the derivative of that."""
     density = tl.load(grid + 1).to(x.dtype)
     return limited((x - tl.load(grid).to(x.dtype)) * density, 65536.0), density
 
@@ -130,13 +148,6 @@ def _power_weight(order, n, j):
 
 
 @triton.jit
-def _times_power(value, base, EXPONENT: tl.constexpr):
-    for _ in tl.static_range(EXPONENT):
-        value *= base
-    return value
-
-
-@triton.jit
 def even_spline(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
     t, density = _in_steps(x, grid)
     start = (g - ORDER).to(x.dtype)
@@ -146,7 +157,7 @@ def even_spline(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
         value = tl.zeros_like(u)
         for j in tl.static_range(ORDER // 2 + 1):
             depth = relu(((ORDER + 1) / 2 - j) - tl.abs(u))
-            value += _times_power(depth * _power_weight(ORDER, N, j), depth, ORDER - N - 1)
+            value += times_power(depth * _power_weight(ORDER, N, j), depth, ORDER - N - 1)
         if N % 2:
             value = tl.where(u > 0, -value, value)
     else:
@@ -154,7 +165,7 @@ def even_spline(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
         for j in tl.static_range(ORDER + 2):
             knots += (start + j,)
         value = _cox_de_boor(t, knots, True, ORDER, N)
-    return _times_power(value, density, N if N <= ORDER else 0)
+    return times_power(value, density, N if N <= ORDER else 0)
 
 
 @triton.jit
@@ -166,24 +177,30 @@ def uneven_spline(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
 
 
 @triton.jit
-def _bump(along, chain, N: tl.constexpr):
-    """ReLU-KAN's bump at a fraction `along` of its support."""
-    along = limited(along, 2.0)
+def _bump(x, start, end, per_length, N: tl.constexpr):
+    """ReLU-KAN's bump on `[start, end)`, and its derivatives along that support."""
+    along = limited((x - start) * per_length, 2.0)
     root = relu(4 * along * (1 - along))
-    return root * root if N == 0 else root * (8 - 16 * along) * chain
+    if N < 2:
+        return root * root if N == 0 else root * (8 - 16 * along)
+    else:
+        higher = (32 - 48 * root, 384 * along - 192, 0 * along + 384, 0 * along)
+        return tl.where((x < start) | (x >= end), 0.0, higher[N - 2])
 
 
 @triton.jit
 def even_bump(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
     t, density = _in_steps(x, grid)
-    return _bump((t - (g - ORDER).to(x.dtype)) * (1 / (ORDER + 1)), density * (1 / (ORDER + 1)), N)
+    start = (g - ORDER).to(x.dtype)
+    value = _bump(t, start, start + (ORDER + 1), 1 / (ORDER + 1), N)
+    return times_power(value, density * (1 / (ORDER + 1)), N)
 
 
 @triton.jit
 def uneven_bump(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
-    start = tl.load(grid + g).to(x.dtype)
-    chain = _reciprocal(tl.load(grid + g + ORDER + 1).to(x.dtype) - start)
-    return _bump((x - start) * chain, chain, N)
+    start, end = tl.load(grid + g).to(x.dtype), tl.load(grid + g + ORDER + 1).to(x.dtype)
+    per_length = _reciprocal(end - start)
+    return times_power(_bump(x, start, end, per_length, N), per_length, N)
 
 
 @triton.jit
@@ -210,6 +227,7 @@ def _bits(number):
 
 _CURVES = {
     "base": silu,
+    "linear": linear,
     "rbf": rbf,
     "rswaf": rswaf,
     "fourier": fourier,

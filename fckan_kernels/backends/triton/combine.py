@@ -1,8 +1,13 @@
 # mypy: allow-untyped-defs, disable-error-code="assignment, misc"
-"""The element-wise combiners, each pass in one kernel."""
+"""The element-wise combiners and their directional derivatives, each pass in one kernel.
+
+With `n` directions, a branch is its value and its `n` slopes. A polynomial of the branches is then `2ⁿ`
+terms: term `s` is its mixed derivative along the directions whose bits are set in `s`. We want the last.
+"""
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import triton
@@ -10,26 +15,66 @@ import triton.language as tl
 from torch import Tensor
 
 from . import tiles
-from .launch import TYPES, Launch, compute_dtype, contiguous, kernel
+from .groups import Grouped, count_groups, for_groups, laid_out
+from .launch import TYPES, Launch, compute_dtype, kernel
 from .memory import indices, load, part_range, place, store, store_part, with_bias, zeros
 from .sums import run_split
 from .tiles import Layer, Tile, blocks
 
 
+@triton.constexpr_function
+def _direction(term):
+    """Where a branch holds this term, or `None` if it has none, being linear in the directions."""
+    return None if term & (term - 1) else term.bit_length()
+
+
 @triton.jit
-def _read(branches, row, o, rows, LAYER: tl.constexpr):
-    """The branches' values, and their sum, product and sum of squares."""
+def _terms(branch):
+    terms = ()
+    for s in tl.static_range(2 ** (len(branch) - 1)):
+        terms += (tl.zeros_like(branch[0]) if _direction(s) is None else branch[_direction(s)],)
+    return terms
+
+
+@triton.jit
+def _times(terms, branch):
+    """The terms of a polynomial times a branch, or times a sum of branches."""
+    result = ()
+    for s in tl.static_range(len(terms)):
+        term = terms[s] * branch[0]
+        for j in tl.static_range(len(branch) - 1):
+            if s >> j & 1:
+                term += terms[s - 2**j] * branch[j + 1]
+        result += (term,)
+    return result
+
+
+@triton.jit
+def _plus(a, b):
+    result = ()
+    for k in tl.static_range(len(a)):
+        result += (a[k] + b[k],)
+    return result
+
+
+@triton.jit
+def _read(branches, directions, row, o, rows, LAYER: tl.constexpr):
+    """The branches, their sum, and the terms of their product and of their sum of squares."""
     values = ()
     for k in tl.static_range(len(branches)):
-        values += (load(branches[k], row, o, rows, LAYER.outputs).to(LAYER.dtype),)
-    total, product, squares = values[0], values[0], values[0] * values[0]
+        branch = (load(branches[k], row, o, rows, LAYER.outputs).to(LAYER.dtype),)
+        for j in tl.static_range(0 if directions is None else len(directions) // len(branches)):
+            branch += (load(directions[j * len(branches) + k], row, o, rows, LAYER.outputs).to(LAYER.dtype),)
+        values += (branch,)
+    total, product, squares = values[0], _terms(values[0]), _times(_terms(values[0]), values[0])
     for k in tl.static_range(1, len(values)):
-        total, product, squares = total + values[k], product * values[k], squares + values[k] * values[k]
+        total, product = _plus(total, values[k]), _times(product, values[k])
+        squares = _plus(squares, _times(_terms(values[k]), values[k]))
     return values, total, product, squares
 
 
 @triton.jit
-def _polynomial(total, product, squares, coefficients, o, NAME: tl.constexpr, LAYER: tl.constexpr):
+def _linear(total, product, squares, coefficients, o, NAME: tl.constexpr, LAYER: tl.constexpr):
     """Any combiner that is linear in those three. A part that it lacks is left out, as it may overflow."""
     if NAME == "learned":
         a = load(coefficients, 0, o, 3, LAYER.outputs).to(LAYER.dtype)
@@ -49,27 +94,49 @@ def _polynomial(total, product, squares, coefficients, o, NAME: tl.constexpr, LA
 
 
 @triton.jit
+def _polynomial(total, product, squares, coefficients, o, NAME: tl.constexpr, LAYER: tl.constexpr):
+    """`_linear` of each term."""
+    terms = ()
+    for s in tl.static_range(len(total)):
+        terms += (_linear(total[s], product[s], squares[s], coefficients, o, NAME, LAYER),)
+    return terms
+
+
+@triton.jit
 def _extreme(values, NAME: tl.constexpr):
-    best = values[0]
+    best = values[0][0]
     for k in tl.static_range(1, len(values)):
-        better = values[k] < best if NAME == "min" else values[k] > best
-        best = tl.where(better | (values[k] != values[k]), values[k], best)
+        better = values[k][0] < best if NAME == "min" else values[k][0] > best
+        best = tl.where(better | (values[k][0] != values[k][0]), values[k][0], best)
     return best
+
+
+@triton.jit
+def _share(values, K: tl.constexpr, NAME: tl.constexpr):
+    """The derivative of the least or the greatest for branch `K`. Ties share it."""
+    best = _extreme(values, NAME)
+    ties = tl.zeros_like(best)
+    for k in tl.static_range(len(values)):
+        ties += (values[k][0] == best).to(best.dtype)
+    return (values[K][0] == best).to(best.dtype) / ties
 
 
 @kernel
 def _forward(
-    task, y, branches, coefficients, bias, rows, NAME: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr
-):
+    task, branches, directions, coefficients, bias, y, rows,
+    NAME: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
     block, o = place(task, LAYER.outputs, TILE.outputs)
     row = indices(block, TILE.rows)[:, None]
-    values, total, product, squares = _read(branches, row, o, rows, LAYER)
+    values, total, product, squares = _read(branches, directions, row, o, rows, LAYER)
     if NAME == "min" or NAME == "max":
-        result = _extreme(values, NAME)
+        result = tl.zeros_like(total[0]) if LAYER.derivative else _extreme(values, NAME)
+        if LAYER.derivative == 1:
+            for k in tl.static_range(len(values)):
+                result += _share(values, k, NAME) * values[k][1]
     else:
-        result = _polynomial(total, product, squares, coefficients, o, NAME, LAYER)
-        if NAME == "cubic":
-            result *= total
+        terms = _polynomial(_terms(total), product, squares, coefficients, o, NAME, LAYER)
+        result = (_times(terms, total) if NAME == "cubic" else terms)[len(terms) - 1]
     store(y, row, o, rows, LAYER.outputs, with_bias(task, result, bias, o, LAYER.outputs))
 
 
@@ -78,24 +145,28 @@ def _partial(
     values, total, product, squares, coefficients, o, K: tl.constexpr, NAME: tl.constexpr, LAYER: tl.constexpr
 ):
     """The result's derivative with respect to branch `K`."""
+    zero = tl.zeros_like(total[0])
     if NAME == "min" or NAME == "max":
-        best, ties = _extreme(values, NAME), tl.zeros_like(total)
-        for k in tl.static_range(len(values)):
-            ties += (values[k] == best).to(LAYER.dtype)
-        return (values[K] == best).to(LAYER.dtype) / ties
+        return zero if LAYER.derivative else _share(values, K, NAME)
     else:
-        one = tl.zeros_like(total) + 1
+        LAST: tl.constexpr = len(product) - 1
+        one = (zero + 1,)
+        for _ in tl.static_range(LAST):
+            one += (zero,)
         others = one
         for k in tl.static_range(len(values)):
             if k != K:
-                others *= values[k]
-        partial = _polynomial(one, others, 2 * values[K], coefficients, o, NAME, LAYER)
-        return partial * total + (total + product + squares) if NAME == "cubic" else partial
+                others = _times(others, values[k])
+        terms = _polynomial(one, others, _terms(_plus(values[K], values[K])), coefficients, o, NAME, LAYER)
+        if NAME == "cubic":
+            return _times(terms, total)[LAST] + (_terms(total)[LAST] + product[LAST] + squares[LAST])
+        else:
+            return terms[LAST]
 
 
 @kernel
 def _backward(
-    task, grad_output, branches, coefficients, grad_branches, grad_coefficients, rows, span,
+    task, grad_output, branches, directions, coefficients, grad_branches, grad_coefficients, rows, span,
     NAME: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     o = place(task, LAYER.outputs, TILE.outputs)[1]
@@ -105,13 +176,13 @@ def _backward(
     for first in range(start, end, TILE.rows):
         row = first + tl.arange(0, TILE.rows)[:, None]
         incoming = load(grad_output, row, o, rows, LAYER.outputs).to(LAYER.dtype)
-        values, total, product, squares = _read(branches, row, o, rows, LAYER)
+        values, total, product, squares = _read(branches, directions, row, o, rows, LAYER)
         for k in tl.static_range(len(values)):
             partial = _partial(values, total, product, squares, coefficients, o, k, NAME, LAYER)
             store(grad_branches[k], row, o, rows, LAYER.outputs, incoming * partial)
-        grad_a += incoming * total
-        grad_b += incoming * product
-        grad_c += incoming * squares
+        grad_a += incoming * _terms(total)[len(product) - 1]
+        grad_b += incoming * product[len(product) - 1]
+        grad_c += incoming * squares[len(product) - 1]
     if grad_coefficients is not None:
         sums = (grad_a, grad_b, grad_c)
         for k in tl.static_range(3):
@@ -129,19 +200,34 @@ def launches(name: str, rows: int, layer: Layer, tile: Tile) -> tuple[Launch, La
 
 
 @functools.lru_cache(maxsize=1024)
-def _launches(name: str, rows: int, outputs: int, branches: int, dtype: torch.dtype) -> tuple[Launch, Launch]:
-    return launches(name, rows, Layer(branches, outputs, TYPES[dtype]), tiles.combiner(outputs, branches))
+def _launches(
+    name: str, shape: torch.Size, branches: int, derivative: int, dtype: torch.dtype
+) -> tuple[Launch | Grouped, ...]:
+    (rows, outputs), groups = shape[-2:], shape[0] if len(shape) == 3 else None
+    layer = Layer(branches, outputs, TYPES[dtype], derivative=derivative)
+    tile = tiles.in_groups(tiles.combiner(outputs, branches, derivative), groups)
+    return tuple(for_groups(launch, groups) for launch in launches(name, rows, layer, tile))
+
+
+def _inputs(
+    branches: Sequence[Tensor], directions: Sequence[Sequence[Tensor]], *others: Tensor | None
+) -> list[Any]:
+    groups = count_groups(branches[0])
+    slopes = tuple(laid_out(groups, *[each for direction in directions for each in direction]))
+    return [tuple(laid_out(groups, *branches)), slopes or None, *laid_out(groups, *others)]
 
 
 def forward(
-    branches: Sequence[Tensor], coefficients: Tensor | None, bias: Tensor | None, name: str
+    branches: Sequence[Tensor],
+    coefficients: Tensor | None,
+    bias: Tensor | None,
+    name: str,
+    directions: Sequence[Sequence[Tensor]] = (),
 ) -> Tensor:
-    coefficients, bias, *values = contiguous(coefficients, bias, *branches)
-    y = torch.empty_like(values[0])
+    y = branches[0].new_empty(branches[0].shape)
     if y.numel():
-        _launches(name, *y.shape, len(values), compute_dtype(y.dtype))[0](
-            y, tuple(values), coefficients, bias
-        )
+        launch = _launches(name, y.shape, len(branches), len(directions), compute_dtype(y.dtype))[0]
+        launch(*_inputs(branches, directions, coefficients, bias), y)
     return y
 
 
@@ -151,14 +237,16 @@ def backward(
     coefficients: Tensor | None,
     name: str,
     need_weights: bool,
+    directions: Sequence[Sequence[Tensor]] = (),
 ) -> list[Tensor | None]:
-    grad_output, coefficients, *values = contiguous(grad_output, coefficients, *branches)
-    grads = tuple([torch.empty_like(branch) for branch in values])
-    grad_coefficients = torch.empty_like(coefficients) if need_weights and coefficients is not None else None
+    grads, grad_coefficients = tuple([branch.new_empty(branch.shape) for branch in branches]), None
+    if need_weights and coefficients is not None:
+        grad_coefficients = coefficients.new_empty(coefficients.shape)
     if grad_output.numel():
-        computed = compute_dtype(values[0].dtype)
-        launch = _launches(name, *grad_output.shape, len(values), computed)[1]
-        run_split(launch, (grad_output, tuple(values), coefficients, grads), (grad_coefficients,), computed)
+        computed = compute_dtype(branches[0].dtype)
+        launch = _launches(name, grad_output.shape, len(branches), len(directions), computed)[1]
+        *inputs, grad_output = _inputs(branches, directions, coefficients, grad_output)
+        run_split(launch, (grad_output, *inputs, grads), (grad_coefficients,), computed)
     elif grad_coefficients is not None:
         grad_coefficients.zero_()
     return [grad_coefficients, *grads]

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,9 +11,10 @@ from ...functions import Basis
 from . import dense, local, tiles
 from .bases import formulas
 from .expanded import Expansion
+from .groups import Grouped, count_groups, for_groups, laid_out
 from .hardware import has_tensor_cores
 from .internals import INTERPRETED
-from .launch import TYPES, Launch, compute_dtype, contiguous
+from .launch import TYPES, Launch, compute_dtype
 from .sums import run_split
 from .tiles import Layer
 
@@ -53,57 +54,58 @@ def describe(
         precision = "split" if dtype is torch.float32 and not tf32 else "tf32"
     name, uneven, order = kind
     heavy = computed is torch.float64 or name == "fourier" or order > 5 or (name == "bs" and uneven)
+    heavy = heavy or (derivative > 0 and name in ("chebyshev", "legendre"))  # they carry every lower order
     sizes = (shape[1] if len(shape) == 3 else 0, grid_columns, order, derivative)
     return Layer(shape[0], shape[-1], TYPES[computed], TYPES[operand], precision, *sizes, heavy)
 
 
 class _Launches:
-    """For one shape. Where a launch is `None`, the expansion does its work."""
+    """For one shape of input. Where a launch is `None`, the expansion does its work."""
 
     def __init__(
         self,
-        rows: int,
+        shape: torch.Size,
         kind: Kind,
         layer: Layer,
         base: bool,
-        operand: torch.dtype,
         plain: bool,
         tensor_cores: bool,
+        dtype: torch.dtype,
     ) -> None:
+        rows, groups = shape[-2], shape[0] if len(shape) == 3 else None
         curve, interval = formulas(kind.name, kind.uneven)
         if not tensor_cores:
             layer = replace(layer, operand=layer.dtype, precision="ieee")
         gathers = interval is not None and tiles.gathers(rows, layer)
-        expands = not tensor_cores or (plain and not gathers and tiles.expands(rows, layer))
-        self.forward: Launch | None = None
-        self.input_gradient: Launch | None = None
-        self.sorted_gradient: Launch | None = None
-        self.weight_gradients: Launch | None = None
+        expands = groups is None and (
+            not tensor_cores or (plain and not gathers and tiles.expands(rows, layer))
+        )
+        self.expansion = Expansion(rows, curve, layer, dtype if plain else compute_dtype(dtype))
+
+        def launch(build: Any, tile: tiles.Tile, *more: Any) -> Launch | Grouped:
+            return for_groups(build(rows, curve, layer, tiles.in_groups(tile, groups), *more), groups)
+
+        self.forward = self.input_gradient = self.sorted_gradient = self.weight_gradients = None
         if gathers:
-            self.forward = local.forward(rows, curve, interval, layer, tiles.gather(layer))
-            self.input_gradient = local.input_gradient(rows, curve, interval, layer, tiles.gather(layer))
+            self.forward = launch(local.forward, tiles.gather(layer), interval)
+            self.input_gradient = launch(local.input_gradient, tiles.gather(layer), interval)
         elif not expands:
-            self.forward = dense.forward(rows, curve, layer, tiles.dense_forward(rows, layer))
+            self.forward = launch(dense.forward, tiles.dense_forward(rows, layer))
         # This product's operands lie as the tensor cores want them, so it beats cuBLAS's float32 at any size.
         if not gathers and (not expands or (layer.precision == "split" and not layer.heavy)):
-            self.input_gradient = dense.input_gradient(rows, curve, layer, tiles.dense_input(rows, layer))
+            self.input_gradient = launch(dense.input_gradient, tiles.dense_input(rows, layer))
         if gathers and tiles.sorts(layer):
-            self.sorted_gradient = local.weight_gradient(
-                rows, curve, interval, layer, tiles.sorted_weights(layer)
-            )
+            self.sorted_gradient = launch(local.weight_gradient, tiles.sorted_weights(layer), interval)
             layer = replace(layer, coefficients=0)  # which leaves the SiLU term
         if not expands and (layer.coefficients or base):
-            self.weight_gradients = dense.weight_gradients(
-                rows, curve, layer, tiles.dense_weights(rows, layer), base
-            )
-        self.expansion = Expansion(rows, curve, layer, operand)
+            self.weight_gradients = launch(dense.weight_gradients, tiles.dense_weights(rows, layer), base)
 
 
 @functools.lru_cache(maxsize=1024)
 def _cached_launches(
     kind: Kind,
-    rows: int,
     shape: torch.Size,
+    weight_shape: torch.Size,
     grid_columns: int,
     base: bool,
     derivative: int,
@@ -112,8 +114,8 @@ def _cached_launches(
     tf32: bool,
     tensor_cores: bool,
 ) -> _Launches:
-    layer = describe(kind, shape, grid_columns, dtype, tf32, derivative, plain)
-    return _Launches(rows, kind, layer, base, dtype if plain else compute_dtype(dtype), plain, tensor_cores)
+    layer = describe(kind, weight_shape[len(shape) - 2 :], grid_columns, dtype, tf32, derivative, plain)
+    return _Launches(shape, kind, layer, base, plain, tensor_cores, dtype)
 
 
 def _launches(
@@ -128,9 +130,9 @@ def _launches(
     weight, base_weight = weights
     return _cached_launches(
         kind_of(function),
-        x.shape[0],
+        x.shape,
         (base_weight if weight is None else weight).shape,  # type: ignore[union-attr]
-        0 if grid is None else grid.shape[1],
+        0 if grid is None else grid.shape[-1],
         base_weight is not None,
         derivative,
         factor is None and not derivative,
@@ -151,14 +153,14 @@ def forward(
     derivative: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    x, factor, bias, grid, *weights = contiguous(x, factor, bias, grid, weight, base_weight)
-    rows, outputs = x.shape[0], weights[weight is None].shape[-1]
-    if not rows:
-        return x.new_empty((rows, outputs), dtype=dtype)
+    x, factor, bias, grid, *weights = laid_out(count_groups(x), x, factor, bias, grid, weight, base_weight)
+    shape = (*x.shape[:-1], weights[weight is None].shape[-1])
+    if not x.numel():
+        return x.new_empty(shape, dtype=dtype)
     launches = _launches(x, factor, weights, grid, function, derivative, dtype)
     if launches.forward is None:
         return launches.expansion.forward(x, factor, weights, bias, grid).to(dtype)
-    y = x.new_empty((rows, outputs), dtype=dtype)
+    y = x.new_empty(shape, dtype=dtype)
     run_split(launches.forward, (x, factor, *weights, bias, grid), (y,), compute_dtype(dtype))
     return y
 
@@ -175,10 +177,11 @@ def backward(
     need_input: bool,
     need_weights: bool,
 ) -> list[Tensor | None]:
-    grad_output, x, factor, grid, *weights = contiguous(grad_output, x, factor, grid, weight, base_weight)
-    grad_input = torch.empty_like(x) if need_input else None
-    grads = [torch.empty_like(w) if need_weights and w is not None else None for w in weights]
-    if not x.shape[0]:
+    tensors = (grad_output, x, factor, grid, weight, base_weight)
+    grad_output, x, factor, grid, *weights = laid_out(count_groups(x), *tensors)
+    grad_input = x.new_empty(x.shape) if need_input else None
+    grads = [w.new_empty(w.shape) if need_weights and w is not None else None for w in weights]
+    if not x.numel():
         return [None if grad is None else grad.zero_() for grad in (grad_input, *grads)]
     launches = _launches(x, factor, weights, grid, function, derivative, grad_output.dtype)
     for_input, for_weights = grad_input, grads  # what is still to be filled
@@ -186,7 +189,7 @@ def backward(
         launches.input_gradient(grad_output, x, *weights, grid, grad_input)
         for_input = None
     if need_weights and launches.sorted_gradient:
-        ascending, ranking = x.T.contiguous().sort(dim=1, stable=True)
+        ascending, ranking = x.mT.contiguous().sort(stable=True)
         launches.sorted_gradient(grad_output, ascending, ranking, factor, grid, grads[0])
         weights, for_weights = [None, weights[1]], [None, grads[1]]
     if for_input is None and for_weights[0] is None and for_weights[1] is None:

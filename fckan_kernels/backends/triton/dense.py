@@ -10,7 +10,7 @@ import triton.language as tl
 
 from .bases import silu
 from .launch import Launch, kernel
-from .memory import indices, load, part_range, place, program, store, store_part, with_bias, zeros
+from .memory import indices, load, part_range, place, program, scaled, store, store_part, with_bias, zeros
 from .tiles import Layer, Tile, blocks, split
 
 
@@ -27,13 +27,6 @@ def curves(x, i, g, grid, CURVE: tl.constexpr, COUNT: tl.constexpr, N: tl.conste
     if grid is not None:
         grid += tl.minimum(i, LAYER.inputs - 1) * LAYER.grid_columns
     return CURVE(x, tl.minimum(g, COUNT - 1), grid, LAYER.order, LAYER.derivative + N)
-
-
-@triton.jit
-def scaled(values, factor, row, i, rows, LAYER: tl.constexpr):
-    if factor is not None:
-        values *= load(factor, row, i, rows, LAYER.inputs).to(LAYER.dtype)
-    return values
 
 
 @triton.jit

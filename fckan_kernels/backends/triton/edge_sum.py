@@ -2,6 +2,7 @@
 """A sum of wavelets. Each kernel keeps a tile of results in registers and loops over the summed axis."""
 
 import functools
+import math
 from typing import cast
 
 import torch
@@ -11,9 +12,10 @@ from torch import Tensor
 
 from ...functions import Wavelet, base, resolve
 from . import tiles
-from .elementary import limited
-from .launch import TYPES, Launch, compute_dtype, contiguous, kernel
-from .memory import indices, load, part_range, place, row_starts, store_part, with_bias, zeros
+from .elementary import limited, times_power
+from .groups import Grouped, count_groups, for_groups, laid_out
+from .launch import TYPES, Launch, compute_dtype, kernel
+from .memory import indices, load, part_range, place, row_starts, scaled, store_part, with_bias, zeros
 from .sums import run_split
 from .tiles import Layer, Tile, blocks
 from .wavelets import FORMULAS, HEAVY
@@ -31,18 +33,41 @@ def _edges(weight, scale, translation, i, o, LAYER: tl.constexpr):
     return load(weight, i, o, LAYER.inputs, LAYER.outputs).to(LAYER.dtype), per_scale, centre, floored
 
 
+@triton.constexpr_function
+def _chain_rule(n, m, k):
+    """The factor on `uᵏ ψ⁽ⁿ⁺ᵏ⁾(u)` in derivative `n` for the input and `m` for the scale."""
+    return (-1) ** m * math.comb(m, k) * math.prod(range(n + k, n + m))
+
+
 @triton.jit
-def _evaluate(x, per_scale, centre, FORMULA: tl.constexpr, LIMIT: tl.constexpr):
-    """`u`, and the wavelet's value and slope there."""
+def _derivative(u, beyond, N: tl.constexpr, FORMULA: tl.constexpr, LAYER: tl.constexpr):
+    """Derivative `N` for the input, and the layer's for the scale, at a scale of 1."""
+    M: tl.constexpr = LAYER.scale_derivative
+    total = FORMULA(u, N + M) * _chain_rule(N, M, M)
+    for k in tl.static_range(M - 1, -1, -1):
+        total = total * u + FORMULA(u, N + k) * _chain_rule(N, M, k)
+    return tl.where(beyond, 0.0, total) if N + M else total
+
+
+@triton.jit
+def _evaluate(x, per_scale, centre, FORMULA: tl.constexpr, LIMIT: tl.constexpr, LAYER: tl.constexpr):
+    """`u`, the layer's derivative of the wavelet there, and the next for the input, all without `_gain`."""
     unbounded = (x - centre) * per_scale
-    u = limited(unbounded, LIMIT)
-    value, slope = FORMULA(u)
-    return u, value, tl.where(tl.abs(unbounded) > LIMIT, 0.0, slope)
+    u, beyond = limited(unbounded, LIMIT), tl.abs(unbounded) > LIMIT
+    value = _derivative(u, beyond, LAYER.derivative, FORMULA, LAYER)
+    return u, value, _derivative(u, beyond, LAYER.derivative + 1, FORMULA, LAYER)
+
+
+@triton.jit
+def _gain(values, per_scale, floored, LAYER: tl.constexpr):
+    """`values` times the power of the scale that the layer's derivative brings."""
+    values = times_power(values, per_scale, LAYER.derivative + LAYER.scale_derivative)
+    return tl.where(floored, 0.0, values) if LAYER.scale_derivative else values
 
 
 @kernel
 def _forward(
-    task, x, weight, scale, translation, bias, y, rows, span,
+    task, x, factor, weight, scale, translation, bias, y, rows, span,
     FORMULA: tl.constexpr, LIMIT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     block, o = place(task, LAYER.outputs, TILE.outputs)
@@ -51,8 +76,9 @@ def _forward(
     x = row_starts(x, row, rows, LAYER.inputs)
     start, end = part_range(task, span, LAYER.inputs)
     for i in tl.range(start, end, loop_unroll_factor=TILE.stages):
-        w, per_scale, centre, _ = _edges(weight, scale, translation, i, o, LAYER)
-        total += w * _evaluate(tl.load(x + i).to(LAYER.dtype), per_scale, centre, FORMULA, LIMIT)[1]
+        w, per_scale, centre, floored = _edges(weight, scale, translation, i, o, LAYER)
+        value = _evaluate(tl.load(x + i).to(LAYER.dtype), per_scale, centre, FORMULA, LIMIT, LAYER)[1]
+        total += _gain(w, per_scale, floored, LAYER) * scaled(value, factor, row, i, rows, LAYER)
     store_part(task, y, row, o, rows, LAYER.outputs, with_bias(task, total, bias, o, LAYER.outputs))
 
 
@@ -71,43 +97,47 @@ def _input_gradient(
     start, end = part_range(task, span, LAYER.outputs)
     for first in tl.range(start, end, TILE.outputs, loop_unroll_factor=TILE.stages):
         o = first + tl.arange(0, TILE.outputs)[None, None, :]
-        w, per_scale, centre, _ = _edges(weight, scale, translation, i, o, LAYER)
+        w, per_scale, centre, floored = _edges(weight, scale, translation, i, o, LAYER)
         incoming = tl.load(
             grad_output + o, (LAYER.outputs % TILE.outputs == 0) | (o < LAYER.outputs), other=0.0
         )
-        total += (
-            incoming.to(LAYER.dtype) * _evaluate(at, per_scale, centre, FORMULA, LIMIT)[2] * (w * per_scale)
-        )
+        derivative = _evaluate(at, per_scale, centre, FORMULA, LIMIT, LAYER)[2]
+        total += incoming.to(LAYER.dtype) * derivative * _gain(w * per_scale, per_scale, floored, LAYER)
     store_part(task, grad_input, own_row, own, rows, LAYER.inputs, tl.sum(total, 2))
 
 
 @kernel
 def _weight_gradients(
-    task, grad_output, x, weight, scale, translation, grad_weight, grad_scale, grad_translation, rows, span,
-    FORMULA: tl.constexpr, LIMIT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
+    task, grad_output, x, factor, weight, scale, translation, grad_weight, grad_scale, grad_translation,
+    rows, span, FORMULA: tl.constexpr, LIMIT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     block, o = place(task, LAYER.outputs, TILE.outputs)
     i = indices(block, TILE.inputs)[:, None]
     w, per_scale, centre, floored = _edges(weight, scale, translation, i, o, LAYER)
-    values, slopes, moments = tl.zeros_like(w), tl.zeros_like(w), tl.zeros_like(w)
+    values, derivatives, moments = tl.zeros_like(w), tl.zeros_like(w), tl.zeros_like(w)
     start, end = part_range(task, span, rows)
     for row in tl.range(start, end, loop_unroll_factor=TILE.stages):
         at = load(x, row, i, rows, LAYER.inputs).to(LAYER.dtype)
         incoming = load(grad_output, row, o, rows, LAYER.outputs).to(LAYER.dtype)
-        u, value, slope = _evaluate(at, per_scale, centre, FORMULA, LIMIT)
+        incoming = scaled(incoming, factor, row, i, rows, LAYER)
+        u, value, derivative = _evaluate(at, per_scale, centre, FORMULA, LIMIT, LAYER)
         values += incoming * value
-        slopes += incoming * slope
-        moments += incoming * slope * u
-    store_part(task, grad_weight, i, o, LAYER.inputs, LAYER.outputs, values)
-    store_part(
-        task, grad_scale, i, o, LAYER.inputs, LAYER.outputs, tl.where(floored, 0.0, -w * per_scale * moments)
-    )
-    store_part(task, grad_translation, i, o, LAYER.inputs, LAYER.outputs, -w * per_scale * slopes)
+        derivatives += incoming * derivative
+        moments += incoming * derivative * u
+    if LAYER.derivative + LAYER.scale_derivative:
+        moments += (LAYER.derivative + LAYER.scale_derivative) * values
+    chain = _gain(-w * per_scale, per_scale, floored, LAYER)
+    store_part(task, grad_weight, i, o, LAYER.inputs, LAYER.outputs, _gain(values, per_scale, floored, LAYER))
+    store_part(task, grad_scale, i, o, LAYER.inputs, LAYER.outputs, tl.where(floored, 0.0, chain * moments))
+    store_part(task, grad_translation, i, o, LAYER.inputs, LAYER.outputs, chain * derivatives)
 
 
-def describe(function: Wavelet, inputs: int, outputs: int, dtype: torch.dtype) -> Layer:
+def describe(
+    function: Wavelet, inputs: int, outputs: int, dtype: torch.dtype, derivative: tuple[int, int] = (0, 0)
+) -> Layer:
     """`dtype` is that of the arithmetic."""
-    return Layer(inputs, outputs, TYPES[dtype], heavy=dtype is torch.float64 or function.name in HEAVY)
+    (n, m), heavy = derivative, dtype is torch.float64 or function.name in HEAVY
+    return Layer(inputs, outputs, TYPES[dtype], derivative=n, heavy=heavy or m > 0, scale_derivative=m)
 
 
 def launches(function: Wavelet, rows: int, layer: Layer, *chosen: Tile) -> tuple[Launch, Launch, Launch]:
@@ -128,11 +158,15 @@ def launches(function: Wavelet, rows: int, layer: Layer, *chosen: Tile) -> tuple
 
 
 @functools.lru_cache(maxsize=1024)
-def _launches(name: str, rows: int, inputs: int, outputs: int, dtype: torch.dtype) -> tuple[Launch, ...]:
-    function = cast(Wavelet, resolve(name))
-    layer = describe(function, inputs, outputs, dtype)
-    chosen = (tile(rows, layer) for tile in (tiles.edge_forward, tiles.edge_input, tiles.edge_weights))
-    return launches(function, rows, layer, *chosen)
+def _launches(
+    name: str, shape: torch.Size, outputs: int, dtype: torch.dtype, derivative: tuple[int, int]
+) -> tuple[Launch | Grouped, ...]:
+    """`shape` is the input's."""
+    function, rows, groups = cast(Wavelet, resolve(name)), shape[-2], shape[0] if len(shape) == 3 else None
+    layer = describe(function, shape[-1], outputs, dtype, derivative)
+    choices = (tiles.edge_forward, tiles.edge_input, tiles.edge_weights)
+    chosen = (tiles.in_groups(tile(rows, layer), groups) for tile in choices)
+    return tuple(for_groups(launch, groups) for launch in launches(function, rows, layer, *chosen))
 
 
 def forward(
@@ -143,12 +177,14 @@ def forward(
     bias: Tensor | None,
     function: Wavelet,
     dtype: torch.dtype,
+    factor: Tensor | None = None,
+    derivative: tuple[int, int] = (0, 0),
 ) -> Tensor:
-    rows, computed = x.shape[0], compute_dtype(dtype)
-    y = x.new_empty((rows, weight.shape[1]), dtype=dtype)
-    if rows:
-        launch = _launches(function.name, rows, *weight.shape, computed)[0]
-        run_split(launch, contiguous(x, weight, scale, translation, bias), (y,), computed)
+    outputs, computed = weight.shape[-1], compute_dtype(dtype)
+    y = x.new_empty((*x.shape[:-1], outputs), dtype=dtype)
+    if y.numel():
+        inputs = laid_out(count_groups(x), x, factor, weight, scale, translation, bias)
+        run_split(_launches(function.name, x.shape, outputs, computed, derivative)[0], inputs, (y,), computed)
     return y
 
 
@@ -161,16 +197,19 @@ def backward(
     function: Wavelet,
     need_input: bool,
     need_weights: bool,
+    factor: Tensor | None = None,
+    derivative: tuple[int, int] = (0, 0),
 ) -> list[Tensor | None]:
-    rows, computed = x.shape[0], compute_dtype(grad_output.dtype)
-    grad_output, x, *edges = contiguous(grad_output, x, weight, scale, translation)
-    grad_input = torch.empty_like(x) if need_input else None
-    grads = [torch.empty_like(tensor) if need_weights else None for tensor in edges]
-    if not rows:
+    grad_input = x.new_empty(x.shape) if need_input else None
+    grads = [t.new_empty(t.shape) if need_weights else None for t in (weight, scale, translation)]
+    if not x.numel():
         return [None if grad is None else grad.zero_() for grad in (grad_input, *grads)]
-    _, input_gradient, weight_gradients = _launches(function.name, rows, *weight.shape, computed)
+    computed = compute_dtype(grad_output.dtype)
+    _, for_input, for_weights = _launches(function.name, x.shape, weight.shape[-1], computed, derivative)
+    tensors = (grad_output, x, factor, weight, scale, translation)
+    grad_output, x, factor, *edges = laid_out(count_groups(x), *tensors)
     if need_weights:
-        run_split(weight_gradients, (grad_output, x, *edges), grads, computed)
+        run_split(for_weights, (grad_output, x, factor, *edges), grads, computed)
     if need_input:
-        run_split(input_gradient, (grad_output, x, *edges), (grad_input,), computed)
+        run_split(for_input, (grad_output, x, *edges), (grad_input,), computed)
     return [grad_input, *grads]

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from . import tiles
 from .bases import silu
-from .dense import curves, scaled
+from .dense import curves
 from .launch import Launch, compute_dtype, kernel
-from .memory import indices, load, place, store
+from .memory import indices, load, place, scaled, store
 from .tiles import Layer, blocks
 
 MAX_ELEMENTS = 2**26  # in one block's basis
@@ -55,17 +55,9 @@ def _expand(
 
 @kernel
 def _collapse(
-    task,
-    x,
-    grid,
-    grad_basis,
-    grad_base,
-    grad_input,
-    rows,
-    CURVE: tl.constexpr,
-    LAYER: tl.constexpr,
-    TILE: tl.constexpr,
-):
+    task, x, grid, grad_basis, grad_base, grad_input, rows,
+    CURVE: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
     row, i, at = _tile(task, x, rows, LAYER, TILE)
     total = tl.zeros_like(at)
     if grad_basis is not None:
@@ -96,17 +88,18 @@ class Expansion:
     def __init__(self, rows: int, curve: object, layer: Layer, operand: torch.dtype) -> None:
         self.rows, self.layer, self.operand = rows, layer, operand
         most = max(MAX_ELEMENTS // (layer.inputs * (layer.coefficients + 1)), 1)
-        self.step, tile = blocks(rows, blocks(rows, most)), tiles.expansion(layer)
+        self.step = blocks(rows, blocks(rows, most))
 
-        def launches(kernel: object) -> dict[int, Launch]:
+        def launches(kernel: object, tile: tiles.Tile) -> dict[int, Launch]:
             """By the height of the block, as the last may be shorter."""
-            across = blocks(layer.inputs, tile.inputs)
-            heights = (self.step, rows % self.step)
+            across, constants = blocks(layer.inputs, tile.inputs), (curve, layer, tile)
             return {
-                n: Launch(kernel, blocks(n, tile.rows) * across, (n,), (curve, layer, tile)) for n in heights
+                n: Launch(kernel, blocks(n, tile.rows) * across, (n,), constants, warps=tile.warps)
+                for n in (self.step, rows % self.step)
             }
 
-        self.expand, self.collapse = launches(_expand), launches(_collapse)
+        self.expand = launches(_expand, tiles.expansion(layer))
+        self.collapse = launches(_collapse, tiles.collapse(layer))
 
     def _blocks(self, matrices: list[Any], *tensors: Any) -> Iterator[tuple[Any, ...]]:
         """For each block of rows: room for the two bases, then those rows of `tensors`."""
@@ -124,10 +117,8 @@ class Expansion:
     def forward(
         self, x: Tensor, factor: Tensor | None, weights: list[Any], bias: Tensor | None, grid: Tensor | None
     ) -> Tensor:
-        matrices, y = (
-            self._matrices(weights),
-            x.new_empty((self.rows, self.layer.outputs), dtype=self.operand),
-        )
+        matrices = self._matrices(weights)
+        y = x.new_empty((self.rows, self.layer.outputs), dtype=self.operand)
         for bases, block, factors, result in self._blocks(matrices, x, factor, y):
             self.expand[block.shape[0]](block, factors, grid, *bases)
             total = None if bias is None else bias.to(y.dtype)

@@ -41,3 +41,15 @@ def has_tensor_cores(tensor: torch.Tensor) -> bool:
     Triton does not use Turing's, and AMD's have no TF32. There the vendor's BLAS does the products.
     """
     return INTERPRETED or _is_ampere_or_later(internals.driver(), tensor.get_device())
+
+
+def all_have_tensor_cores() -> bool:
+    """`has_tensor_cores` for every GPU of this machine, where there is no tensor to ask about."""
+    if INTERPRETED:
+        return True
+    try:
+        vendor, version = internals.architecture()
+    except Exception:  # there is no GPU, and a model is only being traced
+        return False
+    others = (torch.cuda.get_device_capability(k)[0] * 10 for k in range(torch.cuda.device_count()))
+    return vendor == "cuda" and min(int(version), *others, AMPERE) == AMPERE

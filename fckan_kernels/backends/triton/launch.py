@@ -50,6 +50,8 @@ class Launch:
     than a small layer's arithmetic. Here only the tensors can change, so only they are looked at.
     """
 
+    groups = None  # see `groups.Grouped`
+
     def __init__(
         self,
         kernel: Any,
@@ -66,7 +68,8 @@ class Launch:
         self._relaunchers: dict[Any, Any] = {}
 
     def __call__(self, *pointers: Any) -> None:
-        device = pointers[0].get_device()
+        first = pointers[0]
+        device = (first[0] if type(first) is tuple else first).get_device()
         key = (device, _specialization(pointers))
         with torch.cuda.device(device):
             if relaunch := self._relaunchers.get(key):

@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 
 from .bases import silu
-from .dense import curves, product, scaled, weight_row
+from .dense import curves, product, weight_row
 from .launch import Launch, kernel
-from .memory import indices, load, part_range, place, program, store, store_part, with_bias, zeros
+from .memory import indices, load, part_range, place, program, scaled, store, store_part, with_bias, zeros
 from .tiles import Layer, Tile, blocks, split
 
 
@@ -102,17 +102,17 @@ def _weight_gradient(
     store(grad_weight, weight_row(i, g, COUNT, LAYER, TILE), o, LAYER.inputs * COUNT, LAYER.outputs, total)
 
 
-def forward(rows: int, curve: object, interval: object, layer: Layer, tile: Tile) -> Launch:
+def forward(rows: int, curve: object, layer: Layer, tile: Tile, interval: object) -> Launch:
     count = blocks(rows, tile.rows) * blocks(layer.outputs, tile.outputs)
     span, splits = split(layer.inputs, 1, count, tile)
     return Launch(_forward, count, (rows, span), (curve, interval, layer, tile), splits, tile.warps)
 
 
-def input_gradient(rows: int, curve: object, interval: object, layer: Layer, tile: Tile) -> Launch:
+def input_gradient(rows: int, curve: object, layer: Layer, tile: Tile, interval: object) -> Launch:
     count = blocks(rows, tile.rows) * layer.inputs
     return Launch(_input_gradient, count, (rows,), (curve, interval, layer, tile), warps=tile.warps)
 
 
-def weight_gradient(rows: int, curve: object, interval: object, layer: Layer, tile: Tile) -> Launch:
+def weight_gradient(rows: int, curve: object, layer: Layer, tile: Tile, interval: object) -> Launch:
     count = layer.inputs * blocks(layer.coefficients, tile.coefficients) * blocks(layer.outputs, tile.outputs)
     return Launch(_weight_gradient, count, (rows,), (curve, interval, layer, tile), warps=tile.warps)

@@ -76,3 +76,11 @@ def with_bias(task, total, bias, column, COLUMNS: tl.constexpr):
     if bias is not None:
         total += load(bias, part(task), column, 1, COLUMNS).to(total.dtype)
     return total
+
+
+@triton.jit
+def scaled(values, factor, row, i, rows, LAYER: tl.constexpr):
+    """`values` times the `[rows, inputs]` factor that a derivative may have."""
+    if factor is not None:
+        values *= load(factor, row, i, rows, LAYER.inputs).to(LAYER.dtype)
+    return values

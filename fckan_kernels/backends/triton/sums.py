@@ -10,13 +10,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .groups import Grouped, for_groups
 from .launch import Launch, kernel
 from .memory import indices, part, program
-from .tiles import blocks
+from .tiles import Layer, blocks
 
 
 @triton.jit
-def sum_of_parts(parts, column, inside, splits, stride, DEPTH: tl.constexpr, DTYPE: tl.constexpr):
+def _sum_of_parts(parts, column, inside, splits, stride, DEPTH: tl.constexpr, DTYPE: tl.constexpr):
     """At `column`, the sum of a stack of `splits` parts that lie `stride` apart."""
     total = tl.zeros((DEPTH, column.shape[0]), DTYPE)
     for first in range(0, splits, DEPTH):
@@ -28,30 +29,56 @@ def sum_of_parts(parts, column, inside, splits, stride, DEPTH: tl.constexpr, DTY
 
 
 @kernel
-def _add_up(task, like, parts, totals, splits, sizes, DEPTH: tl.constexpr, WIDTH: tl.constexpr):
+def _add_up(task, parts, totals, splits, sizes, DEPTH: tl.constexpr, WIDTH: tl.constexpr):
     column = indices(program(task), WIDTH)
     for k in tl.static_range(len(totals)):
         if part(task) == k and program(task).to(tl.int64) * WIDTH < sizes[k]:
             inside = column < sizes[k]
-            total = sum_of_parts(parts[k], column, inside, splits, sizes[k], DEPTH, like.dtype.element_ty)
+            total = _sum_of_parts(
+                parts[k], column, inside, splits, sizes[k], DEPTH, parts[k].dtype.element_ty
+            )
             tl.store(totals[k] + column, total, inside)
 
 
+@kernel
+def _add_stacks(
+    task, stacks, total, rows, all_rows, counts, DEPTH: tl.constexpr, WIDTH: tl.constexpr, LAYER: tl.constexpr
+):
+    """Each stack has its count of `[all_rows, outputs]` parts, of which the first `rows` are added."""
+    column, stride = indices(program(task), WIDTH), all_rows.to(tl.int64) * LAYER.outputs
+    inside, result = column < rows.to(tl.int64) * LAYER.outputs, tl.zeros((WIDTH,), LAYER.dtype)
+    for k in tl.static_range(len(stacks)):
+        result += _sum_of_parts(stacks[k], column, inside, counts[k], stride, DEPTH, LAYER.dtype)
+    tl.store(total + column, result, inside)
+
+
+def of_stacks(rows: int, all_rows: int, counts: tuple[int, ...], deep: bool, layer: Layer) -> Launch:
+    """A job of a shared launch. Unless the stacks are `deep`, each has one part."""
+    depth, width = (16, 128) if deep else (1, 1024)
+    programs = blocks(rows * layer.outputs, width)
+    return Launch(_add_stacks, programs, (rows, all_rows, counts), (depth, width, layer))
+
+
 @functools.lru_cache(maxsize=1024)
-def _adder(splits: int, sizes: tuple[int, ...]) -> Launch:
+def _adder(splits: int, sizes: tuple[int, ...], groups: int | None) -> Launch | Grouped:
     depth, width = (4, 256) if splits <= 8 else (64, 32)
-    return Launch(_add_up, blocks(max(sizes), width), (splits, sizes), (depth, width), len(sizes))
+    launch = Launch(_add_up, blocks(max(sizes), width), (splits, sizes), (depth, width), len(sizes))
+    return for_groups(launch, groups)
 
 
-def run_split(launch: Launch, inputs: Sequence[Any], totals: Sequence[Any], dtype: torch.dtype) -> None:
+def run_split(
+    launch: Launch | Grouped, inputs: Sequence[Any], totals: Sequence[Any], dtype: torch.dtype
+) -> None:
     """Fill `totals`, some of which may be `None`, by a kernel that takes `(*inputs, *totals)`."""
-    splits = launch.splits
+    splits, count = launch.splits, launch.groups or 1
     if splits == 1:
         launch(*inputs, *totals)
         return
     present: tuple[Tensor, ...] = tuple([total for total in totals if total is not None])
-    parts = [None if t is None else t.new_empty(splits * t.numel(), dtype=dtype) for t in totals]
+    parts = [
+        None if t is None else t.new_empty((count, splits * t.numel() // count), dtype=dtype) for t in totals
+    ]
     launch(*inputs, *parts)
-    written = tuple([stack for stack in parts if stack is not None])
-    if written:
-        _adder(splits, tuple([total.numel() for total in present]))(written[0], written, present)
+    if present:
+        adder = _adder(splits, tuple([total.numel() // count for total in present]), launch.groups)
+        adder(tuple([stack for stack in parts if stack is not None]), present)

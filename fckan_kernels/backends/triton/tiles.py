@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import triton.language as tl
 
+BUSY = 2**21  # values of the basis, for each block of 64 outputs
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -27,6 +29,8 @@ class Layer:
     derivative: int = 0
     heavy: bool = False
     """Whether the formula needs so many registers that a thread can hold only a few values."""
+    scale_derivative: int = 0
+    """Of a wavelet, for its scale. `derivative` is for the input."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,14 @@ def split(length: int, step: int, count: int, tile: Tile) -> tuple[int, int]:
     return span, blocks(length, span)
 
 
-def _dense(layer: Layer, rows: int, inputs: int, lanes: int, warps: int, stages: int, **more: int) -> Tile:
+def in_groups(tile: Tile, groups: int | None) -> Tile:
+    """`tile` for one of several groups, which fill the GPU among them."""
+    return replace(tile, programs=tile.programs // (groups or 1))
+
+
+def dense_tile(
+    layer: Layer, rows: int, inputs: int, lanes: int, warps: int, stages: int, **more: int
+) -> Tile:
     """A tile with up to `lanes` places on the basis axis, which come from up to `inputs` inputs."""
     inputs = fitted(layer.inputs, 1, inputs)
     lanes = fitted(inputs * max(layer.coefficients, 1), 16, lanes)
@@ -72,7 +83,7 @@ def _dense(layer: Layer, rows: int, inputs: int, lanes: int, warps: int, stages:
 
 def _busy(rows: int, layer: Layer) -> bool:
     """Whether there is work enough for large tiles. Below this, latency is the limit."""
-    return rows >= 64 and rows * layer.inputs * (layer.coefficients + 1) * blocks(layer.outputs, 64) >= 2**21
+    return rows >= 64 and rows * layer.inputs * (layer.coefficients + 1) * blocks(layer.outputs, 64) >= BUSY
 
 
 def _misaligned(layer: Layer) -> bool:
@@ -83,34 +94,34 @@ def _misaligned(layer: Layer) -> bool:
 def dense_forward(rows: int, layer: Layer) -> Tile:
     unsplit = 576 // (layer.coefficients + 1)
     if layer.heavy:
-        return _dense(layer, 64, 8, 16, 4, 1, programs=528, unsplit=unsplit // 2)
+        return dense_tile(layer, 64, 8, 16, 4, 1, programs=528, unsplit=unsplit // 2)
     if layer.outputs <= 16:  # 7.5 µs at 65536x8x8; pipelining so short a loop only slows it
         height = 128 if rows >= 2**14 else 32
-        return _dense(layer, height, 16, 16, min(height // 16, 4), 1, programs=528, unsplit=unsplit)
+        return dense_tile(layer, height, 16, 16, min(height // 16, 4), 1, programs=528, unsplit=unsplit)
     if not _busy(rows, layer):  # 7.8 µs at 64x784x64
-        return _dense(
+        return dense_tile(
             layer, 16, 32 if layer.coefficients <= 16 else 8, 32, 4, 3, programs=528, unsplit=unsplit
         )
     if layer.precision == "split":  # 100 µs at 4096x784x64; wgmma, which needs four warps, takes 113
-        return _dense(layer, 64, 8, 16, 2, 1 if _misaligned(layer) else 3, programs=528)
+        return dense_tile(layer, 64, 8, 16, 2, 1 if _misaligned(layer) else 3, programs=528)
     height = fitted(rows, 64, 128)
-    return _dense(layer, height, 32, 32, height // 16, 1 if layer.precision == "tf32" else 3)
+    return dense_tile(layer, height, 32, 32, height // 16, 1 if layer.precision == "tf32" else 3)
 
 
 def dense_input(rows: int, layer: Layer) -> Tile:
     busy, split = _busy(rows, layer), layer.precision == "split"
     if layer.outputs <= 16 and not layer.heavy:
-        tile = _dense(layer, 32, 16, 16, 1, 1) if split else _dense(layer, 64, 16, 16, 4, 1)
+        tile = dense_tile(layer, 32, 16, 16, 1, 1) if split else dense_tile(layer, 64, 16, 16, 4, 1)
         return replace(tile, outputs=16)
     if layer.heavy or _misaligned(layer):
         height = 32 if layer.operand.primitive_bitwidth == 64 else 64  # 64 rows of float64 spill on sm_100
-        return replace(_dense(layer, height, 16 if busy else 4, 16, 4, 2), outputs=16)
+        return replace(dense_tile(layer, height, 16 if busy else 4, 16, 4, 2), outputs=16)
     if layer.outputs > 64:  # 106 µs at 1024x512x512
-        tile = _dense(layer, 64, 32 if busy else 8, 32, 4, 3)
+        tile = dense_tile(layer, 64, 32 if busy else 8, 32, 4, 3)
     elif busy:
-        tile = _dense(layer, 64, 16, 16, 2, 1) if split else _dense(layer, 64, 16, 16, 4, 3)
+        tile = dense_tile(layer, 64, 16, 16, 2, 1) if split else dense_tile(layer, 64, 16, 16, 4, 3)
     else:
-        tile = _dense(layer, 64, 8, 32, 4, 1)
+        tile = dense_tile(layer, 64, 8, 32, 4, 1)
     # With 64 outputs a turn, these spill.
     return replace(tile, outputs=32) if split or layer.outputs > 64 else tile
 
@@ -118,27 +129,32 @@ def dense_input(rows: int, layer: Layer) -> Tile:
 def dense_weights(rows: int, layer: Layer) -> Tile:
     programs = 1056 if _busy(rows, layer) else 264
     if layer.heavy:
-        tile = _dense(layer, 16, 16, 16, 1, 2, programs=2 * programs, unsplit=128)
+        tile = dense_tile(layer, 16, 16, 16, 1, 2, programs=2 * programs, unsplit=128)
         return replace(tile, outputs=fitted(layer.outputs, 8, 32))
     if layer.outputs <= 16:  # 13 µs at 65536x8x8; more warps would only repeat each other's work
-        return _dense(layer, 32, 16, 16, 1, 3, programs=programs, unsplit=256)
+        return dense_tile(layer, 32, 16, 16, 1, 3, programs=programs, unsplit=256)
     if layer.coefficients >= 64:  # 37 µs at 1024x64x64 on 100 intervals
-        return _dense(layer, 32, 16, 128, 8, 3, unsplit=256)
+        return dense_tile(layer, 32, 16, 128, 8, 3, unsplit=256)
     if _misaligned(layer):
-        return _dense(layer, 16, 32, 32, 2, 2, programs=programs, unsplit=256)
+        return dense_tile(layer, 16, 32, 32, 2, 2, programs=programs, unsplit=256)
     if layer.operand.primitive_bitwidth == 16 and _busy(rows, layer):
-        return _dense(layer, 64, 64, 64, 4, 2, programs=programs, unsplit=256)
-    return _dense(layer, 32, 32, 32, 2, 2, programs=programs, unsplit=256)
+        return dense_tile(layer, 64, 64, 64, 4, 2, programs=programs, unsplit=256)
+    return dense_tile(layer, 32, 32, 32, 2, 2, programs=programs, unsplit=256)
 
 
 def _cublas_is_fast(layer: Layer) -> bool:
     return layer.precision == "tf32" or layer.operand.primitive_bitwidth == 16
 
 
+def needs_expansion(layer: Layer) -> bool:
+    """Splines of high order on uneven knots leave no registers for a product."""
+    return layer.heavy and layer.grid_columns > 2 and layer.order >= 5
+
+
 def expands(rows: int, layer: Layer) -> bool:
     """Whether to write the basis out and leave the products to cuBLAS."""
-    if layer.heavy and layer.grid_columns > 2 and layer.order >= 5:
-        return True  # splines of such orders on uneven knots leave no registers for a product
+    if needs_expansion(layer):
+        return True
     work = rows * layer.inputs * (layer.coefficients + 1) * layer.outputs
     return layer.outputs > (256 if layer.precision == "split" else 128) and rows >= 128 and work >= 2**27
 
@@ -147,6 +163,19 @@ def expansion(layer: Layer) -> Tile:
     coefficients = fitted(layer.coefficients, 1, 32)
     inputs = fitted(layer.inputs, 1, 256 // coefficients)
     return Tile((512 if layer.heavy else 2048) // (inputs * coefficients), inputs, coefficients, 1)
+
+
+def collapse(layer: Layer) -> Tile:
+    """Where each curve loads its own centre, a tile has fewer of those than threads.
+
+    Otherwise Triton lays it out to suit that load, and the basis's gradient crosses shared memory: `rbf` in
+    bfloat16 on sm_90 then takes 392 instructions for 16 values instead of 297. No GPU has timed this.
+    """
+    tile = expansion(layer)
+    if layer.grid_columns <= 2 or layer.heavy:
+        return tile
+    inputs = min(tile.inputs, 128 // tile.coefficients)
+    return Tile(4096 // (inputs * tile.coefficients), inputs, tile.coefficients, 1, warps=8)
 
 
 def gathers(rows: int, layer: Layer) -> bool:
@@ -191,7 +220,14 @@ def edge_weights(rows: int, layer: Layer) -> Tile:
     return Tile(1, inputs, 1, outputs, warps, 2 if layer.heavy else 8, programs=2112 // warps, unsplit=64)
 
 
-def combiner(outputs: int, branches: int) -> Tile:
+def combiner(outputs: int, branches: int, derivative: int) -> Tile:
     width = fitted(outputs, 1, 32)
-    height = (1024 if branches <= 4 else 128) // width
+    height = (1024 if branches <= 4 and not derivative else 128) // width
     return Tile(height, 1, 1, width, programs=1056, unsplit=4 * height)
+
+
+def activation(layer: Layer) -> tuple[Tile, Tile]:
+    """For the element-wise kernel and the weight's gradient. Their `rows` are elements."""
+    size = 256 if layer.order > 5 or layer.dtype.primitive_bitwidth == 64 else 1024
+    coefficients = fitted(layer.coefficients, 2, 8)
+    return Tile(size // 2, 1, 1, 1), Tile(size // 8, 1, coefficients, 1, programs=1056, unsplit=2048)

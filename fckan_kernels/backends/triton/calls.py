@@ -1,0 +1,130 @@
+# mypy: allow-untyped-defs
+"""Calling a kernel as a function, from a launch that holds a tuple of tensors and a tuple of numbers.
+
+A *job* is a constant that names the kernel, says where among those its `arguments` are, and holds its
+`constants`. What varies with the batch is among the numbers, so that a job is compiled once.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from .internals import INTERPRETED, source_hash
+
+# Triton compiles again when an integer in a tuple becomes 1 or a multiple of 16, so each is passed times 16.
+SCALE = tl.constexpr(16)
+
+
+def _constant(value: Any) -> Any:
+    """`value` as a kernel can index, unpack and loop over it while it is compiled."""
+    if INTERPRETED:
+        return value
+    return tl.tuple([tl.constexpr(each) for each in value]) if type(value) is tuple else tl.constexpr(value)
+
+
+class Described:
+    """A constant that Triton tells from others, in memory and on disk, by a hash of all that it holds."""
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update({k: _constant(v) for k, v in fields.items()})
+        self._hash = hashlib.sha256(_text(tuple(fields.items())).encode()).hexdigest()[:32]
+
+    def __repr__(self) -> str:
+        return self._hash
+
+    def __hash__(self) -> int:
+        return hash(self._hash)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Described) and other._hash == self._hash
+
+
+def _text(value: Any) -> str:
+    if type(value) is tuple:
+        return f"({','.join(map(_text, value))})"
+    return source_hash(value) if hasattr(value, "fn") else repr(value)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """`tensors[tensor] + numbers[offset] · unit`, moved on to a program's first row or to its block.
+
+    Blocks are `per_block` apart, times `numbers[block_stride]` if there is one.
+    """
+
+    tensor: int
+    offset: int | None = None
+    unit: int = 0
+    per_row: int = 0
+    per_block: int = 0
+    block_stride: int | None = None
+    kind: str = "pointer"
+
+
+@dataclass(frozen=True)
+class Number:
+    """`numbers[index]` or, with no index, the number of rows in a chain's block."""
+
+    index: int | None
+    kind: str = "number"
+
+
+def several(members: Iterable[Any]) -> Described:
+    """A tuple of pointers or numbers."""
+    return Described(kind="tuple", members=tuple(members))
+
+
+class Numbers:
+    """Collects a launch's numbers."""
+
+    def __init__(self) -> None:
+        self.scaled: list[int] = []
+
+    def add(self, value: int) -> int:
+        """Returns its index."""
+        self.scaled.append(value * SCALE.value)
+        return len(self.scaled) - 1
+
+    def argument(self, size: Any) -> Any:
+        """What passes `size`, a number or a tuple of them, to a job's kernel."""
+        return several(map(self.argument, size)) if type(size) is tuple else Number(self.add(size))
+
+
+@triton.jit
+def number(numbers, INDEX: tl.constexpr):
+    return numbers[INDEX] // SCALE
+
+
+@triton.jit
+def _argument(tensors, numbers, rows, block, first_row, WHAT: tl.constexpr):
+    if WHAT.kind == "tuple":
+        return [_argument(tensors, numbers, rows, block, first_row, each) for each in WHAT.members]
+    elif WHAT.kind == "number":
+        return rows if WHAT.index is None else number(numbers, WHAT.index)
+    else:
+        pointer = tensors[WHAT.tensor]
+        if WHAT.offset is not None:
+            pointer += number(numbers, WHAT.offset).to(tl.int64) * WHAT.unit
+        if WHAT.per_row:
+            pointer += first_row * WHAT.per_row
+        if WHAT.block_stride is not None:
+            pointer += block * number(numbers, WHAT.block_stride) * WHAT.per_block
+        elif WHAT.per_block:
+            pointer += block * WHAT.per_block
+        return pointer
+
+
+@triton.jit
+def call(task, tensors, numbers, rows, block, first_row, JOB: tl.constexpr):
+    JOB.kernel(
+        task,
+        *[
+            None if a is None else _argument(tensors, numbers, rows, block, first_row, a)
+            for a in JOB.arguments
+        ],
+        *JOB.constants,
+    )

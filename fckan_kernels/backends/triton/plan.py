@@ -1,0 +1,75 @@
+"""A whole plan in a few launches, where launches are the cost; `reference.plan` defines it."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..steps import Plan
+from . import plan_tiles
+from .contraction import allows_tf32
+from .hardware import all_have_tensor_cores
+from .launch import compute_dtype
+from .plan_jobs import LAYERS, Backward, Forward, describe
+from .plan_schedule import Launches
+
+MAX_STEPS = 20  # each adds about a second to the first compilation
+
+
+def row_limit(plan: Plan, dtype: torch.dtype) -> int:
+    """Larger work stays on the operators' own kernels, whose tiles were tuned on a GPU."""
+    read = {k for step in plan.steps for k in step.inputs}
+    if len(plan.steps) > MAX_STEPS or len(read) < len(plan.steps) or not all_have_tensor_cores():
+        return 0
+    layers = [(describe(plan, step, dtype, False), step.kind) for step in plan.steps if step.kind in LAYERS]
+    limits = [plan_tiles.row_limit(layer, kind == "edge_sum") for layer, kind in layers]
+    return min(limits, default=0)
+
+
+@functools.lru_cache(maxsize=256)
+def _launches(direction: type[Forward | Backward], plan: Plan, *settings: object) -> Launches:
+    built = direction(plan, *settings)  # type: ignore[arg-type]
+    return Launches(built.schedule, built.count)
+
+
+def _run(launches: Launches, dtype: torch.dtype, x: Tensor, *others: Tensor | None) -> None:
+    size = launches.scratch_size
+    launches((x, *others, x.new_empty(size, dtype=compute_dtype(dtype)) if size else None))
+
+
+def forward(
+    plan: Plan, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype, save: bool
+) -> tuple[Tensor, Tensor | None]:
+    rows, saved = x.shape[0], None
+    y = x.new_empty((rows, plan.out_features), dtype=dtype)
+    if save and plan.saved_width:
+        saved = x.new_empty(rows * plan.saved_width, dtype=compute_dtype(dtype))
+    if rows:
+        launches = _launches(Forward, plan, rows, dtype, allows_tf32(), saved is not None)
+        _run(launches, dtype, x.contiguous(), saved, *[tensor.contiguous() for tensor in tensors], y)
+    return y, saved
+
+
+def backward(
+    plan: Plan,
+    grad_output: Tensor,
+    x: Tensor,
+    saved: Tensor | None,
+    tensors: Sequence[Tensor],
+    needed: Sequence[bool],
+) -> list[Tensor | None]:
+    rows, dtype = x.shape[0], grad_output.dtype
+    x, *tensors = sources = [tensor.contiguous() for tensor in (x, *tensors)]
+    grads = [torch.empty_like(source) if need else None for source, need in zip(sources, needed, strict=True)]
+    if not rows:
+        return [None if grad is None else grad.zero_() for grad in grads]
+    uniform = not grad_output.is_contiguous() and _is_uniform(grad_output)
+    launches = _launches(Backward, plan, rows, dtype, allows_tf32(), tuple(needed), uniform)
+    saved = None if saved is None else saved.contiguous()  # a saved-tensor hook may hand back any layout
+    _run(launches, dtype, x, saved, *tensors, grad_output if uniform else grad_output.contiguous(), *grads)
+    return grads
+
+
+def _is_uniform(grad: Tensor) -> bool:
+    return all(size == 1 or not stride for size, stride in zip(grad.shape, grad.stride(), strict=True))
