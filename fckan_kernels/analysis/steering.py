@@ -99,7 +99,7 @@ class Edge:
         state = "removed" if self.removed else " + ".join(term.function.name for term in self._block.terms)
         if self.coefficients is not None:
             a, b, c, d = self.coefficients
-            state = f"{a:.4g} * {self.function}({b:.4g} * t {c:+.4g}) {d:+.4g}"
+            state = f"{a:.4g} * {self.function}({b:.4g} * t + {c:.4g}) + {d:.4g}".replace("+ -", "- ")
         return f"Edge({self.source} -> {self.target}: {state})"
 
 

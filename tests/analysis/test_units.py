@@ -76,17 +76,37 @@ def test_fit_takes_the_same_steps_in_any_units(make, sparsity):
         ),
         lambda: fk.KAN([2, 3, (1, 1)]),
         lambda: fk.KAN([2, 3, 2], bias=False),
-        lambda: fk.KAN([2, 3, 2], grid_range=[(250, 350), (-0.021, -0.019)]),
         *(lambda name=name: fk.preset(name, [2, 3, 2]) for name in ("pykan", "wav_kan", "efficient_kan")),
     ],
 )
-def test_every_kind_of_model_fits_odd_units_and_saves_them(make, tmp_path):
-    x, y = data(80)
-    model, x, y = make(), (X_SCALE * x + X_OFFSET).float(), (Y_SCALE * y + Y_OFFSET).float()
-    fk.fit(model.eval(), x, y, steps=20)
-    assert max(misfit(model, x, y)) < 0.15
+def test_every_kind_of_model_fits_alike_in_two_odd_units_and_saves_them(make, tmp_path):
+    (plain_x, plain_y), model = data(60), make().double().eval()
+    x, y, twin = X_SCALE * plain_x + X_OFFSET, Y_SCALE * plain_y + Y_OFFSET, copy.deepcopy(model)
+    fk.fit(model, x, y, steps=4)
+    fk.fit(twin, 7 * plain_x - 90, plain_y / 30 + 5, steps=4)
+    found = (model(x) - Y_OFFSET) / Y_SCALE
+    torch.testing.assert_close(found, 30 * (twin(7 * plain_x - 90) - 5), rtol=0, atol=1e-6)
+    assert sum(misfit(model, x, y)) < 1.9  # guessing the means gives 2
     fk.save(model, tmp_path / "model")
     assert fk.load(tmp_path / "model")(x).equal(model(x))
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(0.5, 0.5), (1.5, 1.5), (2.5, 0)])
+def test_fit_also_rescales_inputs_that_are_only_a_little_off(scale, offset):
+    x, y = data(60)
+    plain = fk.KAN([2, 2, 2], dtype=torch.float64)
+    fk.fit(other := copy.deepcopy(plain), scale * x + offset, y, steps=3)
+    fk.fit(plain, x, y, steps=3)
+    torch.testing.assert_close(other(scale * x + offset), plain(x))
+
+
+def test_fit_leaves_a_grid_that_is_on_the_data_there():
+    x, y = data(60)
+    model = fk.KAN([2, 2], grid_range=[(240, 360), (-1, 1)], dtype=torch.float64)
+    fk.fit(model, x * torch.tensor([50, 1]) + torch.tensor([300, 0]), y, steps=1)
+    (block,) = model.blocks()
+    bounds = block.terms[0].function.bounds(block.terms[0].grid.points)
+    torch.testing.assert_close(bounds.T, block.rescale(torch.tensor([[240, -1], [360, 1]]).double()))
 
 
 def test_fit_recovers_after_a_fit_grid_that_had_to_keep_the_outputs():

@@ -89,7 +89,9 @@ class Diagram:
             tag = {"boxstyle": "round,pad=0.2", "facecolor": color, "linewidth": 0}
             style = label | {"va": "center", "ha": "center", "clip_on": False, "bbox": tag}
             axes.text(0.5, 0, edge.fixed, transform=axes.transAxes, color="white", weight="bold", **style)
-        number = f"{edge.effect:.2g}" if 1e-2 <= edge.effect < 99 else f"{edge.effect:.0e}"
+        number = (
+            f"{edge.effect:.2g}" if edge.effect == 0 or 1e-2 <= edge.effect < 99 else f"{edge.effect:.0e}"
+        )
         axes.text(0.96, 0.94, number, transform=axes.transAxes, color=INK, ha="right", **label)
 
     def finish(self) -> Figure:

@@ -74,9 +74,7 @@ class SquaredError:
         """Move the copy to the data where it has nothing to lose, and return the error that it had."""
         outputs = self._outputs()
         errors = ((outputs - self.y) * self.factors).square().sum(0).nan_to_num(torch.inf, torch.inf)
-        # On noisy targets a fit leaves a large error too, but takes away just what its outputs vary by.
-        explained = (moments(outputs, self.shares)[1] / self.spreads).square()
-        unfitted = (errors > FITTED) & ~((errors < 1) & ((errors + explained - 1).abs() < explained / 4))
+        unfitted = (errors > FITTED) & ~self._fits_but_for_noise(outputs, errors)
         counted = self.shares > 0
         if errors.max() > CLOSE and follow_inputs(self.model, self.x[counted], by_grids=not unfitted.all()):
             self._round_buffers(dtype)
@@ -88,6 +86,12 @@ class SquaredError:
             self._round_buffers(dtype)
         self._moved = bool(unfitted.any())
         return float(errors.sum())
+
+    def _fits_but_for_noise(self, outputs: Tensor, errors: Tensor) -> Tensor:
+        """A fit to a noisy target has its mean, and takes away just as much variance as it has itself."""
+        (mean, deviation), wanted = moments(outputs, self.shares), moments(self.y, self.shares)[0]
+        explained, centred = (deviation / self.spreads).square(), (mean - wanted).abs() < self.spreads / 20
+        return centred & ((errors + explained - 1).abs() < explained / 2)
 
     @torch.no_grad()
     def _round_buffers(self, dtype: torch.dtype) -> None:
