@@ -48,6 +48,8 @@ struct EdgeSum : Shape {
   const T* bias;                          // [outputs], or null
   const T* grad_y;                        // [rows, outputs]
   T *y, *grad_x, *grad_weight, *grad_scale, *grad_translation;
+  const T* factor;                   // [rows, inputs], or null
+  int derivative, scale_derivative;  // by the input and by the scale; together at most kMaxDerivative
 };
 
 // `inputs` counts the branches.
@@ -59,6 +61,18 @@ struct Combine : Shape {
   const T* bias;                    // [outputs], or null
   const T* grad_y;                  // [rows, outputs]
   T *y, *grad_coefficients, *grad_branches[kMaxBranches];
+  int derivative;
+  const T* const* directions;  // [derivative, branches], each [rows, outputs]
+};
+
+// `inputs` counts the features and `outputs` their groups, each with a B-spline on an even grid.
+template <class T>
+struct Activation : Shape {
+  int coefficients, order;
+  const T *x, *offset, *grad_y;  // [rows, inputs]
+  const T* weight;               // [outputs, coefficients]
+  const T* grid;                 // [outputs, 2]
+  T *y, *grad_x, *grad_weight;
 };
 
 // In steps.h.
@@ -78,6 +92,8 @@ struct Kernels {
   void (*edge_sum_backward)(const EdgeSum<T>&);
   void (*combine_forward)(const Combine<T>&);
   void (*combine_backward)(const Combine<T>&);
+  void (*activation_forward)(const Activation<T>&);
+  void (*activation_backward)(const Activation<T>&);
 };
 
 struct InstructionSet {

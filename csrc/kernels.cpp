@@ -1,4 +1,5 @@
 // Compiled once for each instruction set and precision: FCKAN_ISA is the namespace and FCKAN_REAL the type.
+#include "kernels/activation.h"
 #include "kernels/adamw.h"
 #include "kernels/combine.h"
 #include "kernels/contraction.h"
@@ -15,6 +16,7 @@ const Kernels<FCKAN_REAL> FCKAN_TABLE(FCKAN_ISA) = {
     FCKAN_ISA::plan_forward,        FCKAN_ISA::plan_backward,        FCKAN_ISA::adamw,
     FCKAN_ISA::contraction_forward, FCKAN_ISA::contraction_backward, FCKAN_ISA::edge_sum_forward,
     FCKAN_ISA::edge_sum_backward,   FCKAN_ISA::combine_forward,      FCKAN_ISA::combine_backward,
+    FCKAN_ISA::activation<false>,   FCKAN_ISA::activation<true>,
 };
 
 }  // namespace fckan

@@ -1,6 +1,7 @@
 // The Python binding of csrc/. A call with a `grad_y` is a backward pass, and `results` are what the pass
-// writes: the output alone, or the gradients in the order of the reference's.
-#include "arguments.h"
+// writes: the output alone, or the gradients in the order of the reference's. `groups` is negative if the
+// tensors have no group axis.
+#include "groups.h"
 #include "plan.h"
 #include "runtime.h"
 #include "watch.h"
@@ -15,98 +16,150 @@ void require(bool condition, const char* expectation) {
   if (!condition) throw py::value_error(std::string("expected ") + expectation);
 }
 
-template <class Problem>
-void launch(void (*kernel)(const Problem&), const Problem& problem) {
-  if (!problem.rows || !problem.inputs || !problem.outputs) return;
-  const py::gil_scoped_release release;
-  kernel(problem);
+void require_derivative(int order) {
+  require(order >= 0 && order <= kMaxDerivative, "a derivative that the native kernels have");
 }
 
 template <class T>
-void contraction(const Kernels<T>& kernels, Index rows, Index inputs, Index outputs, int threads, int basis,
-                 int coefficients, int order, bool uneven, Index grid_columns, int derivative, Tensor x,
-                 Tensor factor, Tensor weight, Tensor base_weight, Tensor grid, Tensor bias, Tensor grad_y,
-                 const py::list& results) {
+void contraction(const Kernels<T>& kernels, Index groups, Index rows, Index inputs, Index outputs,
+                 int threads, int basis, int coefficients, int order, bool uneven, Index grid_columns,
+                 int derivative, Tensor x, Tensor factor, Tensor weight, Tensor base_weight, Tensor grid,
+                 Tensor bias, Tensor grad_y, const py::list& results) {
   require(Basis(basis) == Basis::base ? weight.is_none() && !base_weight.is_none() : !weight.is_none(),
           "a base weight alone for base, and a weight for any other basis");
   require(grid.is_none() == !grid_columns, "a grid just where the basis has one");
-  require(derivative >= 0 &&
-              derivative <= (Basis(basis) == Basis::base || Basis(basis) == Basis::bs ? kMaxDerivative : 0),
-          "a derivative that the native kernels have");
-  Arguments<T> arguments;
-  Contraction<T> p = {{rows, inputs, outputs, threads},
-                      Basis(basis),
-                      coefficients,
-                      order,
-                      derivative,
-                      uneven,
-                      arguments.read("the input", x, {rows, inputs}),
-                      arguments.read("the factor", factor, {rows, inputs}),
-                      arguments.read("the weight", weight, {inputs, coefficients, outputs}),
-                      arguments.read("the base weight", base_weight, {inputs, outputs}),
-                      arguments.read("the bias", bias, {outputs}),
-                      arguments.read("the grid", grid, {inputs, grid_columns}),
-                      arguments.read("the output's gradient", grad_y, {rows, outputs})};
-  if (grad_y.is_none()) {
-    p.y = arguments.write("the output", results[0], {rows, outputs});
-    return launch(kernels.contraction_forward, p);
+  require_derivative(derivative);
+  Groups<T> call(groups);
+  const auto xs = call.read("the input", x, rows, inputs);
+  const auto factors = call.read("the factor", factor, rows, inputs);
+  const auto weights = call.read("the weight", weight, inputs, coefficients, outputs);
+  const auto base_weights = call.read("the base weight", base_weight, inputs, outputs);
+  const auto biases = call.read("the bias", bias, outputs);
+  const auto grids = call.read("the grid", grid, inputs, grid_columns);
+  const auto grads = call.read("the output's gradient", grad_y, rows, outputs);
+  const bool joined = weights.shared() && base_weights.shared() && biases.shared() && grids.shared() &&
+                      xs.packed() && factors.packed() && grads.packed();
+  const bool forward = grad_y.is_none();
+  Stacked<T> y{}, grad_x{}, grad_weight{}, grad_base_weight{};
+  const auto run = [&](Index g, Shape shape) {
+    (forward ? kernels.contraction_forward : kernels.contraction_backward)(
+        {shape, Basis(basis), coefficients, order, derivative, uneven, xs[g], factors[g], weights[g],
+         base_weights[g], biases[g], grids[g], grads[g], y[g], grad_x[g], grad_weight[g],
+         grad_base_weight[g]});
+  };
+  const Shape shape = {rows, inputs, outputs, threads};
+  if (forward) {
+    y = call.write("the output", results[0], rows, outputs);
+    return call.launch(shape, joined, run);
   }
-  p.grad_x = arguments.write("a gradient", results[0], {rows, inputs});
-  p.grad_weight = arguments.write("a gradient", results[1], {inputs, coefficients, outputs});
-  p.grad_base_weight = arguments.write("a gradient", results[2], {inputs, outputs});
-  if (p.grad_x || p.grad_weight || p.grad_base_weight) launch(kernels.contraction_backward, p);
+  grad_x = call.write("a gradient", results[0], rows, inputs);
+  // A few rows fill vectors badly, so what is not a sum over each group's own is done for all at once.
+  if (grad_x.data && joined && (rows < 16 || (results[1].is_none() && results[2].is_none()))) {
+    call.launch(shape, true, run);
+    grad_x = {};
+  }
+  grad_weight = call.write("a gradient", results[1], inputs, coefficients, outputs);
+  grad_base_weight = call.write("a gradient", results[2], inputs, outputs);
+  if (grad_x.data || grad_weight.data || grad_base_weight.data) call.launch(shape, false, run);
 }
 
 template <class T>
-void edge_sum(const Kernels<T>& kernels, Index rows, Index inputs, Index outputs, int threads, int wavelet,
-              T min_scale, Tensor x, Tensor weight, Tensor scale, Tensor translation, Tensor bias,
-              Tensor grad_y, const py::list& results) {
+void edge_sum(const Kernels<T>& kernels, Index groups, Index rows, Index inputs, Index outputs, int threads,
+              int wavelet, T min_scale, int derivative, int scale_derivative, Tensor x, Tensor factor,
+              Tensor weight, Tensor scale, Tensor translation, Tensor bias, Tensor grad_y,
+              const py::list& results) {
   require(!weight.is_none() && !scale.is_none() && !translation.is_none(),
           "a weight, a scale and a translation");
-  Arguments<T> arguments;
-  EdgeSum<T> p = {{rows, inputs, outputs, threads},
-                  Wavelet(wavelet),
-                  min_scale,
-                  arguments.read("the input", x, {rows, inputs}),
-                  arguments.read("the weight", weight, {inputs, outputs}),
-                  arguments.read("the scale", scale, {inputs, outputs}),
-                  arguments.read("the translation", translation, {inputs, outputs}),
-                  arguments.read("the bias", bias, {outputs}),
-                  arguments.read("the output's gradient", grad_y, {rows, outputs})};
-  if (grad_y.is_none()) {
-    p.y = arguments.write("the output", results[0], {rows, outputs});
-    return launch(kernels.edge_sum_forward, p);
+  for (const int order : {derivative, scale_derivative, derivative + scale_derivative})
+    require_derivative(order);
+  Groups<T> call(groups);
+  const auto xs = call.read("the input", x, rows, inputs);
+  const auto factors = call.read("the factor", factor, rows, inputs);
+  const auto weights = call.read("the weight", weight, inputs, outputs);
+  const auto scales = call.read("the scale", scale, inputs, outputs);
+  const auto translations = call.read("the translation", translation, inputs, outputs);
+  const auto biases = call.read("the bias", bias, outputs);
+  const auto grads = call.read("the output's gradient", grad_y, rows, outputs);
+  const bool forward = grad_y.is_none();
+  Stacked<T> y{}, grad_x{}, grad_edges[3] = {};
+  if (forward) {
+    y = call.write("the output", results[0], rows, outputs);
+  } else {
+    grad_x = call.write("a gradient", results[0], rows, inputs);
+    for (int k = 0; k < 3; ++k) grad_edges[k] = call.write("a gradient", results[k + 1], inputs, outputs);
   }
-  p.grad_x = arguments.write("a gradient", results[0], {rows, inputs});
-  p.grad_weight = arguments.write("a gradient", results[1], {inputs, outputs});
-  p.grad_scale = arguments.write("a gradient", results[2], {inputs, outputs});
-  p.grad_translation = arguments.write("a gradient", results[3], {inputs, outputs});
-  launch(kernels.edge_sum_backward, p);
+  const bool joined = weights.shared() && scales.shared() && translations.shared() && biases.shared() &&
+                      xs.packed() && factors.packed() && grads.packed() && !grad_edges[0].data;
+  call.launch({rows, inputs, outputs, threads}, joined, [&](Index g, Shape shape) {
+    (forward ? kernels.edge_sum_forward : kernels.edge_sum_backward)(
+        {shape, Wavelet(wavelet), min_scale, xs[g], weights[g], scales[g], translations[g], biases[g],
+         grads[g], y[g], grad_x[g], grad_edges[0][g], grad_edges[1][g], grad_edges[2][g], factors[g],
+         derivative, scale_derivative});
+  });
+}
+
+// `operands` are the `count` branches, and then as many tensors for each direction.
+template <class T>
+void combine(const Kernels<T>& kernels, Index groups, Index rows, Index outputs, int threads, int combiner,
+             Index count, const py::sequence& operands, Tensor coefficients, Tensor bias, Tensor grad_y,
+             const py::list& results) {
+  constexpr int kMost = (1 + kMaxDerivative) * kMaxBranches;
+  const Index total = operands.size();
+  require(count >= 1 && count <= kMaxBranches, "1 to 16 branches");
+  require(total % count == 0, "a tensor for each branch in each direction");
+  const int derivative = int(total / count) - 1;
+  require_derivative(derivative);
+  Groups<T> call(groups);
+  const auto weights = call.read("the coefficients", coefficients, 3, outputs);
+  const auto biases = call.read("the bias", bias, outputs);
+  const auto grads = call.read("the output's gradient", grad_y, rows, outputs);
+  bool joined = weights.shared() && biases.shared() && grads.packed();
+  Stacked<const T> inputs[kMost];
+  for (Index k = 0; k < total; ++k) {
+    inputs[k] = call.read("a branch", py::object(operands[k]), rows, outputs);
+    joined = joined && inputs[k].packed();
+  }
+  const bool forward = grad_y.is_none();
+  Stacked<T> y{}, grad_weights{}, grad_branches[kMaxBranches] = {};
+  if (forward) {
+    y = call.write("the output", results[0], rows, outputs);
+  } else {
+    grad_weights = call.write("a gradient", results[0], 3, outputs);
+    for (Index k = 0; k < count; ++k)
+      grad_branches[k] = call.write("a gradient", results[k + 1], rows, outputs);
+  }
+  call.launch({rows, count, outputs, threads}, joined && !grad_weights.data, [&](Index g, Shape shape) {
+    const T* directions[kMost];
+    Combine<T> p = {shape, Combiner(combiner), {}, weights[g], biases[g], grads[g],
+                    y[g],  grad_weights[g],    {}, derivative, directions};
+    for (Index k = 0; k < count; ++k) p.branches[k] = inputs[k][g], p.grad_branches[k] = grad_branches[k][g];
+    for (Index k = count; k < total; ++k) directions[k - count] = inputs[k][g];
+    (forward ? kernels.combine_forward : kernels.combine_backward)(p);
+  });
 }
 
 template <class T>
-void combine(const Kernels<T>& kernels, Index rows, Index outputs, int threads, int combiner,
-             const py::sequence& branches, Tensor coefficients, Tensor bias, Tensor grad_y,
-             const py::list& results) {
-  const Index count = branches.size();
-  require(count >= 1 && count <= kMaxBranches, "1 to 16 branches");
-  Arguments<T> arguments;
-  Combine<T> p = {{rows, count, outputs, threads},
-                  Combiner(combiner),
-                  {},
-                  arguments.read("the coefficients", coefficients, {3, outputs}),
-                  arguments.read("the bias", bias, {outputs}),
-                  arguments.read("the output's gradient", grad_y, {rows, outputs})};
-  for (Index k = 0; k < count; ++k)
-    p.branches[k] = arguments.read("a branch", py::object(branches[k]), {rows, outputs});
-  if (grad_y.is_none()) {
-    p.y = arguments.write("the output", results[0], {rows, outputs});
-    return launch(kernels.combine_forward, p);
-  }
-  p.grad_coefficients = arguments.write("a gradient", results[0], {3, outputs});
-  for (Index k = 0; k < count; ++k)
-    p.grad_branches[k] = arguments.write("a gradient", results[k + 1], {rows, outputs});
-  launch(kernels.combine_backward, p);
+void activation(const Kernels<T>& kernels, Index rows, Index features, Index curves, int threads,
+                int coefficients, int order, Tensor x, Tensor offset, Tensor weight, Tensor grid,
+                Tensor grad_y, const py::list& results) {
+  require(curves >= 1 && features % curves == 0, "the groups to divide the features");
+  require(order >= 1 && order <= kMaxOrder && coefficients > order, "a spline that the native kernels have");
+  require(!weight.is_none() && !grid.is_none() && offset.is_none() != grad_y.is_none(),
+          "a weight, a grid, and an offset or a gradient");
+  Groups<T> call(-1);
+  Activation<T> p = {{rows, features, curves, threads},
+                     coefficients,
+                     order,
+                     call.read("the input", x, rows, features).data,
+                     call.read("the offset", offset, rows, features).data,
+                     call.read("the output's gradient", grad_y, rows, features).data,
+                     call.read("the weight", weight, curves, coefficients).data,
+                     call.read("the grid", grid, curves, 2).data};
+  const bool forward = grad_y.is_none();
+  (forward ? p.y : p.grad_x) = call.write("a result", results[0], rows, features).data;
+  if (!forward) p.grad_weight = call.write("a gradient", results[1], curves, coefficients).data;
+  call.launch(p, true,
+              [&](Index, Shape) { (forward ? kernels.activation_forward : kernels.activation_backward)(p); });
 }
 
 template <class T>
@@ -116,7 +169,8 @@ void bind(py::module_& module, const char* name) {
       .def("adamw", adamw<T>)
       .def("contraction", contraction<T>)
       .def("edge_sum", edge_sum<T>)
-      .def("combine", combine<T>);
+      .def("combine", combine<T>)
+      .def("activation", activation<T>);
 }
 
 }  // namespace

@@ -30,9 +30,10 @@ struct SiLU {
   }
 };
 
+constexpr Real kGaussianBumpReach = 9.38243;  // where exp2 gives 0 in single precision
+
 FCKAN_INLINE Point gaussian_bump(Vec u) {
-  constexpr Real kReach = 9.38243;  // where exp2 gives 0 in single precision
-  u = clamp(u, -kReach, kReach);
+  u = clamp(u, -kGaussianBumpReach, kGaussianBumpReach);
   const Vec value = exp2(-kLog2E, u * u);
   return {value, -2 * u * value};
 }

@@ -1,64 +1,78 @@
 // The element-wise combiners.
 #pragma once
 
+#include "dual.h"
 #include "split.h"
 
 namespace fckan::FCKAN_ISA {
 
-// The branches at one vector of elements.
-struct CombinerInputs {
-  Vec branches[kMaxBranches], total{}, product = splat(1), squares{};
+// The branches at one vector of elements. On dual numbers the same formulas give directional derivatives.
+template <class Number>
+struct CombinerInputsOf {
+  Number branches[kMaxBranches], total = Vec{}, product = splat(1), squares = Vec{};
   Vec a, b, c;  // of `learned`
   int count;
 
   FCKAN_INLINE Vec extreme(Combiner combiner) const {
-    Vec best = branches[0];
+    Vec best = primal(branches[0]);
     for (int k = 1; k < count; ++k) {
-      const Vec next = branches[k];
+      const Vec next = primal(branches[k]);
       best = best != best ? best : combiner == Combiner::min ? at_most(next, best) : at_least(next, best);
     }
     return best;
   }
 
+  // Ties share the gradient equally.
+  FCKAN_INLINE Vec selected(Combiner combiner, int branch) const {
+    const Vec best = extreme(combiner);
+    Vec ties{};
+    for (int k = 0; k < count; ++k) ties += primal(branches[k]) == best ? splat(1) : Vec{};
+    return (primal(branches[branch]) == best ? splat(1) : Vec{}) / ties;
+  }
+
   FCKAN_INLINE Vec value(Combiner combiner) const {
     switch (combiner) {
-      case Combiner::sum: return total;
-      case Combiner::mean: return total / Real(count);
-      case Combiner::product: return product;
-      case Combiner::sum_product: return total + product;
-      case Combiner::quadratic: return total + product + squares;
-      case Combiner::cubic: return (total + product + squares) * total;
-      case Combiner::learned: return a * total + b * product + c * squares;
+      case Combiner::sum: return highest(total);
+      case Combiner::mean: return highest(total) / Real(count);
+      case Combiner::product: return highest(product);
+      case Combiner::sum_product: return highest(total) + highest(product);
+      case Combiner::quadratic: return highest(total) + highest(product) + highest(squares);
+      case Combiner::cubic: return highest((total + product + squares) * total);
+      case Combiner::learned: return a * highest(total) + b * highest(product) + c * highest(squares);
       case Combiner::min:
-      case Combiner::max: return extreme(combiner);
+      case Combiner::max: {
+        if constexpr (std::is_same_v<Number, Vec>) return extreme(combiner);
+        Vec sum{};
+        for (int k = 0; k < count; ++k) sum += selected(combiner, k) * highest(branches[k]);
+        return sum;
+      }
     }
     __builtin_unreachable();
   }
 
   FCKAN_INLINE Vec slope(Combiner combiner, int branch) const {
-    const Vec own = branches[branch];
-    Vec others = splat(1);
+    const Number &own = branches[branch], one = splat(1);
+    const Vec constant = highest(one);
+    Number others = one;
     for (int k = 0; k < count; ++k)
-      if (k != branch) others *= branches[k];
+      if (k != branch) others = others * branches[k];
     switch (combiner) {
-      case Combiner::sum: return splat(1);
-      case Combiner::mean: return splat(Real(1) / count);
-      case Combiner::product: return others;
-      case Combiner::sum_product: return 1 + others;
-      case Combiner::quadratic: return 1 + others + 2 * own;
-      case Combiner::cubic: return (1 + others + 2 * own) * total + (total + product + squares);
-      case Combiner::learned: return a + b * others + 2 * c * own;
+      case Combiner::sum: return constant;
+      case Combiner::mean: return constant * (Real(1) / count);
+      case Combiner::product: return highest(others);
+      case Combiner::sum_product: return constant + highest(others);
+      case Combiner::quadratic: return constant + highest(others) + 2 * highest(own);
+      case Combiner::cubic:
+        return highest((one + others + splat(2) * own) * total + (total + product + squares));
+      case Combiner::learned: return a * constant + b * highest(others) + 2 * c * highest(own);
       case Combiner::min:
-      case Combiner::max: {
-        const Vec best = extreme(combiner);
-        Vec ties{};
-        for (int k = 0; k < count; ++k) ties += branches[k] == best ? splat(1) : Vec{};
-        return (own == best ? splat(1) : Vec{}) / ties;
-      }
+      case Combiner::max: return constant * selected(combiner, branch);
     }
     __builtin_unreachable();
   }
 };
+
+using CombinerInputs = CombinerInputsOf<Vec>;
 
 // Narrow rows are joined into lines that fill whole vectors, with the coefficients repeated to match.
 class CombineLines {
@@ -79,17 +93,23 @@ class CombineLines {
   }
 
   // Call `body(inputs, element, column, count)` for each vector of these lines.
-  template <class Body>
+  template <class Number, class Body>
   FCKAN_INLINE void walk(Range range, const Body& body) const {
     for (Index line = range.begin; line < range.end; ++line) {
       const Index size = least(length, p_.rows * p_.outputs - line * length);
       for (Index column = 0; column < size; column += kLanes) {
-        CombinerInputs inputs;
+        CombinerInputsOf<Number> inputs;
         inputs.count = int(p_.inputs);
         for (int k = 0; k < inputs.count; ++k) {
-          const Vec branch = inputs.branches[k] =
-              load(p_.branches[k] + line * length + column, size - column);
-          inputs.total += branch, inputs.product *= branch, inputs.squares += branch * branch;
+          const Index element = line * length + column;
+          Number branch = load(p_.branches[k] + element, size - column);
+          if constexpr (!std::is_same_v<Number, Vec>)
+            for (int n = 0; n < p_.derivative; ++n)
+              branch.parts[1 << n] = load(p_.directions[n * inputs.count + k] + element, size - column);
+          inputs.branches[k] = branch;
+          inputs.total = inputs.total + branch;
+          inputs.product = inputs.product * branch;
+          inputs.squares = inputs.squares + branch * branch;
         }
         inputs.a = constant(0, column), inputs.b = constant(1, column), inputs.c = constant(2, column);
         body(inputs, line * length + column, column, size - column);
@@ -108,18 +128,21 @@ class CombineLines {
   Target constants_;  // a, b, c and the bias
 };
 
-inline void combine_forward(const Combine<Real>& p) {
+template <class Number>
+void combine_values(const Combine<Real>& p) {
   const CombineLines lines(p);
   const auto work = [&](int part) {
-    lines.walk(share(lines.lines, part, lines.parts),
-               [&](const CombinerInputs& inputs, Index element, Index column, Index count) FCKAN_LAMBDA {
-                 store(p.y + element, inputs.value(p.combiner) + lines.constant(3, column), count);
-               });
+    lines.walk<Number>(
+        share(lines.lines, part, lines.parts),
+        [&](const CombinerInputsOf<Number>& inputs, Index element, Index column, Index count) FCKAN_LAMBDA {
+          store(p.y + element, inputs.value(p.combiner) + lines.constant(3, column), count);
+        });
   };
   run_tasks(lines.parts, p.threads, task(work), {});
 }
 
-inline void combine_backward(const Combine<Real>& p) {
+template <class Number>
+void combine_gradients(const Combine<Real>& p) {
   const CombineLines lines(p);
   const PartialSums result(p.grad_coefficients, 3 * p.outputs, lines.parts);
   const auto work = [&](int part) {
@@ -129,22 +152,31 @@ inline void combine_backward(const Combine<Real>& p) {
     // Sums in two levels lose less to rounding over a long batch.
     for_pieces(share(lines.lines, part, lines.parts), 256, 1, [&](Index first, Index count) {
       fill(sums, nullptr, 3, sums.stride);
-      lines.walk({first, first + count},
-                 [&](const CombinerInputs& inputs, Index element, Index column, Index size) FCKAN_LAMBDA {
-                   const Vec grad = load(p.grad_y + element, size);
-                   for (int k = 0; k < inputs.count; ++k)
-                     store(p.grad_branches[k] + element, grad * inputs.slope(p.combiner, k), size);
-                   if (!p.grad_coefficients) return;
-                   const Vec terms[] = {inputs.total, inputs.product, inputs.squares};
-                   for (int k = 0; k < 3; ++k)
-                     store(sums[k] + column, load(sums[k] + column) + grad * terms[k]);
-                 });
+      lines.walk<Number>({first, first + count}, [&](const CombinerInputsOf<Number>& inputs, Index element,
+                                                     Index column, Index size) FCKAN_LAMBDA {
+        const Vec grad = load(p.grad_y + element, size);
+        for (int k = 0; k < inputs.count; ++k)
+          store(p.grad_branches[k] + element, grad * inputs.slope(p.combiner, k), size);
+        if (!p.grad_coefficients) return;
+        const Vec terms[] = {highest(inputs.total), highest(inputs.product), highest(inputs.squares)};
+        for (int k = 0; k < 3; ++k) store(sums[k] + column, load(sums[k] + column) + grad * terms[k]);
+      });
       for (int k = 0; k < 3 && p.grad_coefficients; ++k)
         copy({sums[k], p.outputs}, {result[part] + k * p.outputs, 0}, lines.repeats, p.outputs, Write::add);
     });
   };
   parallel(lines.parts, p.threads, work, p.grad_coefficients,
            [&](int part) { result.add_up(part, lines.parts); });
+}
+
+inline void combine_forward(const Combine<Real>& p) {
+  if (!p.derivative) return combine_values<Vec>(p);
+  with_constant<kMaxDerivative>(p.derivative, [&](auto order) { combine_values<Dual<order>>(p); });
+}
+
+inline void combine_backward(const Combine<Real>& p) {
+  if (!p.derivative) return combine_gradients<Vec>(p);
+  with_constant<kMaxDerivative>(p.derivative, [&](auto order) { combine_gradients<Dual<order>>(p); });
 }
 
 }  // namespace fckan::FCKAN_ISA

@@ -2,6 +2,7 @@
 // a contraction that is compiled for each function.
 #pragma once
 
+#include "basis_derivatives.h"
 #include "matrix.h"
 #include "splines.h"
 
@@ -39,6 +40,17 @@ void expand_all(const Expansion& shared) {
       }
   });
 }
+
+template <class Basis, class Derivative>
+void expand_any_order(const Expansion& job) {
+  job.derivative ? expand_all<Derivative>(job) : expand_all<Basis>(job);
+}
+
+template <Point Bump(Vec), Point Derivative(Vec, int)>
+constexpr Expand kExpandRadial = expand_any_order<Radial<Bump>, RadialDerivative<Derivative>>;
+
+template <Real Weight(int)>
+constexpr Expand kExpandOrthogonal = expand_any_order<Orthogonal<Weight>, OrthogonalDerivative<Weight>>;
 
 // In each lane, line `first + k` of `to` gets `live[k]` and the other lines get `rest`.
 template <int Live>
@@ -119,11 +131,11 @@ inline Expander expander(Basis basis, int coefficients, int order, bool uneven) 
   switch (basis) {
     case Basis::bs: return {expander_on_knots<BSpline>(order, uneven), order + 1, knots};
     case Basis::relu: return {expander_on_knots<ReLUBump>(order, uneven), order + 1, knots};
-    case Basis::rbf: return {expand_all<Radial<gaussian_bump>>, coefficients, coefficients + 1};
-    case Basis::rswaf: return {expand_all<Radial<switch_bump>>, coefficients, coefficients + 1};
-    case Basis::chebyshev: return {expand_all<Orthogonal<chebyshev_weight>>, coefficients, 0};
-    case Basis::legendre: return {expand_all<Orthogonal<legendre_weight>>, coefficients, 0};
-    case Basis::fourier: return {expand_all<Fourier>, coefficients, 0};
+    case Basis::rbf: return {kExpandRadial<gaussian_bump, of_gaussian_bump>, coefficients, coefficients + 1};
+    case Basis::rswaf: return {kExpandRadial<switch_bump, of_switch_bump>, coefficients, coefficients + 1};
+    case Basis::chebyshev: return {kExpandOrthogonal<chebyshev_weight>, coefficients, 0};
+    case Basis::legendre: return {kExpandOrthogonal<legendre_weight>, coefficients, 0};
+    case Basis::fourier: return {expand_any_order<Fourier, FourierDerivative>, coefficients, 0};
     case Basis::base: break;
   }
   return {expand_all<SiLU>, 1, 0};

@@ -84,8 +84,19 @@ struct BSpline {
 };
 
 struct ReLUBump {
+  // From the second derivative of 16 a² (1 - a)² on.
+  static constexpr Polynomial<3> kHigher[kMaxDerivative] = {{{32, -192, 192}}, {{-192, 384}}, {{384}}, {}};
+
   template <int Order, class Knots>
   FCKAN_INLINE static void at(const Knots& knots, int derivative, Vec* __restrict values) {
+    if (__builtin_expect(derivative > 1, 0)) {
+      for (int k = 0; k <= Order; ++k) {
+        const Vec inverse = knots.inverse_gap(k - Order, k + 1), rate = inverse * knots.density;
+        values[k] = kHigher[derivative - 2](knots.past(k - Order) * inverse);
+        for (int n = 0; n < derivative; ++n) values[k] *= rate;
+      }
+      return;
+    }
     FCKAN_UNROLL
     for (int k = 0; k <= Order; ++k) {
       const Vec inverse = knots.inverse_gap(k - Order, k + 1), along = knots.past(k - Order) * inverse;

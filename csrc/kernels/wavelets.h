@@ -58,11 +58,13 @@ struct Shannon : Unscaled {
 
 struct Meyer : Unscaled {
   static constexpr Real kReach = 1;
+  FCKAN_INLINE static Angle fade(Vec t) {
+    return Angle::acute(kPi / 2 * (t * t) * (t * t) * (35 + t * (-84 + t * (70 - 20 * t))));
+  }
   FCKAN_INLINE static Point at(Vec u) {
     const Vec size = abs(u), t = at_least(2 * size - 1, Vec{}), hump = t - t * t;
     // sin(πv) is cos(π(v - ½)), whose angle needs no reduction.
-    const Angle wave = Angle::acute(kPi * size - kPi / 2);
-    const Angle fade = Angle::acute(kPi / 2 * (t * t) * (t * t) * (35 + t * (-84 + t * (70 - 20 * t))));
+    const Angle wave = Angle::acute(kPi * size - kPi / 2), fade = Meyer::fade(t);
     const Vec slope = -kPi * (wave.sin * fade.cos + wave.cos * fade.sin * 140 * hump * hump * hump);
     const auto flat = (size >= kReach) | (size == 0);
     return {flat ? Vec{} : wave.cos * fade.cos, flat ? Vec{} : times_sign(slope, u)};

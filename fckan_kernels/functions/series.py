@@ -13,7 +13,6 @@ class SiLU(Basis, built_in="base"):
     """`silu(x)`. Its weight is `[in, out]`."""
 
     coefficients = 1
-    any_derivative = True
 
     def formula(self, x: Tensor) -> Tensor:
         return (x * torch.sigmoid(x))[..., None]

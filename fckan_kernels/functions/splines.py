@@ -73,8 +73,6 @@ class LocalBasis(GridBasis):
 class BSpline(LocalBasis, built_in="bs"):
     """B-splines of degree `spline_order`, by the Cox-de Boor recurrence."""
 
-    any_derivative = True
-
     def on_knots(self, x: Tensor, knots: Tensor, inside: Tensor) -> Tensor:
         values = inside.to(x.dtype)
         for degree in range(1, self.spline_order + 1):
@@ -89,5 +87,5 @@ class ReLUBump(LocalBasis, built_in="relu"):
 
     def on_knots(self, x: Tensor, knots: Tensor, inside: Tensor) -> Tensor:
         start, end = knots[..., : -self.spline_order - 1], knots[..., self.spline_order + 1 :]
-        along = ((x - start) * _reciprocal(end - start)).clamp(0, 1)
+        along = torch.where((x < start) | (x >= end), 0, (x - start) * _reciprocal(end - start))
         return (4 * along * (1 - along)) ** 2

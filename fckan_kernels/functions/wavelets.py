@@ -1,6 +1,7 @@
 """The built-in wavelets."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -44,11 +45,11 @@ class Shannon(Wavelet, built_in="shannon"):
 
     def formula(self, u: Tensor) -> Tensor:
         # Near 0 the quotient's derivatives cancel catastrophically, so its Taylor series stands in.
-        near = u.abs() < 0.5
+        near = u.abs() < 1
         square, far = torch.where(near, u, 0) ** 2, torch.where(near, 1, u)
-        series = torch.ones_like(u)
-        for n in range(14, 0, -2):
-            series = 1 - series * square / (n * (n + 1))
+        series: Any = 0
+        for n in range(10 if u.dtype == torch.float64 else 6, -1, -1):
+            series = series * square + (-1) ** n / math.factorial(2 * n + 1)
         return torch.where(near, series, torch.sin(far) / far)
 
 

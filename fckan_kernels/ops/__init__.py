@@ -1,5 +1,6 @@
 """One front end for each operator: the choice of backend, autograd and registration with PyTorch."""
 
+from .activation import add_curves
 from .backend import BACKENDS, backend_name, use_backend
 from .combine import combine
 from .contraction import contract
@@ -8,6 +9,7 @@ from .edge_sum import edge_sum
 
 __all__ = [
     "BACKENDS",
+    "add_curves",
     "backend_name",
     "combine",
     "contract",

@@ -1,14 +1,46 @@
-"""The one `autograd.Function` behind every operator."""
+"""The `autograd.Function` behind every operator, and its twin for forward-mode AD."""
 
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._torch import is_lazy, is_wanted
 
 if TYPE_CHECKING:
-    from .dispatch import Operator, Settings
+    from .dispatch import Operator, Settings, Tensors
+
+
+def reading(tensors: "Tensors", forced: str | None) -> str | None:
+    """The backend for `tensors`: `forced`, unless one of them has values that no kernel can read."""
+    for tensor in tensors:
+        if tensor is not None and is_lazy(tensor):
+            return "reference"
+    return forced
+
+
+def keep(
+    ctx: Any, operator: "Operator", tensors: "Tensors", settings: "Settings", forced: str | None
+) -> None:
+    ctx.call = operator, settings, forced
+    ctx.save_for_backward(*operator.saved(tensors))
+    ctx.set_materialize_grads(False)
+
+
+def gradients(ctx: Any, grads: "Tensors", tensors: "Tensors") -> tuple[Tensor | None, ...]:
+    """The result of `backward`, for a call that `keep` recorded."""
+    operator, settings, forced = ctx.call
+    if all([grad is None for grad in grads]):  # noqa: C419
+        return (None,) * (1 + len(tensors))
+    if not is_dynamo_compiling():
+        forced = reading(grads, forced)
+    needed = ctx.needs_input_grad[1:]
+    if torch.is_grad_enabled():
+        # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
+        nodes = iter(ctx.next_functions)
+        needed = [tensor is not None and is_wanted(next(nodes)[0]) for tensor in tensors]
+    return None, *operator.gradients(grads, tensors, settings, needed, forced)
 
 
 class FusedKAN(torch.autograd.Function):
@@ -20,24 +52,31 @@ class FusedKAN(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: "tuple[Operator, Any, Settings, str | None]", *tensors: Any) -> Any:
         operator, backend, settings, forced = call
-        ctx.call = operator, settings, forced
-        ctx.save_for_backward(*tensors)
-        ctx.set_materialize_grads(False)
+        keep(ctx, operator, tensors, settings, forced)
         if backend is None:
             return operator.dispatch(tensors, settings, forced)
         return operator.run(backend, tensors, settings)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        operator, settings, forced = ctx.call
-        tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
-        given = [grad for grad in grads if grad is not None]
-        if not given:
-            return (None,) * (1 + len(tensors))
-        if not is_dynamo_compiling() and any(map(is_lazy, given)):
-            forced = "reference"
-        if torch.is_grad_enabled():
-            # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
-            nodes = iter(ctx.next_functions)
-            needed = [tensor is not None and is_wanted(next(nodes)[0]) for tensor in tensors]
-        return None, *operator.gradients(grads, tensors, settings, needed, forced)
+        return gradients(ctx, grads, ctx.saved_tensors)
+
+
+class DualKAN(FusedKAN):
+    """The same for inputs with tangents. It stands apart because the compiler refuses a `jvp` method."""
+
+    @staticmethod
+    def forward(ctx: Any, call: "tuple[Operator, Any, Settings, str | None]", *tensors: Any) -> Any:
+        ctx.save_for_forward(*tensors)
+        return FusedKAN.forward(ctx, call, *tensors)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Any) -> Any:  # type: ignore[override]
+        (operator, settings, forced), tensors = ctx.call, ctx.saved_tensors
+        found = operator.tangent(tangents, tensors, settings, forced)
+        if isinstance(found, Tensor):
+            return found
+        return tuple(
+            torch.zeros_like(source) if each is None and source is not None else each
+            for each, source in zip(found, operator.sources(tensors, settings), strict=True)
+        )

@@ -1,6 +1,6 @@
-"""The contraction's front end. Its two passes are each other's derivatives, to any order."""
+"""The contraction's front end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -8,36 +8,15 @@ from torch import Tensor
 
 from ..functions import Basis, SiLU
 from .backend import choice
-from .dispatch import BackwardOperator, Gradients, Operator, Settings, Tensors, bias_gradient, prepare
+from .dispatch import Gradients, Operator, Settings, Tensors, bias_gradient, bias_tangent, prepare
+from .sums import Change, Sum, SumBackward
 
-MAX_DERIVATIVE = 4  # the highest that the kernels are compiled for
 SILU = prepare(SiLU())
 
 
-def _on(forced: str | None, derivative: int) -> str | None:
-    return forced if derivative <= MAX_DERIVATIVE else "reference"
-
-
-def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
-    return b if a is None else a if b is None else a + b
-
-
-def _pull_back(
-    grad: Tensor, tensors: Tensors, function: Basis, n: int, needed: Sequence[bool], forced: str | None
-) -> Gradients:
-    """The gradients of the `n`-th derivative's forward pass for `x`, `factor` and the two weights."""
-    x, factor, *constants = tensors
-    need_weights = needed[2] or needed[3]
-    grad_x = grad_factor = grad_weight = grad_base_weight = None
-    if needed[0] or need_weights:
-        settings = (function, n, needed[0], need_weights)
-        grad_x, grad_weight, grad_base_weight = _backward((grad, *tensors), settings, _on(forced, n))
-    if needed[0] and factor is not None:
-        grad_x = grad_x * factor
-    if needed[1]:  # only derivatives have a factor, so n is at least 1
-        settings = (function, n - 1, True, False)
-        grad_factor = _backward((grad, x, None, *constants), settings, _on(forced, n - 1))[0]
-    return grad_x, grad_factor, grad_weight, grad_base_weight
+def flops(x: Tensor, *weights: Tensor | None) -> int:
+    """Of one pass, counted as the matrix product of the whole basis with `weights`."""
+    return 2 * x.shape[-2] * sum(each.numel() for each in weights if each is not None)
 
 
 class _Forward(Operator):
@@ -45,66 +24,65 @@ class _Forward(Operator):
 
     name = "contraction"
     settings_schema = "str function, int derivative, ScalarType dtype"
+    constant = 5  # no kernel differentiates a knot
 
     def run(self, backend: Any, tensors: Tensors, settings: Settings) -> Tensor:
         return backend.contraction.forward(*tensors, *settings)
 
     def fake(self, tensors: Tensors, settings: Settings) -> Tensor:
         x, _, weight, base_weight, _, _ = tensors
-        return x.new_empty(
-            x.shape[0], (base_weight if weight is None else weight).shape[-1], dtype=settings[2]
-        )
+        outputs = (base_weight if weight is None else weight).shape[-1]
+        return x.new_empty(*x.shape[:-1], outputs, dtype=settings[2])
 
-    def has_gradients(self, tensors: Tensors, settings: Settings) -> bool:
-        return tensors[5] is None or not tensors[5].requires_grad  # no kernel differentiates a knot
+    def flops(self, tensors: Tensors, settings: Settings) -> int:
+        return flops(tensors[0], *tensors[2:4])
+
+    def row_tensors(self, tensors: Tensors, settings: Settings) -> int:
+        return 2
+
+    def derivative(self, settings: Settings) -> int:
+        return settings[1]
+
+    @staticmethod
+    def _call(tensors: Tensors, settings: Settings) -> Sum:
+        x, factor, weight, base_weight, _, grid = tensors
+        return Sum(x, factor, (weight, base_weight, grid), settings[0], settings[1:2])
 
     def gradients(
         self, grads: Tensors, tensors: Tensors, settings: Settings, needed: Sequence[bool], forced: str | None
     ) -> Gradients:
-        *inputs, bias, grid = tensors
-        found = _pull_back(grads[0], (*inputs, grid), settings[0], settings[1], needed, forced)
-        return *found, bias_gradient(grads[0], bias, needed[4]), None
+        found = _backward.pull_back(grads[0], self._call(tensors, settings), needed[:4], forced)
+        return *found, bias_gradient(grads[0], tensors[4], needed[4]), None
+
+    def tangent(self, tangents: Tensors, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
+        found = _backward.push_forward(self._call(tensors, settings), tangents[:4], settings[2], forced)
+        return bias_tangent(found, tangents[4], tensors[0], settings[2])
 
 
-class _Backward(BackwardOperator):
-    """Its tensors are `grad, x, factor, weight, base_weight, grid`."""
+class _Backward(SumBackward):
+    """Its parameters are `weight, base_weight, grid`."""
 
     name = "contraction_backward"
     settings_schema = "str function, int derivative, bool need_input, bool need_weights"
+    trained = 2
+    constant = 5
 
     def run(self, backend: Any, tensors: Tensors, settings: Settings) -> Gradients:
         return tuple(backend.contraction.backward(*tensors, *settings))
 
-    def sources(self, tensors: Tensors, settings: Settings) -> Tensors:
-        return tensors[1] if settings[2] else None, *(tensors[3:5] if settings[3] else (None, None))
+    def flops(self, tensors: Tensors, settings: Settings) -> int:
+        return flops(tensors[1], *tensors[3:5]) * sum(settings[-2:])
 
-    def has_gradients(self, tensors: Tensors, settings: Settings) -> bool:
-        return settings[0].any_derivative
+    def evaluate(self, call: Sum, dtype: torch.dtype, forced: str | None) -> Tensor:
+        *weights, grid = call.parameters
+        tensors = (call.x, call.factor, *weights, None, grid)
+        return _forward(tensors, (call.function, *call.order, dtype), forced)
 
-    def gradients(
-        self, grads: Tensors, tensors: Tensors, settings: Settings, needed: Sequence[bool], forced: str | None
-    ) -> Gradients:
-        grad, x, factor, weight, base_weight, grid = tensors
-        function, n = settings[:2]
-        for_slope, for_weight, for_base_weight = grads
-
-        # Each result, dotted with its gradient, is `grad` dotted with some forward pass.
-        def through(inputs: Tensors, basis: Basis, order: int, wanted: Sequence[bool]) -> Gradients:
-            y = None
-            if needed[0]:
-                y = _forward((*inputs[:4], None, inputs[4]), (basis, order, grad.dtype), _on(forced, order))
-            return y, *_pull_back(grad, inputs, basis, order, wanted, forced)
-
-        first: Gradients = (None,) * 5
-        second = first
-        if for_slope is not None:
-            inputs = (x, for_slope, weight, base_weight, grid)
-            first = through(inputs, function, n + 1, (needed[1], False, *needed[3:5]))
-        if for_weight is not None or for_base_weight is not None:
-            basis, points = (SILU, None) if for_weight is None else (function, grid)
-            inputs = (x, factor, for_weight, for_base_weight, points)
-            second = through(inputs, basis, n, (*needed[1:3], False, False))
-        return _add(first[0], second[0]), _add(first[1], second[1]), second[2], first[3], first[4], None
+    def parameter_changes(self, call: Sum, tangents: Tensors) -> Iterator[Change]:
+        if tangents[0] is not None:
+            yield Change(call._replace(parameters=(*tangents, call.parameters[2])), 1, (0, 0))
+        elif tangents[1] is not None:
+            yield Change(call._replace(parameters=(*tangents, None), function=SILU), 1, (0, 0))
 
 
 _forward, _backward = _Forward(), _Backward()
@@ -119,8 +97,24 @@ def contract(
     function: Basis,
     dtype: torch.dtype,
 ) -> Tensor:
-    """`basis(x) @ weight + silu(x) @ base_weight + bias`, from `[rows, in]` to `[rows, out]` in `dtype`."""
+    """`basis(x) @ weight + silu(x) @ base_weight + bias`, from `[rows, in]` to `[rows, out]` in `dtype`.
+
+    If `x` is `[groups, rows, in]`, every tensor has that leading axis.
+    """
     tensors, settings = (x, None, weight, base_weight, bias, grid), (function, 0, dtype)
     if not function.built_in:
         return _forward.run_reference(tensors, settings)
     return _forward(tensors, settings, choice.forced)
+
+
+def contraction_gradients(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    grid: Tensor | None,
+    function: Basis,
+    needed: Sequence[bool],
+    forced: str | None,
+) -> Gradients:
+    """Those of `contract` for `x` and `weight`, where `needed`."""
+    return _backward((grad, x, None, weight, None, grid), (function, 0, *needed), forced)[:2]

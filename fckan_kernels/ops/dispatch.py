@@ -4,11 +4,13 @@
 the operators are registered by hand.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
 from torch.compiler import is_dynamo_compiling
 from torch.jit import is_tracing
 from torch.overrides import has_torch_function_unary
@@ -16,25 +18,30 @@ from torch.overrides import has_torch_function_unary
 from .._torch import (
     allow_inductor_fallback,
     below_autograd,
+    dispatch_mode_stack,
     dispatch_modes,
     in_forward_ad,
     in_func_transform,
     is_lazy,
+    profiling,
     register_decomposition,
     without_saved_tensor_hooks,
 )
 from ..backends import reference
 from ..functions import Function
 from ..functions.lookup import from_token
-from .autograd import FusedKAN
+from .autograd import DualKAN, FusedKAN, reading
 from .backend import resolve, uses_reference
+from .transforms import transform
 
 Tensors = Sequence[Any]
-"""An operator's tensors, some of them `None`. The first is always there, and has one row for each sample."""
+"""An operator's tensors, some of them `None`. The first is `[rows, features]`, or groups of those."""
 Settings = tuple[Any, ...]
 """An operator's other arguments. The first is its function, or the name of its combiner."""
 Gradients = Sequence[Tensor | None]
 AnyFunction = TypeVar("AnyFunction", bound=Function)
+
+MAX_DERIVATIVE = 4  # the highest that the kernels are compiled for
 
 _LIBRARY = torch.library.Library("fckan", "DEF")
 _PLAIN = (Tensor, nn.Parameter)
@@ -48,8 +55,19 @@ def prepare(function: AnyFunction) -> AnyFunction:
 
 
 def transformed() -> bool:
-    """Whether `torch.func`, forward-mode AD or `torch.jit.trace` has to see the formula."""
+    """Whether `torch.func`, forward-mode AD or `torch.jit.trace` has to see each operator."""
     return in_func_transform() or in_forward_ad() or is_tracing()
+
+
+def serves(backend: Any, operator: str, function: Any, derivative: int, grouped: bool) -> bool:
+    """Whether `backend` has kernels for more than an operator's plain forward and backward passes."""
+    if backend is reference:
+        return True
+    if derivative > MAX_DERIVATIVE:
+        return False
+    if hasattr(backend, "serves"):
+        return backend.serves(operator, function, derivative, grouped)
+    return operator == "contraction" and function.name in ("bs", "base") and not grouped
 
 
 class Operator:
@@ -58,6 +76,8 @@ class Operator:
     name: ClassVar[str]
     settings_schema: ClassVar[str]
     returns: ClassVar[str] = "Tensor"
+    constant: ClassVar[int | None] = None
+    """Where its tensors hold a grid, for which only the reference has derivatives."""
 
     def run(self, backend: Any, tensors: Tensors, settings: Settings) -> Any:
         """Call `backend`."""
@@ -67,9 +87,40 @@ class Operator:
         """The result, uninitialised."""
         raise NotImplementedError
 
+    def flops(self, tensors: Tensors, settings: Settings) -> int:
+        """For `FlopCounterMode`, which counts products and no element-wise work."""
+        return 0
+
+    def derivative(self, settings: Settings) -> int:
+        """The order of the derivative that this pass is taken of."""
+        return 0
+
+    def row_tensors(self, tensors: Tensors, settings: Settings) -> int:
+        """How many of the first tensors have a row for each sample. With 0, transforms take the reference."""
+        return 0
+
+    def sums_rows(self, settings: Settings) -> bool:
+        """Whether some result is a sum over the rows."""
+        return False
+
+    def saved(self, tensors: Tensors) -> Tensors:
+        """What `gradients` gets for `tensors`."""
+        return tensors
+
     def has_gradients(self, tensors: Tensors, settings: Settings) -> bool:
         """Whether `gradients` can serve. If not, autograd follows the reference."""
-        return True
+        return (
+            self.constant is None
+            or tensors[self.constant] is None
+            or not tensors[self.constant].requires_grad
+        )
+
+    def has_tangent(self, tangents: Tensors) -> bool:
+        return self.constant is None or tangents[self.constant] is None
+
+    def tangent(self, tangents: Tensors, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
+        """The result's, made of operators too. Some of `tangents` are `None`, but not all."""
+        raise NotImplementedError
 
     def gradients(
         self, grads: Tensors, tensors: Tensors, settings: Settings, needed: Sequence[bool], forced: str | None
@@ -78,6 +129,7 @@ class Operator:
         raise NotImplementedError
 
     def __init__(self) -> None:
+        self._family = self.name.removesuffix("_backward").removesuffix("_derivative")
         arguments = f"Tensor?[] tensors, {self.settings_schema}, str? backend"
         _LIBRARY.define(f"{self.name}({arguments}) -> {self.returns}", tags=(torch.Tag.pt2_compliant_tag,))
         self.registered = getattr(torch.ops.fckan, self.name).default
@@ -98,22 +150,37 @@ class Operator:
                 return self.run_reference(tensors, settings)
             return self.dispatch(tensors, settings, forced)
         backend = resolve(forced, "cpu" if first.is_cpu else first.device.type)
-        if backend is reference or transformed() or first.is_neg():
+        if backend is reference or first.is_neg() or not self._is_served(backend, tensors, settings):
             return self.run_reference(tensors, settings)
+        dual = False
+        if transformed():
+            if is_tracing() or not self.row_tensors(tensors, settings):
+                return self.run_reference(tensors, settings)
+            if in_func_transform():
+                return transform(self, tensors, settings, forced)
+            tangents = [None if tensor is None else unpack_dual(tensor).tangent for tensor in tensors]
+            dual = any(tangent is not None for tangent in tangents)
+            if reading(tangents, None) or not self.has_tangent(tangents):
+                return self.run_reference(tensors, settings)
         # The dispatcher costs more than a small layer's kernel, so only what needs it goes through it.
-        plain = not (dispatch_modes() or has_torch_function_unary(first))
+        plain = not (dispatch_modes() or has_torch_function_unary(first) or profiling())
         tracked = False
         for tensor in tensors:
             if tensor is not None:
                 plain = plain and type(tensor) in _PLAIN
                 tracked = tracked or tensor.requires_grad
         if not plain:
+            self._join_flop_counters()
             return self.dispatch(tensors, settings, forced)
-        if not (tracked and torch.is_grad_enabled()):
+        if not (dual or (tracked and torch.is_grad_enabled())):
             return self.run(backend, tensors, settings)
         if not self.has_gradients(tensors, settings):
             return self.run_reference(tensors, settings)
-        return FusedKAN.apply((self, backend, settings, forced), *tensors)
+        return (DualKAN if dual else FusedKAN).apply((self, backend, settings, forced), *tensors)
+
+    def _is_served(self, backend: Any, tensors: Tensors, settings: Settings) -> bool:
+        derivative, grouped = self.derivative(settings), tensors[0].dim() == 3
+        return not (derivative or grouped) or serves(backend, self._family, settings[0], derivative, grouped)
 
     def run_reference(self, tensors: Tensors, settings: Settings) -> Any:
         return self.run(reference, tensors, settings)
@@ -123,6 +190,15 @@ class Operator:
         first = settings[0]
         token = first if isinstance(first, str) else getattr(first, "_token", None) or first.token()
         return self._unpack(self.registered(list(tensors), token, *settings[1:], forced), tensors, settings)
+
+    def _join_flop_counters(self) -> None:
+        """Importing `FlopCounterMode` would load Triton, so each counter gets our formula as it meets us."""
+        for mode in dispatch_mode_stack():
+            formulas = getattr(getattr(mode, "counter", None), "flop_registry", {})
+            formulas.setdefault(self.registered.overloadpacket, self._on_count)
+
+    def _on_count(self, tensors: Tensors, *arguments: Any, **_: Any) -> int:
+        return self.flops(tensors, self._parse(arguments))
 
     def _parse(self, arguments: Sequence[Any]) -> Settings:
         """The settings among a registered call's `arguments`, which end with the backend."""
@@ -137,8 +213,10 @@ class Operator:
         return result
 
     def _on_device(self, tensors: Tensors, *arguments: Any) -> Any:
-        backend = resolve(arguments[-1], tensors[0].device.type)
-        return self._pack(self.run(backend, tensors, self._parse(arguments)))
+        backend, settings = resolve(arguments[-1], tensors[0].device.type), self._parse(arguments)
+        if not self._is_served(backend, tensors, settings):
+            return self._on_reference(tensors, *arguments)
+        return self._pack(self.run(backend, tensors, settings))
 
     def _on_reference(self, tensors: Tensors, *arguments: Any) -> Any:
         return self._pack(self.run_reference(tensors, self._parse(arguments)))
@@ -157,6 +235,7 @@ class Operator:
         plain = all(t is None or type(t) in _PLAIN for t in tensors) and not is_lazy(tensors[0])
         if plain and not dispatch_modes():  # compiled code, spared a second trip
             return self._on_device(tensors, *arguments)
+        self._join_flop_counters()
         with below_autograd():
             return self.registered(tensors, *arguments)
 
@@ -173,9 +252,6 @@ class BackwardOperator(Operator):
     def fake(self, tensors: Tensors, settings: Settings) -> Any:
         return [None if t is None else t.new_empty(t.shape) for t in self.sources(tensors, settings)]
 
-    def has_gradients(self, tensors: Tensors, settings: Settings) -> bool:
-        return False
-
     def run_reference(self, tensors: Tensors, settings: Settings) -> Any:
         with without_saved_tensor_hooks():
             return super().run_reference(tensors, settings)
@@ -188,10 +264,24 @@ class BackwardOperator(Operator):
         return tuple(None if source is None else next(found) for source in self.sources(tensors, settings))
 
 
+def added(parts: Iterable[Tensor | None]) -> Tensor | None:
+    """The sum of those that are there."""
+    present = [part for part in parts if part is not None]
+    return functools.reduce(torch.add, present) if present else None
+
+
+def bias_tangent(others: Tensor | None, bias: Tensor | None, x: Tensor, dtype: torch.dtype) -> Tensor | None:
+    """An output's tangent, from its `bias`'s and what the `others` give."""
+    if bias is None:
+        return others
+    bias = bias.to(dtype).unsqueeze(-2)
+    return bias.expand(*x.shape[:-1], -1).contiguous() if others is None else others + bias
+
+
 def bias_gradient(grad: Tensor, bias: Tensor | None, needed: bool) -> Tensor | None:
     """Summed in the wider of the two dtypes, which under autocast is the bias's."""
     return (
-        grad.sum(0, dtype=torch.promote_types(grad.dtype, bias.dtype))
+        grad.sum(-2, dtype=torch.promote_types(grad.dtype, bias.dtype))
         if needed and bias is not None
         else None
     )

@@ -1,6 +1,6 @@
-"""The edge sum's front end."""
+"""The edge sum's front end. The order of a derivative is a pair: by the input, and by the scale."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +8,9 @@ from torch import Tensor
 
 from ..functions import Wavelet
 from .backend import choice
-from .dispatch import BackwardOperator, Gradients, Operator, Settings, Tensors, bias_gradient
+from .contraction import flops
+from .dispatch import Gradients, Operator, Settings, Tensors, bias_gradient, bias_tangent
+from .sums import Change, Sum, SumBackward
 
 
 class _Forward(Operator):
@@ -21,31 +23,88 @@ class _Forward(Operator):
         return backend.edge_sum.forward(*tensors, *settings)
 
     def fake(self, tensors: Tensors, settings: Settings) -> Tensor:
-        return tensors[0].new_empty(tensors[0].shape[0], tensors[1].shape[1], dtype=settings[1])
+        return tensors[0].new_empty(*tensors[0].shape[:-1], tensors[2].shape[-1], dtype=settings[-1])
+
+    def flops(self, tensors: Tensors, settings: Settings) -> int:
+        return flops(tensors[0], tensors[2])
+
+    def row_tensors(self, tensors: Tensors, settings: Settings) -> int:
+        return 1
 
     def gradients(
         self, grads: Tensors, tensors: Tensors, settings: Settings, needed: Sequence[bool], forced: str | None
     ) -> Gradients:
-        found: Gradients = (None,) * 4
-        if any(needed[:4]):
-            found = _backward((grads[0], *tensors[:4]), (settings[0], needed[0], any(needed[1:4])), forced)
-        return *found, bias_gradient(grads[0], tensors[4], needed[4])
+        call = Sum(tensors[0], None, tensors[1:4], settings[0], (0, 0))
+        grad_x, _, *found = _backward.pull_back(grads[0], call, (needed[0], False, *needed[1:4]), forced)
+        return grad_x, *found, bias_gradient(grads[0], tensors[4], needed[4])
+
+    def tangent(self, tangents: Tensors, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
+        call = Sum(tensors[0], None, tensors[1:4], settings[0], (0, 0))
+        found = _backward.push_forward(call, (tangents[0], None, *tangents[1:4]), settings[1], forced)
+        return bias_tangent(found, tangents[4], tensors[0], settings[1])
 
 
-class _Backward(BackwardOperator):
-    """Its tensors are `grad, x, weight, scale, translation`."""
+class _Derivative(_Forward):
+    """Its tensors are `x, factor, weight, scale, translation`."""
+
+    name = "edge_sum_derivative"
+    settings_schema = "str function, int by_input, int by_scale, ScalarType dtype"
+
+    def run(self, backend: Any, tensors: Tensors, settings: Settings) -> Tensor:
+        x, factor, *edges = tensors
+        return backend.edge_sum.forward(x, *edges, None, settings[0], settings[3], factor, settings[1:3])
+
+    def row_tensors(self, tensors: Tensors, settings: Settings) -> int:
+        return 2
+
+    def derivative(self, settings: Settings) -> int:
+        return settings[1] + settings[2]
+
+    def gradients(
+        self, grads: Tensors, tensors: Tensors, settings: Settings, needed: Sequence[bool], forced: str | None
+    ) -> Gradients:
+        call = Sum(tensors[0], tensors[1], tensors[2:], settings[0], settings[1:3])
+        return _backward.pull_back(grads[0], call, needed, forced)
+
+    def tangent(self, tangents: Tensors, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
+        call = Sum(tensors[0], tensors[1], tensors[2:], settings[0], settings[1:3])
+        return _backward.push_forward(call, tangents, settings[3], forced)
+
+
+class _Backward(SumBackward):
+    """Its parameters are `weight, scale, translation`."""
 
     name = "edge_sum_backward"
-    settings_schema = "str function, bool need_input, bool need_weights"
+    settings_schema = "str function, int by_input, int by_scale, bool need_input, bool need_weights"
+    trained = 3
 
     def run(self, backend: Any, tensors: Tensors, settings: Settings) -> Gradients:
-        return backend.edge_sum.backward(*tensors, *settings)
+        grad, x, factor, *edges = tensors
+        derived = (factor, settings[1:3]) if settings[1] or settings[2] else ()
+        return tuple(backend.edge_sum.backward(grad, x, *edges, settings[0], *settings[3:], *derived))
 
-    def sources(self, tensors: Tensors, settings: Settings) -> Tensors:
-        return tensors[1] if settings[1] else None, *(tensors[2:] if settings[2] else (None,) * 3)
+    def flops(self, tensors: Tensors, settings: Settings) -> int:
+        return flops(tensors[1], tensors[3]) * sum(settings[-2:])
+
+    def evaluate(self, call: Sum, dtype: torch.dtype, forced: str | None) -> Tensor:
+        if not any(call.order):
+            return _forward((call.x, *call.parameters, None), (call.function, dtype), forced)
+        tensors = (call.x, call.factor, *call.parameters)
+        return _derivative(tensors, (call.function, *call.order, dtype), forced)
+
+    def parameter_changes(self, call: Sum, tangents: Tensors) -> Iterator[Change]:
+        (weight, *others), (n, m) = call.parameters, call.order
+        if tangents[0] is not None:
+            yield Change(call._replace(parameters=(tangents[0], *others)), 1, (0, 1, 1))
+        # Moving a curve to the right is moving its input to the left.
+        shift = None if tangents[2] is None else -tangents[2]
+        for tangent, order in ((tangents[1], (n, m + 1)), (shift, (n + 1, m))):
+            if tangent is not None:
+                changed = call._replace(parameters=(weight * tangent, *others), order=order)
+                yield Change(changed, 1, (tangent, 1, 1))
 
 
-_forward, _backward = _Forward(), _Backward()
+_forward, _derivative, _backward = _Forward(), _Derivative(), _Backward()
 
 
 def edge_sum(
@@ -57,7 +116,10 @@ def edge_sum(
     function: Wavelet,
     dtype: torch.dtype,
 ) -> Tensor:
-    """`Σ_i weight · ψ((x - translation) / scale) + bias`, from `[rows, in]` to `[rows, out]` in `dtype`."""
+    """`Σ_i weight · ψ((x - translation) / scale) + bias`, from `[rows, in]` to `[rows, out]` in `dtype`.
+
+    If `x` is `[groups, rows, in]`, every tensor has that leading axis.
+    """
     tensors, settings = (x, weight, scale, translation, bias), (function, dtype)
     if not function.built_in:
         return _forward.run_reference(tensors, settings)

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from fckan_kernels.backends import reference
+from fckan_kernels.ops.dispatch import serves
 from tests.closeness import assert_as_accurate
 
 F64, F32, BF16, F16 = torch.float64, torch.float32, torch.bfloat16, torch.float16
@@ -63,6 +64,10 @@ class PoisonedBuffers(TorchFunctionMode):
 class Target:
     backend: Any
     device: str
+
+    def require(self, operator, function, derivative=0, grouped=False):
+        if not serves(self.backend, operator, function, derivative, grouped):
+            pytest.skip("this backend leaves the call to the reference")
 
     def call(self, operator, *arguments, layout="contiguous"):
         """The results of `operator` (such as `"combine.forward"`) as a list, on the CPU."""

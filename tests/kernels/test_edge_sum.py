@@ -20,14 +20,15 @@ class Case:
     translation: torch.Tensor
     bias: torch.Tensor | None
     grad_output: torch.Tensor
+    derived: tuple = ()  # the factor and the derivative
 
     def forward(self):
         tensors = (self.x, self.weight, self.scale, self.translation, self.bias)
-        return "edge_sum.forward", *tensors, self.function, self.grad_output.dtype
+        return "edge_sum.forward", *tensors, self.function, self.grad_output.dtype, *self.derived
 
     def backward(self, need_input=True, need_weights=True):
         tensors = (self.grad_output, self.x, self.weight, self.scale, self.translation)
-        return "edge_sum.backward", *tensors, self.function, need_input, need_weights
+        return "edge_sum.backward", *tensors, self.function, need_input, need_weights, *self.derived
 
     def check(self, target, **options):
         return target.check(*self.forward(), **options) + target.check(*self.backward(), **options)

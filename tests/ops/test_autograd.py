@@ -6,7 +6,6 @@ from torch.autograd import grad, gradcheck, gradgradcheck
 
 import fckan_kernels as fk
 from fckan_kernels import ops
-from fckan_kernels.backends import reference
 from fckan_kernels.functions import BUILT_IN, BSpline, DoG, GridBasis, SiLU, Wavelet
 from fckan_kernels.functions.combiners import ELEMENTWISE
 from tests.compat.layers import BACKENDS, assert_near, device_of, exact
@@ -68,9 +67,11 @@ def test_the_registered_operators_pass_opcheck(backend):
         (fckan.contraction, [x, None, weight, base, bias, grid], bs, 0, x.dtype),
         (fckan.contraction_backward, [g, x, factor, weight, base, grid], bs, 1, True, True),
         (fckan.edge_sum, [x, base, scale, shift, None], dog, x.dtype),
-        (fckan.edge_sum_backward, [t.detach() for t in (g, x, base, scale, shift)], dog, False, True),
+        (fckan.edge_sum_backward, [g, x, factor, base, scale, shift], dog, 1, 0, False, True),
+        (fckan.edge_sum_derivative, [x, factor, base, scale, shift], dog, 1, 1, x.dtype),
         (fckan.combine, [*branches, abc, bias], "learned"),
-        (fckan.combine_backward, [*(t.detach() for t in (g, *branches)), None], "max", False),
+        (fckan.combine_backward, [g, *branches, abc], "learned", 0, True),
+        (fckan.combine_derivative, [*branches, *random(backend, (5, 2), (5, 2)), abc], "learned", 1),
     ]
     for operator, *arguments in calls:
         torch.library.opcheck(operator.default, (*arguments, backend))
@@ -91,36 +92,25 @@ def test_derivatives_go_on_past_the_kernels_highest(backend):
         assert_near(derivatives(layer, x, 6), exact(lambda *given: derivatives(*given, 6), layer, x), 1e-8)
 
 
-@pytest.fixture
-def calls(monkeypatch):
-    """`(backend, operator, pass, arguments)` of each call that reaches a backend."""
-    made = []
-
-    def watch(backend, operator, name):
-        module = getattr(ops.backend.load(backend), operator)
-        original = getattr(module, name)
-        monkeypatch.setattr(
-            module, name, lambda *a: made.append((backend, operator, name, a)) or original(*a)
-        )
-
-    for backend in BACKENDS:
-        for operator in reference.__all__:
-            watch(backend, operator, "forward")
-            watch(backend, operator, "backward")
-    return made
+def by_operators(layer):
+    """A hook inside a network keeps it from running as one plan."""
+    layer.stages[0].register_forward_hook(lambda *_: None)
+    return layer
 
 
 @pytest.mark.parametrize("backend", KERNELS)
 def test_backward_stays_on_the_backend_of_its_forward(backend, calls):
     with fk.use_backend(backend):
-        y = fk.FCKANLayer(3, 2, device=device_of(backend))(torch.randn(4, 3, device=device_of(backend)))
+        y = by_operators(fk.FCKANLayer(3, 2, device=device_of(backend)))(
+            torch.randn(4, 3, device=device_of(backend))
+        )
     with fk.use_backend("reference"):
         y.sum().backward()
     assert [call[0] for call in calls] == [backend] * 6
 
 
 def test_a_compiled_model_follows_the_forced_backend(calls):
-    compiled = torch.compile(fk.FCKANLayer(3, 2), fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(by_operators(fk.FCKANLayer(3, 2)), fullgraph=True, backend="aot_eager")
     with fk.use_backend("native"):
         compiled(torch.randn(4, 3)).sum().backward()
     assert [call[0] for call in calls] == ["native"] * 6
@@ -144,7 +134,7 @@ def test_a_laplacian_of_splines_stays_fused_and_skips_the_weights(backend, calls
 @pytest.mark.parametrize("frozen", [False, True])
 def test_gradients_that_nobody_wants_are_not_computed(calls, frozen):
     with fk.use_backend("native"):
-        layer = fk.FCKANLayer(3, 2).requires_grad_(not frozen)
+        layer = by_operators(fk.FCKANLayer(3, 2)).requires_grad_(not frozen)
         layer(torch.randn(4, 3, requires_grad=frozen)).sum().backward()
     asked = {operator: arguments for _, operator, name, arguments in calls if name == "backward"}
     assert asked["contraction"][-2:] == asked["edge_sum"][-2:] == (frozen, not frozen)

@@ -1,14 +1,20 @@
 """The operators in threaded SIMD C++ (`csrc/`), the default on a CPU."""
 
-from . import combine, contraction, edge_sum, plan
+from . import activation, combine, contraction, edge_sum, plan
 from ._kernels import current_tensors
 from .launch import instruction_sets, use_instruction_set
 from .optimizer import adamw
 
 DEVICE_TYPES = ("cpu",)
 
+
+def serves(operator: str, function: object, derivative: int, grouped: bool) -> bool:
+    return True
+
+
 __all__ = [
     "DEVICE_TYPES",
+    "activation",
     "adamw",
     "combine",
     "contraction",
@@ -16,5 +22,6 @@ __all__ = [
     "edge_sum",
     "instruction_sets",
     "plan",
+    "serves",
     "use_instruction_set",
 ]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...functions import Basis
 from ._kernels import BASES
-from .launch import gradients, narrowed, output, select
+from .launch import gradients, narrowed, output, select, sizes
 
 
 def _settings(function: Basis, derivative: int) -> tuple[int, ...]:
@@ -35,9 +35,10 @@ def forward(
 ) -> Tensor:
     kernels, precision = select(dtype)
     either: Any = base_weight if weight is None else weight
-    (rows, inputs), outputs = x.shape, either.shape[-1]
-    y = output(rows, outputs, precision)
+    (groups, rows, inputs), outputs = sizes(x), either.shape[-1]
+    y = output(rows, outputs, precision, groups)
     kernels.contraction(
+        groups,
         rows,
         inputs,
         outputs,
@@ -68,9 +69,10 @@ def backward(
 ) -> list[Tensor | None]:
     kernels, precision = select(grad_output.dtype)
     sources = (x if need_input else None, *((weight, base_weight) if need_weights else (None, None)))
-    (rows, inputs), outputs = x.shape, grad_output.shape[-1]
+    (groups, rows, inputs), outputs = sizes(x), grad_output.shape[-1]
     found = gradients(sources, rows, precision)
     kernels.contraction(
+        groups,
         rows,
         inputs,
         outputs,

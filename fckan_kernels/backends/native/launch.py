@@ -35,8 +35,16 @@ def select(dtype: torch.dtype) -> tuple[Any, torch.dtype]:
     return (_active[0][1], dtype) if dtype is torch.float64 else (_active[0][0], torch.float32)
 
 
-def output(rows: int, outputs: int, precision: torch.dtype) -> Tensor:
-    return torch.empty(rows, outputs, dtype=precision, device=_CPU)
+def sizes(x: Tensor) -> tuple[int, ...]:
+    """The groups, which are -1 if there is no such axis, the rows and the features."""
+    shape = x.shape
+    return (-1, *shape) if len(shape) == 2 else shape
+
+
+def output(rows: int, outputs: int, precision: torch.dtype, groups: int = -1) -> Tensor:
+    if groups < 0:
+        return torch.empty(rows, outputs, dtype=precision, device=_CPU)
+    return torch.empty(groups, rows, outputs, dtype=precision, device=_CPU)
 
 
 def gradients(sources: Sequence[Tensor | None], rows: int, precision: torch.dtype) -> list[Tensor | None]:

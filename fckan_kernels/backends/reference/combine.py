@@ -1,29 +1,66 @@
 """The element-wise combiners of branch outputs."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...functions.combiners import COMBINERS
-from .common import gradients, widened
+from .common import gradients, plus_bias, widened
 
 _SELECTIONS: dict[str | None, Any] = {"min": torch.amin, "max": torch.amax}
 
 
+@dataclass
+class _Dual:
+    """`value + ε · tangent`, where ε² is 0. Nested, these carry a derivative of any order."""
+
+    value: Any
+    tangent: Any
+
+    def __add__(self, other: "_Dual") -> "_Dual":
+        return _Dual(self.value + other.value, self.tangent + other.tangent)
+
+    def __mul__(self, other: Any) -> "_Dual":
+        if not isinstance(other, _Dual):
+            return _Dual(self.value * other, self.tangent * other)
+        return _Dual(self.value * other.value, self.value * other.tangent + self.tangent * other.value)
+
+
+def _along(value: Tensor, tangents: Sequence[Tensor]) -> Any:
+    if not tangents:
+        return value
+    *inner, last = tangents
+    return _Dual(_along(value, inner), _along(last, [torch.zeros_like(last)] * len(inner)))
+
+
 def forward(
-    branches: Sequence[Tensor], coefficients: Tensor | None, bias: Tensor | None, name: str
+    branches: Sequence[Tensor],
+    coefficients: Tensor | None,
+    bias: Tensor | None,
+    name: str,
+    directions: Sequence[Sequence[Tensor]] = (),
 ) -> Tensor:
-    """Combine `[rows, out]` branches. Only `learned` has `coefficients`: a, b and c as `[3, out]`."""
-    dtype = branches[0].dtype
-    outputs = [widened(branch, dtype) for branch in branches]
-    combiner = COMBINERS[name]
+    """Combine `[rows, out]` branches. Only `learned` has `coefficients`: a, b and c as `[3, out]`.
+
+    With `directions`, each a tensor for each branch, the result is the derivative along all of them.
+    """
+    dtype, combiner = branches[0].dtype, COMBINERS[name]
+    outputs, *moves = ([widened(each, dtype) for each in tensors] for tensors in (branches, *directions))
     if combiner.polynomial is not None:
-        y = combiner.polynomial(outputs, [coefficients[k] for k in range(combiner.coefficients)])  # type: ignore[index]
+        numbers = [_along(value, tangents) for value, *tangents in zip(outputs, *moves, strict=True)]
+        y = combiner.polynomial(numbers, [] if coefficients is None else coefficients.split(1, -2))
+        for _ in moves:
+            y = y.tangent
     else:  # ties share the gradient equally
-        y = _SELECTIONS[combiner.selects](torch.stack(outputs), 0)
-    return (y if bias is None else y + bias).to(dtype)
+        stacked = torch.stack(outputs)
+        y = _SELECTIONS[combiner.selects](stacked, 0)
+        if moves:
+            chosen = stacked == y
+            y = (chosen * torch.stack(moves[0])).sum(0) / chosen.sum(0) * (len(moves) == 1)
+    return plus_bias(y, bias, dtype)
 
 
 def backward(
@@ -32,10 +69,11 @@ def backward(
     coefficients: Tensor | None,
     name: str,
     need_weights: bool,
+    directions: Sequence[Sequence[Tensor]] = (),
 ) -> list[Tensor | None]:
     """`[grad_coefficients, *grad_branches]`."""
 
     def run(coefficients: Tensor | None, *branches: Tensor) -> Tensor:
-        return forward(branches, coefficients, None, name)
+        return forward(branches, coefficients, None, name, directions)
 
     return gradients(run, grad_output, (coefficients, *branches), (need_weights, *[True] * len(branches)))

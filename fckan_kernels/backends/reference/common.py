@@ -1,10 +1,13 @@
-"""Precision and differentiation, as the three reference operators share them."""
+"""Precision and differentiation, as the reference operators share them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import overload
 
 import torch
 from torch import Tensor
+
+from ..._torch import without_saved_tensor_hooks
 
 
 @overload
@@ -14,6 +17,24 @@ def widened(tensor: None, dtype: torch.dtype) -> None: ...
 def widened(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     """`tensor` in the precision that a result of `dtype` is computed in."""
     return None if tensor is None else tensor.to(torch.promote_types(dtype, torch.float32))
+
+
+def plus_bias(y: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+    return (y if bias is None else y + (bias if y.dim() == 2 else bias[:, None])).to(dtype)
+
+
+def differentiated(curve: Callable[[Tensor], Tensor], order: int) -> Callable[[Tensor], Tensor]:
+    """The derivative of a `curve` each of whose results depends on one element of its argument."""
+
+    def slope(curve: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        # A `jvp` made of two `vjp`s, since forward mode cannot start inside `forward_ad.dual_level`.
+        with without_saved_tensor_hooks():
+            y, pull_back = torch.func.vjp(curve, x)[:2]
+            return torch.func.vjp(pull_back, torch.zeros_like(y))[1]((torch.ones_like(x),))[0]
+
+    for _ in range(order):
+        curve = functools.partial(slope, curve)
+    return curve
 
 
 def gradients(

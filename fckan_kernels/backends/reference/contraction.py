@@ -1,22 +1,22 @@
 """A linear map of a basis expansion, with its SiLU term."""
 
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ...functions import Basis, SiLU
-from .common import gradients, widened
+from .common import differentiated, gradients, plus_bias, widened
 
 _SILU = SiLU()
 
 
-def _expand(function: Basis, x: Tensor, grid: Tensor | None, derivative: int) -> Tensor:
-    if derivative == 0:
+def _expand(function: Basis, grid: Tensor | None, x: Tensor) -> Tensor:
+    if grid is None or x.dim() == 2:
         return function.evaluate(x, grid)
-    return torch.func.jvp(lambda z: _expand(function, z, grid, derivative - 1), (x,), (torch.ones_like(x),))[
-        1
-    ]
+    side_by_side = function.evaluate(x.transpose(0, 1).flatten(1), grid.flatten(0, 1))
+    return side_by_side.unflatten(1, grid.shape[:2]).transpose(0, 1)
 
 
 def forward(
@@ -35,20 +35,20 @@ def forward(
     `y[o] = bias[o] + Σ_i factor[i] · (Σ_g φ_g⁽ⁿ⁾(x[i]) weight[i,g,o] + silu⁽ⁿ⁾(x[i]) base_weight[i,o])`
 
     `weight` is `None` just when `function` is `base`. `factor` and `derivative` make the operator closed
-    under differentiation; kernels see them only for functions that have `any_derivative`.
+    under differentiation.
     """
     x, device = widened(x, dtype), x.device.type
     products = []
     with torch.autocast(device, enabled=False) if device != "meta" else nullcontext():
-        for basis, weights in ((function, weight), (_SILU, base_weight)):
+        for basis, points, weights in ((function, grid, weight), (_SILU, None, base_weight)):
             if weights is not None:
-                values = _expand(basis, x.contiguous(), widened(grid, dtype), derivative)
+                values = differentiated(partial(_expand, basis, widened(points, dtype)), derivative)(x)
                 if factor is not None:
                     values = values * widened(factor, dtype)[..., None]
-                matrix = widened(weights, dtype).reshape(-1, weights.shape[-1])
-                products.append(values.reshape(x.shape[0], matrix.shape[0]) @ matrix)
-    y = sum(products[1:], products[0])
-    return (y if bias is None else y + bias).to(dtype)
+                depth = x.shape[-1] * basis.coefficients
+                matrix = widened(weights, dtype).reshape(*x.shape[:-2], depth, weights.shape[-1])
+                products.append(values.reshape(*x.shape[:-1], depth) @ matrix)
+    return plus_bias(sum(products[1:], products[0]), bias, dtype)
 
 
 def backward(
@@ -63,11 +63,11 @@ def backward(
     need_input: bool,
     need_weights: bool,
 ) -> list[Tensor | None]:
-    """`[slope, grad_weight, grad_base_weight]`. `slope` is the gradient for `x` as if `factor` were 1."""
+    """`[grad_x, grad_weight, grad_base_weight]`, the first as if `factor` were 1."""
 
     def run(x: Tensor, factor: Tensor | None, weight: Tensor | None, base_weight: Tensor | None) -> Tensor:
         return forward(x, factor, weight, base_weight, None, grid, function, derivative, grad_output.dtype)
 
     for_weights = (False, False, need_weights, need_weights)
-    slope = gradients(run, grad_output, (x, None, weight, base_weight), (need_input, False, False, False))[0]
-    return [slope, *gradients(run, grad_output, (x, factor, weight, base_weight), for_weights)[2:]]
+    grad_x = gradients(run, grad_output, (x, None, weight, base_weight), (need_input, False, False, False))[0]
+    return [grad_x, *gradients(run, grad_output, (x, factor, weight, base_weight), for_weights)[2:]]

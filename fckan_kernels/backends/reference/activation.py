@@ -1,0 +1,31 @@
+"""An element-wise spline for each group of neighbouring features, added to an offset."""
+
+from torch import Tensor
+
+from ...functions import BSpline
+from .common import gradients, widened
+
+
+def forward(x: Tensor, offset: Tensor, weight: Tensor, grid: Tensor, function: BSpline) -> Tensor:
+    """`y[b,f] = offset[b,f] + Σ_c weight[g,c] · φ_c(x[b,f])`, on the grid of `f`'s group `g`."""
+    x, weight, grid = (widened(tensor, offset.dtype) for tensor in (x, weight, grid))
+    members = x.unflatten(1, (weight.shape[0], x.shape[1] // weight.shape[0])).transpose(1, 2)
+    curves = (function.evaluate(members, grid) * weight).sum(-1)
+    return (offset + curves.transpose(1, 2).flatten(1)).to(offset.dtype).contiguous()
+
+
+def backward(
+    grad_output: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    grid: Tensor,
+    function: BSpline,
+    need_input: bool,
+    need_weights: bool,
+) -> list[Tensor | None]:
+    """`[grad_x, grad_weight]`."""
+
+    def run(x: Tensor, weight: Tensor) -> Tensor:
+        return forward(x, grad_output.new_zeros(()), weight, grid, function)
+
+    return gradients(run, grad_output, (x, weight), (need_input, need_weights))

@@ -1,0 +1,140 @@
+"""An operator under `torch.func`: each transform in turn rewrites the call for those outside it."""
+
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import make_dual, unpack_dual
+
+from .. import _torch
+from .autograd import gradients, keep, reading
+
+if TYPE_CHECKING:
+    from .dispatch import Operator, Settings, Tensors
+
+
+def _each(function: Any, result: Any) -> Any:
+    """`function` of an operator's one tensor, or of each of its gradients."""
+    if isinstance(result, Tensor):
+        return function(result)
+    return tuple(None if each is None else function(each) for each in result)
+
+
+def _alive(tensor: Tensor | None) -> Tensor | None:
+    """Without the wrappers of transforms that have returned, as `vjp` has before its result is called."""
+    while tensor is not None and (inner := _torch.unwrap_if_dead(tensor)) is not tensor:
+        tensor = inner
+    return tensor
+
+
+class _Outside:
+    """A context without the innermost transform."""
+
+    def __enter__(self) -> None:
+        self.transform = _torch.pop_transform()
+
+    def __exit__(self, *_: object) -> None:
+        _torch.push_transform(self.transform)
+
+
+def _vmap(
+    operator: "Operator", top: Any, tensors: "Tensors", settings: "Settings", forced: str | None
+) -> Any:
+    """A batch of samples is more rows. A batch of weights, or of their gradients, is more groups."""
+    level, size = top.level(), _torch.vmap_transform(top).batchSize()
+    pairs = [(None, None) if each is None else _torch.unwrap_batched(each, level) for each in tensors]
+    forced = reading([tensor for tensor, _ in pairs], forced)
+    count, grouped = operator.row_tensors(tensors, settings), tensors[0].dim() == 3
+
+    def batched(tensor: Any, dim: int | None, axis: int) -> Any:
+        if dim is None and tensor is not None:
+            tensor, dim = tensor.expand(size, *tensor.shape), 0
+        return tensor if tensor is None or dim == axis else tensor.movedim(dim, axis)
+
+    as_rows = all(dim is None for _, dim in pairs[count:]) and not operator.sums_rows(settings)
+    # The batch is joined to the rows, or to the groups that there are, or else it is the groups.
+    axis, joined = int(as_rows and grouped), as_rows or grouped
+    split = (size, tensors[0].shape[axis])
+    with _Outside():
+        if all(dim is None for _, dim in pairs):
+            return operator([tensor for tensor, _ in pairs], settings, forced)
+        moved = [batched(tensor, dim, axis) for tensor, dim in (pairs[:count] if as_rows else pairs)]
+        if joined:
+            moved = [None if each is None else each.flatten(axis, axis + 1) for each in moved]
+        result = operator([*moved, *(tensor for tensor, _ in pairs[len(moved) :])], settings, forced)
+        if joined:
+            result = _each(lambda each: each.unflatten(axis, split), result)
+    return _each(lambda each: _torch.wrap_batched(each, axis, level), result)
+
+
+class _OneLevel(_torch.SingleLevelFunction):
+    """Ties a result that is already there to its inputs, in the graph of one `grad` transform."""
+
+    @staticmethod
+    def forward(ctx: Any, call: "tuple[Operator, Any, Settings, str | None]", *tensors: Any) -> Any:
+        operator, result, settings, forced = call
+        keep(ctx, operator, tensors, settings, forced)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        tensors = [_alive(each) for each in ctx.saved_tensors]
+        return gradients(ctx, [_alive(each) for each in grads], tensors)
+
+
+def _unwrapped(tensors: "Tensors", level: int) -> "Tensors":
+    return [None if each is None else _torch.unwrap_tracked(each, level) for each in tensors]
+
+
+def _grad(
+    operator: "Operator", top: Any, tensors: "Tensors", settings: "Settings", forced: str | None
+) -> Any:
+    level, transform = top.level(), _torch.grad_transform(top)
+    # Lifted, a tensor requires a gradient only if this transform tracks it.
+    lifted = [None if each is None else transform.lift(each) for each in tensors]
+    tracked = torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in lifted)
+    if tracked and not operator.has_gradients(lifted, settings):
+        return operator.run_reference(tensors, settings)
+    inner = _unwrapped(tensors, level)
+    with _Outside(), nullcontext() if transform.prevGradMode() else torch.no_grad():
+        result = operator(inner, settings, reading(inner, forced))
+    result = _each(lambda each: _torch.wrap_tracked(each, level), result)
+    if not tracked:
+        return result
+    with _torch.allow_single_level():
+        return _OneLevel.apply((operator, result, settings, forced), *lifted)
+
+
+def _jvp(operator: "Operator", top: Any, tensors: "Tensors", settings: "Settings", forced: str | None) -> Any:
+    level, primals = top.level(), _unwrapped(tensors, top.level())
+    pairs = zip(tensors, primals, strict=True)
+    tangents = _unwrapped([None if own is bare else unpack_dual(own).tangent for own, bare in pairs], level)
+    if not operator.has_tangent(tangents):
+        return operator.run_reference(tensors, settings)
+    moved = any(each is not None for each in tangents)
+    forced = reading([*primals, *tangents], forced)
+    tracks_outside = _torch.jvp_transform(top).prevFwdGradMode()
+    with _Outside(), nullcontext() if tracks_outside else _torch.forward_grad_mode(False):
+        result = operator(primals, settings, forced)
+        change = operator.tangent(tangents, primals, settings, forced) if moved else None
+
+    def dual(primal: Any, tangent: Any) -> Any:
+        primal = None if primal is None else _torch.wrap_tracked(primal, level)
+        return primal if tangent is None else make_dual(primal, _torch.wrap_tracked(tangent, level))
+
+    if isinstance(result, Tensor):
+        return dual(result, change)
+    return tuple(map(dual, result, change or [None] * len(result)))
+
+
+_RULES = {"Vmap": _vmap, "Grad": _grad, "Jvp": _jvp}
+
+
+def transform(operator: "Operator", tensors: "Tensors", settings: "Settings", forced: str | None) -> Any:
+    """Call `operator` under the innermost transform."""
+    top = _torch.top_transform()
+    rule = _RULES.get(top.key().name)
+    if rule is None:
+        return operator.run_reference(tensors, settings)
+    return rule(operator, top, [_alive(each) for each in tensors], settings, forced)
