@@ -20,11 +20,12 @@ pytest.importorskip("fckan_kernels.backends.native", exc_type=ImportError)
 def test_a_parameter_of_another_shape_is_refused(function, name, shape):
     layer = fk.KANLayer(5, 3, function)
     setattr(next(layer.blocks()).terms[0], name, torch.nn.Parameter(torch.ones(shape)))
-    with (
-        fk.use_backend("native"),
-        pytest.raises(ValueError, match=f"the {name.replace('_', ' ')} to have shape"),
-    ):
-        layer(torch.ones(2, 5))
+    with fk.use_backend("native"):
+        with pytest.raises(ValueError, match="to have shape"):
+            layer(torch.ones(2, 5))
+        layer.stages[0].register_forward_hook(lambda *_: None)  # which takes the operators one by one
+        with pytest.raises(ValueError, match=f"the {name.replace('_', ' ')} to have shape"):
+            layer(torch.ones(2, 5))
 
 
 def test_a_parameter_whose_storage_was_freed_is_refused():
