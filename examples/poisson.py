@@ -4,20 +4,21 @@ import math
 
 import torch
 
-from fckan_kernels import KAN
+import fckan_kernels as fk
 
 
 def exact(points):
     return torch.sin(math.pi * points).prod(1)
 
 
-def source(points):
-    return 2 * math.pi**2 * exact(points)
+def gradient(values, points):
+    return torch.autograd.grad(values.sum(), points, create_graph=True)[0]
 
 
-def laplacian(u, points):
-    (slopes,) = torch.autograd.grad(u.sum(), points, create_graph=True)
-    return sum(torch.autograd.grad(slopes[:, k].sum(), points, create_graph=True)[0][:, k] for k in range(2))
+def poisson(u, points):
+    slopes = gradient(u, points)
+    laplacian = sum(gradient(slopes[:, k], points)[:, k] for k in range(2))
+    return laplacian / (2 * math.pi**2) + exact(points)  # f = 2π² · exact; dividing gives it u's size
 
 
 def square(side):
@@ -25,24 +26,12 @@ def square(side):
 
 
 torch.manual_seed(0)
-# The loss reads second derivatives, which order 5 keeps smooth.
-model = KAN([2, 8, 1], spline_order=5)
-inside = square(20).requires_grad_()
+# The residual reads second derivatives, which a high order keeps smooth.
+model = fk.KAN([2, 6, 1], grid_size=10, spline_order=7)
 edge = square(40)[square(40).abs().amax(1) == 1]
-optimizer = torch.optim.LBFGS(model.parameters(), max_iter=500, line_search_fn="strong_wolfe")
-
-
-def loss():
-    optimizer.zero_grad()
-    residual = laplacian(model(inside), inside) + source(inside.detach())
-    total = 0.01 * residual.square().mean() + model(edge).square().mean()
-    total.backward()
-    return total
-
-
-optimizer.step(loss)
+print(fk.solve(model, [(square(24), poisson), (edge, lambda u, points: u)], steps=50))
 
 with torch.no_grad():
     points = square(101)
     error = (model(points)[:, 0] - exact(points)).norm() / exact(points).norm()
-print(f"relative L2 error: {error:.3%}")
+print(f"relative L2 error: {error:.1e}")

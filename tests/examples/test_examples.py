@@ -25,8 +25,14 @@ def test_the_table_is_fitted_drawn_and_explained(run, capsys):
     assert "price" not in printed
 
 
-def test_poisson_is_solved_to_one_percent(run):
-    assert run("poisson.py")["error"] < 0.01
+def test_poisson_is_solved_to_five_digits(run):
+    assert run("poisson.py")["error"] < 1e-5
+
+
+def test_the_arm_is_driven_from_c(run):
+    found = run("export_to_c.py")
+    torch.testing.assert_close(found["from_c"], found["model"](found["goal"]))
+    assert (found["hand"](found["from_c"]) - found["goal"]).norm() < 2e-3
 
 
 def test_the_transformer_learns_and_runs_in_eval_mode(run):
@@ -46,3 +52,9 @@ def test_the_formula_is_discovered(run, capsys):
     for line, law in ((first, "exp(sin(pi*x) + y**2)"), (second, "2*pi*sqrt(L/g)")):
         ratio = sympy.sympify(line.split("(RMSE")[0]) / sympy.sympify(law)
         assert float(ratio.subs({"x": 7.3, "y": 2, "L": 40, "g": 0.1})) == pytest.approx(1, abs=1e-2)
+
+
+@pytest.mark.slow
+def test_an_aot_inductor_package_runs_from_cpp(run):
+    found = run("aot_inductor.py")
+    torch.testing.assert_close(found["from_cpp"], found["expected"])

@@ -88,11 +88,12 @@ class Condition:
         if plain.numel() * self.columns > MAX_JACOBIAN:
             raise ValueError(
                 f"expected at most {MAX_JACOBIAN // self.columns:,} residuals from {self.name} for "
-                f"{self.columns:,} trained values, got {plain.numel():,}; split its points over several pairs"
+                f"{self.columns:,} trained values, got {plain.numel():,}"
             )
         if bad := int((~plain.isfinite()).any(1).sum()):
             raise ValueError(f"expected {self.name} to be finite at the start, got NaN or inf in {bad} rows")
-        if not plain.requires_grad:
+        self.reads = self._read_by(plain)
+        if not self.reads:
             raise ValueError(
                 f"expected {self.name} to depend on the model; take derivatives with create_graph=True"
             )
@@ -108,6 +109,16 @@ class Condition:
             return
         if copies:
             self._check_rows(plain, residuals, copies)
+
+    def _read_by(self, residuals: Tensor) -> set[Tensor]:
+        if not residuals.requires_grad:
+            return set()
+        try:
+            found = torch.autograd.grad(residuals.sum(), self.trained, allow_unused=True)
+        except RuntimeError as error:
+            error.add_note(f"{self.name} must take its derivatives with create_graph=True")
+            raise
+        return {each for each, gradient in zip(self.trained, found, strict=True) if gradient is not None}
 
     def _check_rows(self, plain: Tensor, residuals: Tensor, copies: list[Tensor]) -> None:
         """If rows are apart, a weight on a row's residuals scales that row's gradient and no other."""

@@ -1,87 +1,89 @@
 """Several conditions as one problem for Levenberg-Marquardt."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
-from torch.nn.utils import parameters_to_vector
+from torch import Tensor
 
-from ..least_squares.levenberg import Local
+from ..least_squares.levenberg import Local, minimize
 from .condition import Condition
 
 
-@contextmanager
-def in_float64(model: nn.Module, constants: Sequence[Tensor]) -> Iterator[None]:
-    """Put `model` in eval mode, and widen it and `constants`; at the end, round the new values back.
-
-    A copy would not do, since the equations hold these very tensors.
-    """
-    trained = [*(p for p in model.parameters() if p.requires_grad), *constants]
-    tensors = dict.fromkeys([*model.parameters(), *model.buffers(), *constants])
-    before = {each: (each.data, each.requires_grad) for each in tensors if each.is_floating_point()}
-    modes, default = {module: module.training for module in model.modules()}, torch.get_default_dtype()
-    try:
-        for each in before:
-            each.data = each.data.to(torch.float64, copy=True)
-        for each in constants:
-            each.requires_grad_()
-        model.eval()
-        torch.set_default_dtype(torch.float64)
-        yield
-    finally:
-        torch.set_default_dtype(default)
-        values = [each.data for each in trained]
-        for each, (data, required) in before.items():
-            each.requires_grad_(required).data = data
-        with torch.no_grad():
-            for each, value in zip(trained, values, strict=True):
-                each.copy_(value)
-        for module, mode in modes.items():
-            module.training = mode
+def mean_square(residuals: list[Tensor]) -> float:
+    """Each condition counts alike, however many points it has."""
+    return sum(float(each.detach().square().mean()) for each in residuals) / len(residuals)
 
 
 class Residuals:
     """The mean over `conditions` of their mean squared residual. It remembers the `best` point it has seen.
 
-    A point holds the `trained` tensors, each in its `units`.
+    A point says how far the trained values have moved from where they were, each in its `units`.
     """
 
-    def __init__(self, conditions: list[Condition], trained: list[Tensor], units: Tensor) -> None:
-        self.conditions, self.trained, self.units = conditions, trained, units
-        self.best, self.least = parameters_to_vector(trained).detach() / units, math.inf
+    def __init__(self, conditions: list[Condition], units: Tensor) -> None:
+        self.conditions, self.trained, self.units = conditions, conditions[0].trained, units
+        self.origin = torch.cat([each.detach().flatten() for each in self.trained])
+        self.best, self.least = torch.zeros_like(units), math.inf
+        self._point, self._linear = self.best, list[tuple[Tensor, Tensor]]()
+
+    def minimize(self, steps: int, report: Callable[[float], None] = lambda loss: None) -> int:
+        """Leave the best values in the model, even if interrupted. Returns the number of steps taken."""
+
+        def linearize(point: Tensor) -> Local:
+            local = self.linearize(point)
+            report(local.value)
+            return local
+
+        try:
+            return minimize(linearize, self.best, steps, remainder=self.remainder)[1]
+        finally:
+            self.write(self.best)
 
     @torch.no_grad()
     def write(self, point: Tensor) -> None:
-        parts = (point * self.units).split([each.numel() for each in self.trained])
+        parts = (self.origin + point * self.units).split([each.numel() for each in self.trained])
         for each, values in zip(self.trained, parts, strict=True):
             each.copy_(values.view_as(each))
 
-    def measure(self) -> float:
-        """The loss of the values now in the model."""
-        squares = [float(each.residuals().detach().square().mean()) for each in self.conditions]
-        return sum(squares) / len(squares)
-
-    def __call__(self, point: Tensor) -> float:
+    def _evaluate(self, point: Tensor) -> tuple[float, list[Tensor]]:
         self.write(point)
-        if (value := self.measure()) < self.least:
+        found = [each.residuals().detach().flatten() for each in self.conditions]
+        if (value := mean_square(found)) < self.least:
             self.best, self.least = point, value
-        return value
+        return value, found
 
     def linearize(self, point: Tensor) -> Local:
         self.write(point)
-        value, gradient, curvature = 0.0, torch.zeros_like(point), point.new_zeros(len(point), len(point))
+        self._point, self._linear = point, []  # the last Jacobians go before the next are made
+        curvature = point.new_zeros(len(point), len(point))
         for condition in self.conditions:
             residuals, jacobian = condition.jacobian()
-            share = 1 / (len(residuals) * len(self.conditions))
-            value += share * float(residuals @ residuals)
-            gradient.addmv_(jacobian.T, residuals, alpha=share)
-            curvature.addmm_(jacobian.T, jacobian, alpha=share)
+            self._linear.append((residuals, jacobian.mul_(self.units)))
+            curvature.addmm_(jacobian.T, jacobian, alpha=self._share(residuals))
             if not curvature.diagonal().isfinite().all():
                 raise ValueError(
                     f"expected {condition.name} to have finite derivatives in the weights, got NaN or inf, "
                     "as a root or a norm gives at 0"
                 )
+        found = [residuals for residuals, _ in self._linear]
+        value = mean_square(found)
         self.least = min(self.least, value)
-        return Local(value, gradient * self.units, curvature.mul_(self.units).mul_(self.units[:, None]), self)
+        return Local(value, self._pulled_back(found), curvature, lambda at: self._evaluate(at)[0])
+
+    def remainder(self, step: Tensor) -> tuple[float, Tensor]:
+        """As `minimize` takes it: the loss after `step`, and what the linear model missed there."""
+        value, found = self._evaluate(self._point + step)
+        missed = [
+            new - old - jacobian @ step for new, (old, jacobian) in zip(found, self._linear, strict=True)
+        ]
+        return value, self._pulled_back(missed)
+
+    def _share(self, residuals: Tensor) -> float:
+        return 1 / (len(residuals) * len(self.conditions))
+
+    def _pulled_back(self, vectors: list[Tensor]) -> Tensor:
+        pairs = zip(vectors, self._linear, strict=True)
+        return torch.stack([vector @ jacobian * self._share(vector) for vector, (_, jacobian) in pairs]).sum(
+            0
+        )

@@ -1,5 +1,6 @@
 """One call that makes a small model satisfy an equation."""
 
+import itertools
 import math
 import sys
 import time
@@ -10,14 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..._torch import eager_only, uncompiled
+from ..._torch import uncompiled
 from ...limits import whole_number
-from ..arguments import as_rows
+from ...nn import Network
+from ...nn.devices import widest
+from ..arguments import as_input, as_rows
+from ..input_units import follow_inputs
 from ..least_squares import Fit
-from ..least_squares.levenberg import Local, minimize
 from ..least_squares.squared_error import MAX_PARAMETERS
-from .condition import Condition, Equation
-from .residuals import Residuals, in_float64
+from .condition import MAX_JACOBIAN, Condition, Equation
+from .model_state import in_eval_mode, snapshot, widened
+from .output_size import match_units
+from .residuals import Residuals, mean_square
 
 PROGRESS_SECONDS = 3.0
 
@@ -67,25 +72,39 @@ def solve(
             "use a smaller model, or freeze some layers"
         )
     device = trained[0].device
+    if widest(device) is not torch.float64:
+        raise ValueError(f"expected a device with float64, got {device}; move the model to the CPU to solve")
     pairs = [_checked_pair(k, pair, model, device) for k, pair in enumerate(conditions)]
     if not pairs:
         raise ValueError("expected at least one (points, equation) pair in conditions, got none")
 
-    dtypes = [each.dtype for each in trained]
-    with in_float64(model, unknowns), torch.autocast(device.type, enabled=False), eager_only():
-        # Steps are damped alike in all coordinates, so a constant is measured in its starting size.
-        units = [torch.ones_like(p) for p in parameters.values()] + [c.abs() + (c == 0) for c in unknowns]
-        checked = [Condition(*pair, model, parameters, unknowns) for pair in pairs]
-        _require_used(unknowns, checked)
-        problem = Residuals(checked, trained, torch.cat([each.detach().flatten() for each in units]))
-        linearize = _reporting(problem.linearize, steps) if progress else problem.linearize
+    if (rows := sum(len(points) for _, points, _ in pairs)) * count > MAX_JACOBIAN:
+        raise ValueError(
+            f"expected at most {MAX_JACOBIAN // count:,} points for {count:,} parameters, got {rows:,}"
+        )
+
+    with in_eval_mode(model):
+        with widened(model, trained):
+            checked = [Condition(*pair, model, parameters, unknowns) for pair in pairs]
+            _require_used(unknowns, checked)
+        start, restore, problem = _loss(model, checked), snapshot(model, unknowns), None
         try:
-            _, taken = minimize(linearize, problem.best, steps)
+            if isinstance(model, Network):
+                follow_inputs(model, as_input(model, torch.cat([c.points for c in checked])), by_grids=True)
+            with widened(model, trained):
+                problem = Residuals(checked, match_units(model, checked, unknowns))
+                taken = problem.minimize(steps, _reporter(steps, progress))
         finally:
-            problem.write(problem.best)
-        for each, dtype in zip(trained, dtypes, strict=True):  # report on the weights that the user gets
-            each.detach().copy_(each.to(dtype))
-        return Fit(math.sqrt(problem.measure()), taken)
+            # A start in the problem's units may be worse than the model was, and stay so.
+            if problem is None or not problem.least < start:
+                restore()
+        return Fit(math.sqrt(_loss(model, checked)), taken)
+
+
+def _loss(model: nn.Module, conditions: list[Condition]) -> float:
+    """Of the weights as the user holds them."""
+    with widened(model, conditions[0].trained):
+        return mean_square([each.residuals() for each in conditions])
 
 
 def _checked_constants(constants: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -110,26 +129,22 @@ def _checked_pair(k: int, pair: Any, model: nn.Module, device: torch.device) -> 
 
 
 def _require_used(constants: list[Tensor], conditions: list[Condition]) -> None:
-    if constants:
-        total = torch.stack([each.residuals().sum() for each in conditions]).sum()
-        for k, gradient in enumerate(torch.autograd.grad(total, constants, allow_unused=True)):
-            if gradient is None:
-                raise ValueError(
-                    f"no residual depends on constants[{k}]; an equation must read that tensor itself, not a "
-                    "value that was computed from it beforehand"
-                )
+    for k, constant in enumerate(constants):
+        if not any(constant in each.reads for each in conditions):
+            raise ValueError(
+                f"no residual depends on constants[{k}]; an equation must read that tensor itself, not a "
+                "value that was computed from it beforehand"
+            )
 
 
-def _reporting(linearize: Callable[[Tensor], Local], steps: int) -> Callable[[Tensor], Local]:
-    taken, shown = 0, time.monotonic()
+def _reporter(steps: int, progress: bool) -> Callable[[float], None]:
+    counter, shown = itertools.count(), time.monotonic()
 
-    def reported(point: Tensor) -> Local:
-        nonlocal taken, shown
-        local = linearize(point)
-        if time.monotonic() - shown >= PROGRESS_SECONDS:
-            print(f"solve: step {taken} of {steps}, rmse {local.value**0.5:.3g}", file=sys.stderr, flush=True)
+    def report(loss: float) -> None:
+        nonlocal shown
+        taken = next(counter)
+        if progress and time.monotonic() - shown >= PROGRESS_SECONDS:
+            print(f"solve: step {taken} of {steps}, rmse {loss**0.5:.3g}", file=sys.stderr, flush=True)
             shown = time.monotonic()
-        taken += 1
-        return local
 
-    return reported
+    return report
