@@ -34,7 +34,7 @@ def _bent(source: Source, scale: Any, raw: str) -> str | None:
 
 def write_pipeline(source: Source, pipeline: Pipeline) -> None:
     """From the columns in `x` to the predictions in `y`."""
-    inputs, outputs = pipeline.network.in_features, pipeline.network.out_features
+    inputs, outputs = len(pipeline.features), pipeline.network.out_features
     arrays = {name: source.table(name, each, "double") for name, each in pipeline.readout().items()}
     for name, size in (("raw", inputs), ("bent", inputs), ("out", outputs)):
         source.array(name, size, "double")

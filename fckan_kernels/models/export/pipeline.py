@@ -19,7 +19,7 @@ class Pipeline:
 
     Attributes:
         columns: One for each input, with its `name`, `kind` and `categories`.
-        features, scales: One of each for each of the network's inputs: the estimators' `Feature` and `Scale`.
+        features, scales: The estimators' `Feature` and `Scale`, in pairs. The network reads the first ones.
         linear: The linear part beside the network: the arrays `bias`, `scaled`, `centre` and `raw`.
         outputs: The names of the predictions: targets, or classes.
         link: `identity`, `sigmoid` or `softmax`; or `binary`, from one log-odds to two probabilities.
@@ -99,10 +99,9 @@ class PipelineModule(nn.Module):
         t = ((bent - offset) / unit).clamp(least, most)
         inside = t.clamp(low, high)
         z = inside + (t - inside) / (1 + (t - inside).abs())
-        y = self.network(z.float()).double() + arrays["bias"] + z @ arrays["scaled"]
-        y = (y + (torch.stack(raws, 1) - arrays["centre"]) @ arrays["raw"]) * arrays["unit"] + arrays[
-            "offset"
-        ]
+        y = arrays["bias"] + z @ arrays["scaled"] + (torch.stack(raws, 1) - arrays["centre"]) @ arrays["raw"]
+        y = y + self.network(z[:, : self.network.in_features].float())
+        y = y * arrays["unit"] + arrays["offset"]
         if pipeline.link == "binary":
             y = torch.cat([-y, y], 1)
         if pipeline.link != "identity":
