@@ -1,6 +1,7 @@
 """scikit-learn estimators that take a table as it is."""
 
+from ..training.columns import TableWarning
 from .classifier import FCKANClassifier
 from .regressor import FCKANRegressor
 
-__all__ = ["FCKANClassifier", "FCKANRegressor"]
+__all__ = ["FCKANClassifier", "FCKANRegressor", "TableWarning"]

@@ -1,37 +1,38 @@
-"""Train until held-out rows stop improving."""
+"""Train one network until held-out rows stop improving."""
 
-import copy
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector
 
-from ..analysis import regularization
+from ..analysis.sparsity import sparsity_penalty
 from ..nn import Network
-from ..training import Trainer, predict
-from .prior import complexity
+from ..training import Trainer
+from .shrinkage import Shrinkage
 
 # Fewer held-out rows than this say nothing, so the training loss decides instead.
 MIN_HELD_OUT = 5
 MAX_HELD_OUT = 10_000
-# A small table's epoch is a step or two, too few to judge progress by.
-STEPS_PER_CHECK = 12
-# An epoch of more steps than this counts as several checks, up to five.
-LONG_EPOCH = 64
-# On each plateau the rate falls by this factor; the last plateau ends the training.
-RATE_FACTOR = 0.3
-PLATEAUS = 3
-# Past this many columns, a network whose complexity falls to this share is still making progress.
-MANY_COLUMNS, SIMPLER = 20, 0.93
-# Sorting out more columns than this takes longer, up to three times.
-WIDE_TABLE = 100
-# The share of the epochs so far that is then spent on all the rows, the held-out ones too.
-LAST_SHARE = 0.2
-# A loss this small is as good as none: targets have a variance of 1.
+# The weights are shrunk and averaged after this many steps. A small table is repeated to fill them.
+STEPS_PER_ROUND = 16
+CHECKS_PER_EPOCH = 4
+# The share of the newest weights in their running average.
+NEWEST = 0.3
+# Later weights are kept if their held-out loss is within this many standard errors of the best, roughly.
+SLACK = 0.5
+# The decay at `alpha=1`, in units in which a Bayesian prior's would be constant.
+DECAY = 5.0
+# An automatic alpha is this many times the share by which the training loss is below the held-out one.
+MAX_ALPHA, MIN_ALPHA = 3.0, 0.03
+# The share of the epochs so far that is then spent on all the rows, and of the rate that this starts at.
+LAST_SHARE, LAST_RATE = 0.15, 0.3
+# A loss this small is as good as none: the first is about 1.
 NO_LOSS = 1e-5
 
 
@@ -46,113 +47,138 @@ def hold_out(strata: NDArray[np.intp], fraction: float, random: np.random.Random
 
 
 class Rows(NamedTuple):
-    """A scaled table. `usual` marks the rows whose targets are no outliers, and `held` those held out."""
-
     x: Tensor
     y: Tensor
     weights: Tensor
-    usual: Tensor
-    held: Tensor
 
-    def where(self, chosen: Tensor) -> "Rows":
-        return Rows(*(column[chosen] for column in self))
+    def where(self, chosen: NDArray[np.intp]) -> "Rows":
+        places = torch.from_numpy(chosen).to(self.x.device)
+        return Rows(*(column[places] for column in self))
 
 
-@dataclass
-class Fitting:
-    """One fit of `model` to `rows`, with the estimator's settings: `search`, and then `finish`."""
+class Objective(NamedTuple):
+    loss: Callable[..., Tensor]
+    """Of outputs and targets, with a `reduction` as PyTorch's losses have."""
+    error: Callable[[Tensor, Tensor], Tensor]
+    """What progress is judged by, for each row."""
+    spreads: Tensor
+    """Of the whole targets, in the network's units: it only fits what the linear model leaves."""
 
-    model: Network
-    rows: Rows
-    loss: Callable[[Tensor, Tensor], Tensor]
+
+@dataclass(frozen=True)
+class Settings:
+    """The estimator's. An `alpha` of `None` follows the gap between the training and the held-out loss."""
+
     learning_rate: float
-    alpha: float
+    alpha: float | None
     sparsity: float
     batch_size: int
     max_iter: int
     n_iter_no_change: int
     tol: float
-    seed: int
-    curve: list[float] = field(default_factory=list)
-    epochs: int = 0
-    best: float = np.inf
-    noise: float = 1.0
-    """The loss on the usual rows alone, which a wild target would otherwise drown."""
 
-    def __post_init__(self) -> None:
-        self._prior = self.rows.x.new_zeros(())  # a tensor, so that a CUDA graph sees it change
 
-    def search(self) -> None:
-        """Leave the model where it did best on the held-out rows, or on all if none is held out."""
-        rows, state, waited, plateaus = self.rows, None, 0, 0
-        training, judged = (
-            (rows.where(~rows.held), rows.where(rows.held)) if rows.held.any() else (rows, rows)
-        )
-        trainer = self._trainer(training, self.max_iter, self.learning_rate, "constant")
-        patience = self.n_iter_no_change * min(max(LONG_EPOCH / trainer.steps_per_epoch, 0.2), 1)
-        patience *= min(max(self.model.in_features / WIDE_TABLE, 1), 3)
-        largest = smallest = 0.0
-        self._measure(judged)
-        while plateaus < PLATEAUS and (left := self.max_iter - trainer.epochs_done):
-            for _ in range(min(-(-STEPS_PER_CHECK // trainer.steps_per_epoch), left)):
-                trainer.epoch()
+class Fitting:
+    """One fit of `model`: `search`, and then `finish`."""
+
+    def __init__(
+        self, model: Network, objective: Objective, settings: Settings, doubts: Tensor, seed: int
+    ) -> None:
+        self.model, self.objective, self.settings, self.seed = model, objective, settings, seed
+        self.parameters = list(model.parameters())
+        self.shrinkage = Shrinkage(model, doubts)
+        self.shrinkage.start_gently()
+        self.alpha = 1.0 if settings.alpha is None else settings.alpha
+        self.best, self.epochs, self.steps = math.inf, 0, 0
+        self.curve: list[float] = []
+
+    def search(self, training: Rows, held: Rows | None) -> None:
+        """Leave the model at the running average of its weights that did best on `held`, if any."""
+        settings, judged = self.settings, held or training
+        witnesses = training.where(np.arange(0, len(training.x), -(-len(training.x) // (2 * len(judged.x)))))
+        average = self._weights()
+        kept, waited, self.best = average.clone(), 0, self._measure(judged)
+        mark = self.best
+        rounds = max(1, len(training.x) // (settings.batch_size * STEPS_PER_ROUND * CHECKS_PER_EPOCH))
+        for done, last in enumerate(self._rounds(training, settings.max_iter, 1, "constant"), 1):
+            current = self._weights()
+            average.lerp_(current, max(NEWEST / rounds**0.5, 1 / done))
+            if done % rounds and not last:
+                continue
+            self._set_weights(average)
             self.curve.append(loss := self._measure(judged))
-            waited = 0 if loss < self.best - self.tol * self.noise else waited + 1
-            if loss < self.best:
-                self.best, state = loss, copy.deepcopy(self.model.state_dict())
-            # Among many columns the loss only falls once the prior has removed the useless ones.
-            if self.alpha and not plateaus and self.model.in_features > MANY_COLUMNS:
-                size = float(complexity(self.model).detach())
-                if size > largest:
-                    largest = smallest = size
-                elif size < SIMPLER * smallest:
-                    smallest, waited = size, 0
-            # The first plateau is the one that a slow start can be mistaken for.
-            if waited >= (max(patience / 3, 2) if plateaus else patience):
-                waited, plateaus = 0, plateaus + 1
-                trainer.learning_rate *= RATE_FACTOR
-        if state is None:
-            raise ValueError(f"expected a finite loss, got {self.curve[-1]}; lower learning_rate")
-        self.model.load_state_dict(state)
-        self._measure(judged)
-        self.epochs = trainer.epochs_done
+            if not math.isfinite(loss):
+                raise ValueError(f"expected a finite loss, got {loss}; lower learning_rate")
+            if held and settings.alpha is None:
+                self.alpha = max(MAX_ALPHA * (1 - self._measure(witnesses) / (loss + NO_LOSS)), MIN_ALPHA)
+            self._set_weights(current)
+            if loss < self.best * (1 + SLACK / len(judged.x) ** 0.5):
+                kept = average.clone()
+            self.best = min(self.best, loss)
+            mark, waited = (
+                (loss, 0) if loss < mark - max(settings.tol * mark, NO_LOSS) else (mark, waited + 1)
+            )
+            if waited >= settings.n_iter_no_change:
+                break
+        self._set_weights(kept)
 
-    def finish(self) -> None:
-        """Learn from the held-out rows too."""
-        epochs = min(int(LAST_SHARE * self.epochs), self.max_iter - self.epochs)
-        if epochs and self.rows.held.any():
-            trainer = self._trainer(self.rows, epochs, RATE_FACTOR * self.learning_rate, "cosine")
-            for _ in range(epochs):
-                trainer.epoch()
-            self.epochs += epochs
+    def finish(self, rows: Rows) -> None:
+        """Let the rate fall to 0, on the held-out rows too."""
+        if epochs := min(math.ceil(LAST_SHARE * self.epochs), self.settings.max_iter - self.epochs):
+            for _ in self._rounds(rows, epochs, LAST_RATE, "cosine"):
+                pass
         self.model.zero_grad()
 
-    def _penalty(self, batch: Tensor) -> Tensor:
-        total = self._prior * complexity(self.model)
-        return total + self.sparsity * regularization(self.model, batch) if self.sparsity else total
-
-    def _trainer(self, rows: Rows, epochs: int, rate: float, schedule: str) -> Trainer:
-        return Trainer(
+    def _rounds(self, rows: Rows, epochs: int, rate_share: float, schedule: str) -> Iterator[bool]:
+        """Train, and pause after each round to yield whether it is the last."""
+        count, rate = len(rows.x), rate_share * self.settings.learning_rate
+        batch_size = min(self.settings.batch_size, count)
+        repeats = min(max(1, STEPS_PER_ROUND * batch_size // count), epochs)
+        x, y, weights = rows if repeats == 1 else (torch.cat([column] * repeats) for column in rows)
+        alike = bool((weights == 1).all())
+        trainer = Trainer(
             self.model,
-            rows.x,
-            rows.y,
-            self.loss,
-            epochs=epochs,
-            batch_size=self.batch_size,
+            x,
+            y,
+            self.objective.loss if alike else self._row_losses,
+            epochs=epochs // repeats,
+            batch_size=batch_size,
             learning_rate=rate,
             schedule=schedule,
-            weights=None if (rows.weights == 1).all() else rows.weights,
-            penalty=self._penalty if self.alpha or self.sparsity else None,
+            weights=None if alike else weights,
+            penalty=self._penalty if self.settings.sparsity else None,
             seed=self.seed,
-            cuda_graph=not self.sparsity,
+            cuda_graph=not self.settings.sparsity,
         )
+        done, total = 0, trainer.epochs * trainer.steps_per_epoch
+        for _ in range(trainer.epochs):
+            self.epochs += repeats
+            for steps in trainer.chunks():
+                fall = math.cos(math.pi / 2 * (done + steps / 2) / total) ** 2 if schedule == "cosine" else 1
+                # Adam divides a gradient by its noise, so this fades with more rows and a closer fit.
+                decay = self.alpha * DECAY * math.sqrt(min(self.best, 1) * batch_size) / count
+                self.shrinkage.step(decay * rate * fall * steps)
+                done, self.steps = done + steps, self.steps + steps
+                yield done == total
+
+    def _row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.objective.loss(outputs, targets, reduction="none")
+
+    def _penalty(self, batch: Tensor) -> Tensor:
+        spreads = self.objective.spreads
+        return self.settings.sparsity * spreads.square().mean() * sparsity_penalty(self.model, batch, spreads)
+
+    @torch.no_grad()
+    def _weights(self) -> Tensor:
+        return parameters_to_vector(self.parameters)
+
+    @torch.no_grad()
+    def _set_weights(self, values: Tensor) -> None:
+        parts = values.split([each.numel() for each in self.parameters])
+        for parameter, part in zip(self.parameters, parts, strict=True):
+            parameter.copy_(part.view_as(parameter))
 
     @torch.no_grad()
     def _measure(self, rows: Rows) -> float:
-        losses = self.loss(predict(self.model, rows.x), rows.y).reshape(len(rows.x), -1).mean(1)
-        shares = (losses * rows.weights / rows.weights.sum()).cpu().double()
-        self.noise = float(shares[rows.usual.cpu()].sum().clamp(NO_LOSS, 1))
-        # A Bayesian prior's weight against the mean loss: it fades with more rows and with less noise.
-        self._prior.fill_(self.alpha * self.noise / len(self.rows.x))
-        loss = float(shares.sum())
-        return loss + self.sparsity * float(regularization(self.model, rows.x)) if self.sparsity else loss
+        error = self.objective.error(self.model(rows.x), rows.y) @ rows.weights / rows.weights.sum()
+        return float(error + self._penalty(rows.x[:1000]) if self.settings.sparsity else error)

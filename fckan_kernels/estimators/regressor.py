@@ -5,51 +5,22 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils import check_array
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..symbolic import Formulas
-from ..training import predict
-from ..training.arguments import as_rows
-from .estimator import FCKANEstimator, weighted_rows
-from .fitting import Fitting, Rows
-from .scaling import Array, Bulk
+from ..training.columns import Array, listed, warn
+from .arguments import as_targets, numeric_targets
+from .estimator import FCKANEstimator
+from .fitting import Objective
+from .outliers import wild_rows
+from .scaling import moments
 
-# Errors count in squares up to this many standard deviations of the target, and in proportion past it.
-HUBER = 2.0
-# The same for an outlying target: a real one is still reached, and a wrong one is outvoted.
-OUTLIER_HUBER = 0.1
-# Targets are cut here, in standard deviations, far past what a network reaches, to keep float32's digits.
-LARGEST_TARGET = 1e3
-# A fit that takes outlying targets at their word is kept if it cuts the absolute error to this share.
-CLEARLY_CLOSER = 0.7
-TINY = np.finfo(np.float64).tiny
+# What the linear model leaves is scaled up to a spread of 1, by at most this factor.
+MAX_ZOOM = 1e5
 
 
-def _usual(y: Array, bulks: list[Bulk]) -> Any:
-    return (y >= [bulk.low for bulk in bulks]) & (y <= [bulk.high for bulk in bulks])
-
-
-def _units(bulks: list[Bulk]) -> tuple[Array, Array]:
-    return np.array([bulk.mean for bulk in bulks]), np.array([bulk.std for bulk in bulks])
-
-
-def _with_targets(rows: Rows, y: Array, bulks: list[Bulk]) -> Rows:
-    """Targets are `[rows, 2, outputs]`: the scaled values, and where the loss of each turns linear."""
-    offset, unit = _units(bulks)
-    scaled = ((y - offset) / np.where(unit > 0, unit, np.inf)).clip(-LARGEST_TARGET, LARGEST_TARGET)
-    usual = _usual(y, bulks)
-    # Where most targets are one value, such as 0, all the others are far off and yet make the mean.
-    bend = np.where((y == np.median(y, axis=0)).mean(0) > 0.5, LARGEST_TARGET, HUBER)
-    targets = np.stack([scaled, np.where(usual, bend, OUTLIER_HUBER)], axis=1)
-    return rows._replace(y=torch.from_numpy(targets).float(), usual=torch.from_numpy(usual.all(1)))
-
-
-def _misses(fitting: Fitting, bulks: list[Bulk], y: Array) -> Array:
-    """The weighted absolute error of each output on the held-out rows, whose targets are `y`."""
-    offset, unit = _units(bulks)
-    rows = fitting.rows.where(fitting.rows.held)
-    return rows.weights.cpu().numpy() @ abs(offset + unit * predict(fitting.model, rows.x).cpu().numpy() - y)
+def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
+    return (outputs - targets).square().mean(1)
 
 
 class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
@@ -62,52 +33,57 @@ class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
         True
     """
 
-    _SMALL_LOSS = 0.003
-
     @torch.inference_mode(False)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`y` is `[rows]` or `[rows, targets]`."""
-        X, y, weights = self._validated(X, y, sample_weight, y_numeric=True)
-        y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-        self._target_shape = y.shape[1:]
-        weights, X, y = weighted_rows(weights, X, y.reshape(len(y), -1))
-        bulks = [Bulk.of(column) for column in y.T]
-        usual = _usual(y, bulks).all(1)
-        rows, seed = self._split(X, weights, usual.astype(np.intp))
-        fitting = self._search(_with_targets(rows, y, bulks), len(bulks), seed)
-        # Outlying targets may be errors or rare large values. Only the second kind can be predicted.
-        held = rows.held.numpy()
-        if not usual[held].all():
-            whole = [Bulk.of(column, fence=np.inf) for column in y.T]
-            other = self._search(_with_targets(rows, y, whole), len(bulks), seed)
-            misses = [_misses(*pair, y[held]) for pair in ((fitting, bulks), (other, whole))]
-            if np.log((misses[1] + TINY) / (misses[0] + TINY)).mean() < np.log(CLEARLY_CLOSER):
-                fitting, bulks = other, whole
-        self.target_offset_, self.target_unit_ = _units(bulks)
-        self._adopt(fitting)
+        cells, targets, weights = self._validated(X, y, sample_weight)
+        self._target_shape = np.asarray(y).shape[1:]
+        targets, weights = targets[weights > 0], weights[weights > 0]
+        y = numeric_targets(targets)
+        wild = np.stack([wild_rows(column, cells) for column in y.T], axis=1)
+        for k in np.flatnonzero(wild.any(0)):
+            warn(
+                f"column {targets.columns[k]!r}: left out rows {listed(targets.index[wild[:, k]].tolist())}, "
+                f"as values such as {y[wild[:, k], k][0]:g} lie far from all others, unexplained by X"
+            )
+        if wild.any():
+            cells, y, weights = (each[~wild.any(1)] for each in (cells, y, weights))
+        self.target_offset_, self.target_unit_ = np.array([moments(column) for column in y.T]).T
+        scaled = (y - self.target_offset_) / np.where(self.target_unit_ > 0, self.target_unit_, np.inf)
+        self._fit(cells, scaled, weights, np.zeros(len(y), dtype=np.intp))
         return self
 
-    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        values, bend = targets.unbind(1)
-        error = outputs - values
-        slope = error.detach().clamp(-bend, bend)
-        return slope * (error - slope / 2)
+    def _objective(self, left_out: Array, y: Array, weights: Array) -> tuple[Objective, Array, Array]:
+        left = np.sqrt(np.average(np.square(y - left_out), axis=0, weights=weights))
+        self._zoom = 1 / left.clip(1 / MAX_ZOOM, 1)
+        self.target_unit_ = self.target_unit_ / self._zoom
+        objective = Objective(nn.functional.mse_loss, _squared_error, torch.from_numpy(self._zoom).float())
+        return objective, self._zoom, np.zeros(y.shape[1])
 
-    def predict(self, X: Any) -> Array:
-        """The targets, in their own units and in the shape that `fit` was given."""
-        y = self._outputs(X) * self.target_unit_ + self.target_offset_
-        return y.reshape(-1, *self._target_shape)
+    def _network_targets(self, y: Array, start: Array) -> Array:
+        return y * self._zoom - start
+
+    def _mean_shift(self, outputs: Array, y: Array, weights: Array) -> Array:
+        return np.average(y * self._zoom - outputs, axis=0, weights=weights)
 
     def _output_units(self) -> tuple[Array, Array]:
         return self.target_offset_, self.target_unit_
+
+    def predict(self, X: Any) -> Array:
+        """The mean of each target, in its own units and in the shape that `fit` was given."""
+        return self._outputs(self._cells(X)).reshape(-1, *self._target_shape)
 
     def formula(
         self, X: Any = None, y: Any = None, *, method: str = "auto", tolerance: float = 0.01
     ) -> Formulas:
         """As `FCKANEstimator.formula`. Given `y`, the formula is fitted to it and measured against it."""
+        from .table_formula import table_formula
+
+        cells = self._cells_or_drawn(X)
         if y is not None:
             if X is None:
                 raise ValueError("expected the rows X that y belongs to, got None")
-            rows = len(self._table(X))
-            y = as_rows(y, "y", self.model_.out_features, rows).numpy()
-        return self._formula(X, y, method, tolerance)
+            y = numeric_targets(as_targets(y, len(cells)))
+            if y.shape[1] != self.model_.out_features:
+                raise ValueError(f"expected y to have {self.model_.out_features} columns, got {y.shape[1]}")
+        return table_formula(self, cells, y, method, tolerance)

@@ -1,67 +1,96 @@
-"""From columns in any units to values on the network's grids, by maps that a formula can state."""
+"""From values in any units to the network's grids. No choice here depends on their offset or scale."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from ..training.columns import Array
 
 # A value this many times the 10-90 % spread beyond it is an outlier: 6.4 standard deviations of a normal.
 FENCE = 2.0
 # A column whose upper half is this many times as spread as its lower half is read on a log scale.
-SKEW = 3.5
+SKEW = 2.2
 # One value, such as -9999, is an outlier however often it occurs if it widens a column this many times.
 SENTINEL = 5.0
-# The share of its range by which a column is followed past the training data, before it is held.
+# The share of its range by which the network follows a column past the training data.
 MARGIN = 0.2
-# Quantiles need no more rows than this.
-SORTED_ROWS = 100_000
+# A twentieth of the values that gets less than this share of the axis is crowded. A normal's middle gets 2 %.
+CROWDED = 0.0025
+# This many different outliers are a group with a shape of its own.
+GROUP = 8
+MAX_KNOTS = 16
 
 
-def _deciles(column: Array) -> Array:
+def quantiles(ordered: Array, shares: Array | tuple[float, ...]) -> Array:
+    places = np.multiply(shares, len(ordered) - 1)
+    below = places.astype(int)
+    above = np.minimum(below + 1, len(ordered) - 1)
+    return ordered[below] + (places - below) * (ordered[above] - ordered[below])
+
+
+def _distinct(ordered: Array) -> Array:
+    return ordered[np.append(True, ordered[1:] > ordered[:-1])]
+
+
+def _deciles(ordered: Array) -> Array:
     """The first, fifth and ninth. If one value all but fills the column, the others set the outer two."""
-    sample = column[:: -(-len(column) // SORTED_ROWS)]
-    deciles = np.quantile(sample, (0.1, 0.5, 0.9))
+    deciles = quantiles(ordered, (0.1, 0.5, 0.9))
     if deciles[0] < deciles[2]:
         return deciles
-    first, ninth = np.quantile(np.unique(column), (0.1, 0.9))
+    first, ninth = quantiles(_distinct(ordered), (0.1, 0.9))
     return np.array([min(first, deciles[1]), deciles[1], max(ninth, deciles[1])])
 
 
-@dataclass(frozen=True)
-class Bulk:
-    """The range, mean and standard deviation of a column without its outliers."""
-
-    low: float
-    high: float
-    mean: float
-    std: float
-
-    @classmethod
-    def of(cls, column: Array, fence: float = FENCE) -> Self:
-        first, _, ninth = _deciles(column)
-        reach = fence * (ninth - first) if first < ninth else 0
-        values = column[(column >= first - reach) & (column <= ninth + reach)]
-        low, high = values.min(), values.max()
-        if high - low <= 4 * np.spacing(max(abs(low), abs(high))):  # constant, but for rounding
-            return cls(low, low, low, 0.0)
-        unit = (values - low) / (high - low)  # squares of the values themselves could overflow
-        return cls(low, high, low + (high - low) * unit.mean(), (high - low) * unit.std())
+def moments(values: Array) -> tuple[float, float]:
+    """The mean and standard deviation. That is 0 for values that only differ by rounding."""
+    low, high = values.min(), values.max()
+    if high - low <= 4 * np.spacing(max(abs(low), abs(high))):
+        return float(low), 0.0
+    unit = (values - low) / (high - low)  # squares of the values themselves could overflow
+    return float(low + (high - low) * unit.mean()), float((high - low) * unit.std())
 
 
-def _log_shift(column: Array) -> float | None:
-    """`c` if the column is better read as `log(x + c)`."""
-    first, median, ninth = _deciles(column)
-    if column.min() < 0 or first == median or ninth - median < SKEW * (median - first):
+def _without_outliers(ordered: Array) -> Array:
+    first, _, ninth = _deciles(ordered)
+    width = FENCE * (ninth - first)
+    return ordered[ordered.searchsorted(first - width) : ordered.searchsorted(ninth + width, "right")]
+
+
+def _log_shift(ordered: Array) -> float | None:
+    """For a long upper tail, the `c` that makes `log(x + c)` most nearly symmetric."""
+    first, median, ninth = _deciles(ordered)
+    if first == median or ninth - median < SKEW * (median - first):
         return None
-    return 0.0 if column.min() > 0 else float(np.quantile(column[column > 0], 0.1))
+    kept = ordered[ordered.searchsorted(first - FENCE * (median - first)) :]
+    heights = quantiles(kept, np.linspace(0, 1, min(len(kept), 200))) - kept[0]
+    heights /= median - kept[0]
+    trials = np.geomspace(max(heights[heights > 1e-6][0] / 4, 1e-6), 2, 24)
+    logs = np.log(heights + trials[:, None])
+    logs -= logs.mean(1, keepdims=True)
+    skews = (logs * logs * logs).mean(1) / logs.var(1) ** 1.5
+    return float(trials[abs(skews).argmin()] * (median - kept[0]) - kept[0])
+
+
+def _knots(distinct: Array, inside: Array) -> tuple[Array, Array]:
+    """A few straight pieces that follow the values' ranks. `inside` has the ranks of all but outliers."""
+    last = len(distinct) - 1
+    ends = [0, inside[0] - 1, inside[0], inside[-1], inside[-1] + 1, last]
+    places = np.unique(np.clip(ends, 0, last))
+    tried = np.unique(np.linspace(0, last, 2000).round().astype(int))
+    while len(places) < MAX_KNOTS:
+        misses = abs(np.interp(distinct[tried], distinct[places], places) - tried)
+        if misses.max() < max(0.02 * last, 0.7 * last**0.5):
+            break
+        places = np.union1d(places, tried[misses.argmax()])
+    # Each piece gets some room beyond its share of the values, so that a small group or a gap has a shape.
+    return distinct[places], places / last + 0.5 * np.linspace(0, 1, len(places))
 
 
 @dataclass(frozen=True)
 class Scale:
-    """One input's map: `(x - offset) / unit`, of `log(x + log_shift)` for a long-tailed positive column.
+    """One input's map: `(u - offset) / unit`, where `u` is the value, or `log(value + log_shift)` for a long
+    tail, or runs straight from each of `levels` to the next between the `knots` for values in groups.
 
     That holds from `low` to `high`, which are scaled values. Past them the map flattens out, and it is
     constant beyond `limits`.
@@ -72,28 +101,55 @@ class Scale:
     low: float
     high: float
     limits: tuple[float, float]
-    log_shift: float | None
+    log_shift: float | None = None
+    knots: tuple[float, ...] = ()
+    levels: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, column: Array) -> Self:
-        shift = _log_shift(column)
-        values = column if shift is None else np.log(column + shift)
-        bulk, distinct = Bulk.of(values), Bulk.of(np.unique(values))
-        if 0 < SENTINEL * distinct.std < bulk.std:
-            bulk = distinct
-        if not bulk.std:
-            return cls(bulk.mean, 1.0, 0.0, 0.0, (0.0, 0.0), shift)
-        unit = max(1.5 * bulk.std, (bulk.high - bulk.mean) / 2, (bulk.mean - bulk.low) / 2)
-        margin = MARGIN * (bulk.high - bulk.low)
-        ends = np.array([bulk.low - margin, bulk.high + margin, values.min(), values.max()])
-        low, high, least, most = (ends - bulk.mean) / unit
-        return cls(bulk.mean, unit, low, high, (min(low, least), max(high, most)), shift)
+        ordered = np.sort(column)
+        shift = _log_shift(ordered)
+        values = ordered if shift is None else np.log(ordered[ordered + shift > 0] + shift)
+        usual, usual_distinct = _without_outliers(values), _without_outliers(_distinct(values))
+        if 0 < SENTINEL * moments(usual_distinct)[1] < moments(usual)[1]:
+            usual = usual_distinct
+        scale = cls._around(usual, values, log_shift=shift)
+        distinct = _distinct(ordered)
+        if len(distinct) < 2 * GROUP or scale.low == scale.high:
+            return scale
+        placed, window = scale(distinct), max(GROUP, len(distinct) // 20)
+        inside = np.flatnonzero((placed >= scale.low) & (placed <= scale.high))
+        crowded = (placed[window:] - placed[:-window]).min() < CROWDED * (scale.high - scale.low)
+        if not crowded and len(distinct) - len(inside) < max(GROUP, len(distinct) // 500):
+            return scale
+        knots, levels = _knots(distinct, inside)
+        values = np.interp(ordered, knots, levels)
+        return cls._around(values, values, knots=tuple(knots.tolist()), levels=tuple(levels.tolist()))
+
+    @classmethod
+    def _around(cls, usual: Array, values: Array, **bend: object) -> Self:
+        """Both are sorted."""
+        mean, std = moments(usual)
+        if not std:
+            return cls(mean, 1.0, 0.0, 0.0, (0.0, 0.0))
+        unit = max(1.5 * std, (usual[-1] - mean) / 2, (mean - usual[0]) / 2)
+        margin = MARGIN * (usual[-1] - usual[0])
+        ends = np.array([usual[0] - margin, usual[-1] + margin, values[0], values[-1]])
+        low, high, least, most = ((ends - mean) / unit).tolist()
+        return cls(mean, float(unit), low, high, (min(low, least), max(high, most)), **bend)  # type: ignore[arg-type]
+
+    @property
+    def bends(self) -> bool:
+        return self.log_shift is not None or bool(self.knots)
 
     def exact(self, column: Array) -> Array:
         """The map that a formula states."""
         with np.errstate(divide="ignore", over="ignore"):
-            values = column if self.log_shift is None else np.log(np.maximum(column + self.log_shift, 0))
-            return (values - self.offset) / self.unit
+            if self.knots:
+                column = np.interp(column, self.knots, self.levels)
+            elif self.log_shift is not None:
+                column = np.log(np.maximum(column + self.log_shift, 0))
+            return (column - self.offset) / self.unit
 
     def __call__(self, column: Array) -> Array:
         values = self.exact(column).clip(*self.limits)

@@ -1,81 +1,118 @@
 """A fitted estimator as a formula of the user's own columns."""
 
+import math
 import warnings
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy
 import torch
 
+from ..analysis import prune
 from ..nn import Network
 from ..nn.spec import one_of
 from ..symbolic import Formulas, FormulaWarning, discover, formula
 from ..symbolic.extract import MAX_EDGES
-from ..training import predict
-from .scaling import Array, Scale
+from ..symbolic.result import spreads
+from ..training.columns import DAYS_A_YEAR, FEW_VALUES, Array, Column, variables
+from .features import Feature, feature_values
+from .scaling import Scale
 
-# A short formula this close, as a share of the spread, is preferred to a long one.
-CLOSE_ENOUGH = 0.05
-# With more columns than this, a search among network shapes takes minutes: only a sum of curves is tried.
-SEARCHED_COLUMNS = 8
+if TYPE_CHECKING:
+    from .estimator import FCKANEstimator
 
 
-def _short(columns: Array, targets: Array, names: Sequence[str], tolerance: float) -> Formulas:
-    widths = None if len(names) <= SEARCHED_COLUMNS else [len(names), 1]
-    found, *others = (discover(columns, y, widths, names=names, tolerance=tolerance) for y in targets.T)
-    for other in others:
-        found += other
-        found.rmse += other.rmse
-        found.relative_error += other.relative_error
-        found.unfitted += other.unfitted
+def _filled(columns: Sequence[Column], cells: Array) -> Array:
+    """With the median, or the most frequent category, in each empty cell."""
+    filled = cells.copy()
+    for column, values in zip(columns, filled.T, strict=True):
+        empty = np.isnan(values)
+        values[empty] = 0 if column.categories or empty.all() else np.median(values[~empty])
+    return filled
+
+
+def _feature_expression(feature: Feature, column: Column, symbols: dict[str, sympy.Symbol]) -> sympy.Expr:
+    if feature.missing:
+        return sympy.S.Zero
+    if feature.table:
+        first, *others = feature.table
+        pairs = zip(column.categories[1:FEW_VALUES], others, strict=False)
+        return sympy.Add(
+            first, *((value - first) * symbols[f"{column.name}_{each}"] for each, value in pairs)
+        )
+    value = symbols[column.name] if column.kind == "number" else (symbols[column.name] - 1970) * DAYS_A_YEAR
+    return sympy.sin(math.tau * (value / feature.period + feature.phase)) if feature.period else value
+
+
+def _bent_expression(scale: Scale, value: sympy.Expr) -> sympy.Expr:
+    if not scale.knots:
+        return value if scale.log_shift is None else sympy.log(value + scale.log_shift)
+    turns = np.diff(np.diff(scale.levels) / np.diff(scale.knots), prepend=0, append=0)
+    corners = (turn / 2 * abs(value - knot) for turn, knot in zip(turns.tolist(), scale.knots, strict=True))
+    return sympy.Add((scale.levels[0] + scale.levels[-1]) / 2, *corners)
+
+
+def _readable(model: Network, x: torch.Tensor) -> Network:
+    """Pruned just as far as `formula` needs."""
+    small = model
+    for threshold in (0.003, 0.01, 0.03, 0.1, 0.3):
+        if sum(block.in_features * block.spec.nodes for block in small.blocks()) > MAX_EDGES:
+            small = prune(model, x, threshold)
+    return small
+
+
+def _by_edges(estimator: "FCKANEstimator", cells: Array, y: Array, tolerance: float) -> Formulas:
+    """The network edge by edge, plus the linear model, on the rows that have no outlier or rare category."""
+    columns, features, scales = estimator.columns_, estimator.features_, estimator.scales_
+    r = feature_values(features, cells)
+    z = estimator._scaled(r)
+    usual = ((z >= [scale.low for scale in scales]) & (z <= [scale.high for scale in scales])).all(1)
+    codes = cells[:, [column.kind == "category" for column in columns]]
+    usual &= ((codes >= 0) & (codes < FEW_VALUES)).all(1)
+    if not usual.any():
+        raise ValueError("expected rows within the range of the training data, got an outlier in every row")
+    (offset, unit), inputs = estimator._output_units(), estimator.model_.in_features
+    linear, x = estimator.linear_, torch.from_numpy(z[usual, :inputs])
+    wanted = (y[usual] - offset) / np.where(unit > 0, unit, np.inf) - linear(r[usual], z[usual])
+    with warnings.catch_warnings(action="ignore", category=FormulaWarning):
+        found = formula(_readable(estimator.model_, x), x, wanted, tolerance=tolerance)
+
+    names, table = variables(columns, cells[usual])
+    symbols = {name: sympy.Symbol(name, **found.symbols[0].assumptions0) for name in names}
+    raw = [_feature_expression(feature, columns[feature.column], symbols) for feature in features]
+    scaled = [(_bent_expression(s, each) - s.offset) / s.unit for s, each in zip(scales, raw, strict=True)]
+    centred = [each - centre for each, centre in zip(raw, linear.centre.tolist(), strict=True)]
+    replaced = dict(zip(found.symbols, scaled, strict=False))
+    for k, expression in enumerate(found):
+        pairs = zip(
+            [*linear.scaled[:, k].tolist(), *linear.raw[:, k].tolist()], scaled + centred, strict=True
+        )
+        terms = [expression.xreplace(replaced), float(linear.bias[k]), *(w * each for w, each in pairs if w)]
+        found[k] = (
+            float(offset[k]) + float(unit[k]) * sympy.Add(*terms) if unit[k] else sympy.Float(offset[k])
+        )
+    found.symbols = list(symbols.values())
+    rmse = np.sqrt(np.square(found.evaluate(table) - y[usual]).mean(0))
+    found.rmse, found.relative_error = rmse.tolist(), (rmse / spreads(y[usual].T)).tolist()
     return found
 
 
 def table_formula(
-    model: Network,
-    scales: Sequence[Scale],
-    output_units: tuple[Array, Array],
-    names: Sequence[str],
-    X: Array,
-    y: Array | None,
-    method: str,
-    tolerance: float,
+    estimator: "FCKANEstimator", cells: Array, y: Array | None, method: str, tolerance: float
 ) -> Formulas:
-    """The work of `FCKANEstimator.formula`."""
+    """The work of `FCKANEstimator.formula`. A formula cannot state an empty cell, so those are filled."""
     one_of("method", method, ("auto", "short", "edges"))
-    x = np.stack([scale.exact(column) for scale, column in zip(scales, X.T, strict=True)], axis=1)
-    usual = ((x >= [scale.low for scale in scales]) & (x <= [scale.high for scale in scales])).all(1)
-    if not usual.any():
-        raise ValueError("expected rows within the range of the training data, got an outlier in every row")
-    x = x[usual]
-    input_units = np.array([(scale.offset, scale.unit) for scale in scales]).T
-    offset, unit = output_units
-    targets = offset + unit * predict(model, torch.from_numpy(x)).numpy() if y is None else y[usual]
-
-    def by_edges() -> Formulas:
-        units = offset, np.where(unit > 0, unit, 1)
-        wanted = (targets - offset) / units[1]
-        found = formula(
-            model, x, wanted, names=names, input_units=input_units, output_units=units, tolerance=tolerance
-        )
-        for k in np.flatnonzero(unit == 0):  # a constant target does not go through the network
-            found[k], found.rmse[k], found.relative_error[k] = sympy.Float(offset[k]), 0.0, 0.0
-        return found
-
-    readable = sum(block.in_features * block.out_features for block in model.blocks()) <= MAX_EDGES
-    with warnings.catch_warnings(action="ignore", category=FormulaWarning):
-        if method == "edges":
-            found = by_edges()
-        else:
-            found = _short(input_units[0] + input_units[1] * x, targets, names, tolerance)
-        if method == "auto" and readable and not max(found.relative_error) <= CLOSE_ENOUGH:
-            full = by_edges()
-            found = full if 2 * max(full.relative_error) < max(found.relative_error) else found
-    logarithms = {
-        symbol: sympy.log(symbol + scale.log_shift if scale.log_shift else symbol)
-        for symbol, scale in zip(found.symbols, scales, strict=True)
-        if scale.log_shift is not None
-    }
-    found[:] = [expression.xreplace(logarithms) for expression in found]
-    found.warn_of_misfits(tolerance)
+    columns = estimator.columns_
+    if y is not None:
+        complete = ~np.isnan(variables(columns, cells)[1]).any(1)
+        cells, y = (cells[complete], y[complete]) if complete.mean() > 0.5 else (cells, y)
+    cells = _filled(columns, cells)
+    y = estimator._outputs(cells) if y is None else y
+    if method == "edges":
+        found = _by_edges(estimator, cells, y, tolerance)
+    else:
+        names, table = variables(columns, cells)
+        found = discover(table, y, names=names, tolerance=tolerance)
+    found.columns = columns
     return found

@@ -2,6 +2,7 @@
 
 import numbers
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -26,8 +27,10 @@ FEW_VALUES = 10
 MISSING_WORDS = frozenset(["", "?", "-", ".", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"])
 TRUTH = {"true": 1, "false": 0}
 ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]|(?i:index|rownames?)|Unnamed: \d+")
-# Such as 1,200.50, 12,5 % or $30, which Python does not parse.
-DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£¥]?\s?-?(\d+|\d{1,3}([,.'\s]\d{3})+)([.,]\d+)?\s?[%$€£)]?")
+# Such as 1,200.50, 12,5 %, $30 or 4 kg, which Python does not parse.
+DRESSED_NUMBER = re.compile(
+    r"[-+(\u2212]?[$€£¥]?\s?-?(\d+|\d{1,3}([,.'\s]\d{3})+)([.,]\d+)?(\s?[-%$€£)]|\s[^\d\s]{1,5})?"
+)
 
 
 class TableWarning(UserWarning):
@@ -42,6 +45,16 @@ def listed(values: Iterable[Any], most: int = 5) -> str:
     values = list(values)
     rest = f" and {len(values) - most:,} more" if len(values) > most else ""
     return ", ".join(map(repr, values[:most])) + rest
+
+
+def tidy(text: Any) -> str:
+    """Without the differences that a reader cannot see."""
+    return " ".join(unicodedata.normalize("NFC", str(text)).split())
+
+
+def loosely(text: Any) -> str:
+    """What two spellings of one word have in common."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold().rstrip(".")
 
 
 def as_frame(table: Any, argument: str = "X") -> "pd.DataFrame":
@@ -80,7 +93,7 @@ def _words(name: str, cells: "pd.Series") -> tuple[NDArray[np.intp], "pd.Series"
     whole = (
         int(v) if isinstance(v, numbers.Real) and repr(v).rstrip(")").endswith(".0") else v for v in values
     )
-    return codes % (len(values) + 1), pd.Series([*(str(value).strip() for value in whole), ""], dtype=object)
+    return codes % (len(values) + 1), pd.Series([*(tidy(value) for value in whole), ""], dtype=object)
 
 
 def _missing(words: "pd.Series") -> Any:
@@ -91,7 +104,11 @@ def _parsed(words: "pd.Series") -> Array:
     import pandas as pd
 
     truth = words.str.lower().map(TRUTH)
-    return pd.to_numeric(words, errors="coerce").fillna(truth).to_numpy(float, na_value=np.nan)
+    return (
+        pd.to_numeric(words.str.replace("\u2212", "-"), errors="coerce")
+        .fillna(truth)
+        .to_numpy(float, na_value=np.nan)
+    )
 
 
 def _days(stamps: "pd.Series") -> Array:
@@ -166,9 +183,9 @@ class Column:
 
     def _codes(self, cells: "pd.Series") -> Array:
         codes, words = _words(self.name, cells)
-        places = {word.casefold(): float(k) for k, word in reversed(list(enumerate(self.categories)))}
+        places = {loosely(word): float(k) for k, word in reversed(list(enumerate(self.categories)))}
         places |= {word: float(k) for k, word in enumerate(self.categories)} | {"": np.nan}
-        found = np.array([places.get(word, places.get(word.casefold(), UNSEEN)) for word in words])
+        found = np.array([places.get(word, places.get(loosely(word), UNSEEN)) for word in words])
         found[(found == UNSEEN) & _missing(words)] = np.nan
         return found[codes]
 
@@ -207,7 +224,12 @@ def _text_column(name: str, cells: "pd.Series") -> Column:
             return Column(name)  # reading it names the cell that is no number
     if len(words) > FEW_VALUES and counts[counts < 3].sum() > counts.sum() / 2:
         return Column(name, "ignored")
-    return Column(name, "category", tuple(sorted(words, key=lambda word: (-counts[word], word))))
+    # A spelling that occurs once or twice beside a common one, as `USA` beside `usa`, is a slip.
+    commonest = counts.groupby(words.map(loosely)).transform("max")
+    kept = counts[(counts >= 3) | (commonest < 5 * counts)].items()
+    return Column(
+        name, "category", tuple(word for word, _ in sorted(kept, key=lambda each: (-each[1], each[0])))
+    )
 
 
 def describe(name: str, cells: "pd.Series") -> Column:

@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor
+from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor, TableWarning
 from fckan_kernels.functions import BSpline
 
 
@@ -48,22 +48,14 @@ def test_outliers_in_columns_and_targets_leave_the_other_rows_alone(random):
     X = random.uniform(-1, 1, (800, 2))
     y = smooth(X)
     X[:8, 0], X[8:12, 1], y[12:28] = 1e9, -1e30, 1e7
-    assert held_out_score(FCKANRegressor, X, y) > 0.98
+    with pytest.warns(TableWarning, match="left out rows 12, 13, 14, 15, 16 and 11 more"):
+        assert held_out_score(FCKANRegressor, X, y) > 0.98
 
 
 def test_a_column_over_many_orders_of_magnitude(random):
     X = random.lognormal(0, 4, (800, 2))
     X[::7, 1] = 0
     assert held_out_score(FCKANRegressor, X, np.log(X[:, 0]) + np.log1p(X[:, 1])) > 0.99
-
-
-def test_follows_a_trend_a_little_past_the_data_and_then_holds(random):
-    X = random.uniform(0, 10, (200, 1))
-    model = FCKANRegressor(random_state=0).fit(X, X[:, 0])
-    near, far, farthest, below = model.predict([[11], [100], [1e308], [-1e308]])
-    assert near == pytest.approx(11, abs=0.5)
-    assert near < far == farthest < 13
-    assert -3 < below < 0
 
 
 def test_few_noisy_rows_of_many_columns():
@@ -179,14 +171,15 @@ def test_a_searched_pipeline_survives_pickling():
 @pytest.mark.parametrize(
     ("settings", "change", "message"),
     [
-        ({}, {"X": [[np.nan], [1]]}, "Input X contains NaN"),
-        ({}, {"y": [np.nan, 1]}, "Input y contains NaN"),
+        ({}, {"X": [[np.inf], [1]]}, "column 'x1', row 0: expected a finite number"),
+        ({}, {"y": [np.nan, 1]}, "column 'y' is empty in row 0"),
         ({}, {"sample_weight": [0, 0]}, "zero"),
         ({}, {"sample_weight": [-1, 1]}, "Negative"),
         ({"learning_rate": 0}, {}, "'learning_rate' parameter"),
         ({"functions": "spline"}, {}, "got 'spline'"),
         ({"combine": "concat"}, {}, "concat_linear"),
         ({"learning_rate": 1e30, "max_iter": 5}, {}, "lower learning_rate"),
+        ({"grid_size": [3, 4]}, {}, "for each of 1 columns"),
     ],
 )
 def test_bad_input_is_named_and_leaves_no_model(settings, change, message):

@@ -1,0 +1,170 @@
+"""One panel for each column: its effect on the prediction, over the density of its values."""
+
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..training.arguments import column_names
+from ..training.columns import Array, Column, listed
+from .effects import Effect, effect, importances
+
+PANELS, ACROSS = 12, 4
+# A column with less of the importance than this is flat, and left out unless it is asked for.
+NEGLIGIBLE = 0.002
+MAX_LINES = 10
+# The share of a panel's height that the density takes, below the curves.
+DENSITY = 0.16
+BAND = (0.1, 0.9)
+GREY = "0.82"
+
+
+def _wrapped(text: str, width: int) -> str:
+    return "\n".join(textwrap.wrap(text, width)) or text
+
+
+def _chosen(names: list[str], shares: Array, columns: Iterable[str] | None) -> list[int]:
+    if columns is None:
+        return [k for k in np.argsort(-shares, kind="stable")[:PANELS] if shares[k] >= NEGLIGIBLE] or [0]
+    wanted = [columns] if isinstance(columns, str) else list(columns)
+    if not wanted or set(wanted) - set(names):
+        raise ValueError(f"expected columns among {listed(names, 20)}, got {wanted}")
+    return [names.index(name) for name in wanted]
+
+
+def _lines(estimator: Any, output: int, names: Iterable[Any] | None) -> tuple[list[int], list[str], str]:
+    """Which outputs to draw, their names, and the vertical axis's label."""
+    count = estimator.model_.out_features
+    if not hasattr(estimator, "classes_"):
+        if output not in range(count):
+            raise ValueError(f"expected output to be from 0 to {count - 1}, got {output!r}")
+        name = column_names(estimator.target_names_ if names is None else names, count, "output_names")[
+            output
+        ]
+        return [output], [name], f"Change in {name}"
+    own = estimator.target_names_ if estimator._multilabel else estimator.classes_[-count:]
+    labels = column_names(own if names is None else names, count, "output_names")[:MAX_LINES]
+    return list(range(len(labels))), labels, "Change in probability" + f" of {labels[0]}" * (count == 1)
+
+
+def _shares(values: Array, found: Effect) -> Array:
+    """Of the rows that lie nearest to each point."""
+    if found.discrete:
+        counts = ((values[:, None] == found.points) | np.isnan(values[:, None]) & np.isnan(found.points)).sum(
+            0
+        )
+    else:
+        edges = (found.points[1:] + found.points[:-1]) / 2
+        counts = np.bincount(edges.searchsorted(values[~np.isnan(values)]), minlength=len(found.points))
+    return counts / counts.sum()
+
+
+def _draw_curves(axes: Axes, column: Column, found: Effect, changes: Array, values: Array) -> None:
+    epoch = dates.date2num(np.datetime64("1970-01-01")) if column.kind == "date" else 0
+    x = found.points + epoch
+    for k, change in enumerate(changes):
+        axes.plot(x, change.mean(1), color=f"C{k}", linewidth=1.8)
+        if len(changes) == 1:
+            axes.fill_between(x, *np.quantile(change, BAND, axis=1), color="C0", alpha=0.18, linewidth=0)
+    edges = (np.geomspace if found.logarithmic else np.linspace)(x[0], x[-1], 25)
+    counts = np.histogram((values[~np.isnan(values)] + epoch).clip(x[0], x[-1]), edges)[0]
+    heights = DENSITY * counts / counts.max()
+    axes.fill_between(
+        edges, np.append(heights, 0), step="post", color=GREY, transform=axes.get_xaxis_transform()
+    )
+    if found.logarithmic:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
+    elif column.kind == "date":
+        axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=2, maxticks=5))
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    else:
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
+    axes.set_xlim(x[0], x[-1])
+
+
+def _draw_categories(axes: Axes, column: Column, found: Effect, changes: Array, shares: Array) -> None:
+    places = np.arange(len(found.points))
+    for k, change in enumerate(changes):
+        x = places + 0.5 * ((k + 0.5) / len(changes) - 0.5)
+        axes.plot(x, change.mean(1), "o", color=f"C{k}", markersize=5)
+        if len(changes) == 1:
+            axes.vlines(x, *np.quantile(change, BAND, axis=1), color="C0", alpha=0.25, linewidth=7)
+    axes.bar(places, DENSITY * shares / shares.max(), 0.7, color=GREY, transform=axes.get_xaxis_transform())
+
+    def label(point: float) -> str:
+        if np.isnan(point):
+            return "(empty)"
+        if column.kind == "date":
+            return str(np.datetime64(int(point), "D"))
+        return column.categories[int(point)] if column.categories else f"{point:g}"
+
+    labels = [label(point) for point in found.points]
+    crowded = len(labels) * max(map(len, labels)) > 28
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axes.set_xticks(places, [_wrapped(each, 24) for each in labels], parse_math=False, **slant)
+    axes.set_xlim(-0.6, len(places) - 0.4)
+
+
+@matplotlib.rc_context({"text.usetex": False})
+def plot_effects(
+    estimator: Any,
+    cells: Array,
+    *,
+    columns: Iterable[str] | None = None,
+    output: int = 0,
+    feature_names: Iterable[Any] | None = None,
+    output_names: Iterable[Any] | None = None,
+    figure: Figure | None = None,
+) -> Figure:
+    """The work of `FCKANEstimator.plot`."""
+    own = [column.name for column in estimator.columns_]
+    names = column_names(own if feature_names is None else feature_names, len(own), "feature_names")
+    shares = importances(estimator, cells)
+    chosen = _chosen(own, shares, columns)
+    if empty := [own[k] for k in chosen if np.isnan(cells[:, k]).all()]:
+        raise ValueError(
+            f"expected columns that the estimator uses and that have values, got {listed(empty)}"
+        )
+    lines, labels, vertical = _lines(estimator, output, output_names)
+    down = -(-len(chosen) // ACROSS)
+    across = -(-len(chosen) // down)
+    figure = figure or Figure(figsize=(0.9 + 2.5 * across, 0.4 + 2.3 * down), dpi=150)
+    figure.set_layout_engine("constrained")
+    panels = figure.subplots(down, across, sharey=True, squeeze=False)
+    for axes in panels.flat[len(chosen) :]:
+        axes.remove()
+    ends = [0.0]
+    for axes, k in zip(panels.flat, chosen, strict=False):
+        found = effect(estimator, cells, k)
+        outputs, density = found.outputs, _shares(cells[:, k], found)
+        if hasattr(estimator, "classes_"):
+            outputs = estimator._chances(outputs.reshape(-1, outputs.shape[2])).reshape(outputs.shape)
+        # Each row against its own mean over the column's values, `[lines, points, rows]`.
+        changes = (outputs - np.tensordot(density, outputs, 1))[..., lines].transpose(2, 0, 1)
+        shown = np.quantile(changes, BAND, axis=2) if len(lines) == 1 else changes.mean(2)
+        ends += [shown.min(), shown.max()]
+        axes.axhline(0, color="0.6", linewidth=0.6)
+        if found.discrete:
+            _draw_categories(axes, estimator.columns_[k], found, changes, density)
+        else:
+            _draw_curves(axes, estimator.columns_[k], found, changes, cells[:, k])
+        axes.set_xlabel(_wrapped(names[k], 30), parse_math=False)
+        axes.set_title(f"{shares[k]:.0%} of the importance", loc="right", fontsize=8, color="0.4")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=8.5)
+    height = max(ends) - min(ends) or 1
+    panels[0, 0].set_ylim(min(ends) - 1.4 * DENSITY * height, max(ends) + 0.04 * height)
+    for axes in panels[:, 0]:
+        axes.set_ylabel(_wrapped(vertical, 26), parse_math=False)
+    if len(lines) > 1:
+        handles = panels[0, 0].lines[1:]
+        legend = figure.legend(handles, labels, loc="outside upper center", ncols=across + 1, frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return figure

@@ -1,0 +1,48 @@
+"""Targets that are slips or codes for missing. A long tail is neither: it counts in full, as a mean needs."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..training.columns import Array
+
+# One value is suspect if it lies this many times the range of the others away. Several different values are
+# likelier to be real, so the factor grows with their number: to 100 for three, and 1,300 for sixteen.
+FAR, GROWTH = 20.0, 1.5
+# Fewer different values than this, as in a target that is mostly 0, have no range to speak of.
+MIN_VALUES = 10
+MAX_SHARE = 0.2
+TREE_ROWS = 20_000
+
+
+def _suspects(y: Array) -> NDArray[np.bool_]:
+    distinct = np.unique(y)
+    centre = distinct[len(distinct) // 2]
+    distances = np.sort(abs(distinct - centre))
+    kept = np.arange(max(MIN_VALUES, int(len(distinct) * (1 - MAX_SHARE))), len(distinct))
+    far = distances[kept] > 2 * distances[kept - 1] * FAR * (len(distinct) - kept) ** GROWTH
+    suspects = abs(y - centre) >= (distances[kept[far][0]] if far.any() else np.inf)
+    return suspects & (suspects.mean() <= MAX_SHARE)
+
+
+def _predictable(suspects: NDArray[np.bool_], cells: Array) -> bool:
+    """Whether a small tree can tell the suspect rows from the others."""
+    from sklearn.model_selection import cross_val_predict
+    from sklearn.tree import DecisionTreeClassifier
+
+    random = np.random.default_rng(0)
+    others = random.permutation(np.flatnonzero(~suspects))[:TREE_ROWS]
+    rows = random.permutation(np.append(np.flatnonzero(suspects)[:TREE_ROWS], others))
+    ranks = np.stack([np.unique(column, return_inverse=True)[1] for column in cells[rows].T], axis=1)
+    named = cross_val_predict(
+        DecisionTreeClassifier(max_depth=4, random_state=0), ranks, suspects[rows], cv=3
+    )
+    return 2 * (named & suspects[rows]).sum() > 0.4 * (named.sum() + suspects[rows].sum())
+
+
+def wild_rows(y: Array, cells: Array) -> NDArray[np.bool_]:
+    """The rows whose target lies beyond a wide gap from all others, for no reason that `cells` show."""
+    suspects = _suspects(y)
+    if not suspects.any() or (suspects.sum() >= 3 and _predictable(suspects, cells)):
+        return np.zeros(len(y), dtype=bool)
+    low, high = np.fmin.reduce(cells[~suspects]), np.fmax.reduce(cells[~suspects])
+    return suspects & ~((cells < 2 * low - high) | (cells > 2 * high - low)).any(1)

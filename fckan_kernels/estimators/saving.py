@@ -1,0 +1,110 @@
+"""A fitted estimator as the parts of a model file, and the migration of pickles from 0.1.0."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from ..functions import Function
+from ..functions.lookup import from_json
+from ..models.stored import Stored
+from ..training.arguments import column_names
+from ..training.columns import Column
+from .distribution import Distribution
+from .features import Feature
+from .linear import LinearPath
+from .scaling import Scale
+
+Estimator = TypeVar("Estimator")
+
+# Attributes that are lists of records, and those that are a record of arrays.
+LISTS = {"columns_": Column, "features_": Feature, "scales_": Scale}
+ARRAYS = {"linear_": LinearPath, "_distribution": Distribution}
+FITTED = (
+    *("n_features_in_", "feature_names_in_", "target_names_", "loss_curve_", "n_iter_", "alpha_"),
+    *("target_offset_", "target_unit_", "_target_shape", "_zoom", "classes_", "_multilabel", "_label_dtype"),
+)
+
+
+def _encoded(value: Any) -> Any:
+    """As JSON, in which a dict stands for each type that it lacks."""
+    if isinstance(value, np.ndarray):
+        items = value.astype(str) if value.dtype.kind in "MmS" else value
+        return {"array": _encoded(items.tolist()), "dtype": value.dtype.str}
+    if isinstance(value, np.dtype):
+        return {"dtype": value.str}
+    if isinstance(value, Function):
+        return {"function": value.to_json()}
+    if isinstance(value, list | tuple):
+        items = [_encoded(each) for each in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, np.random.RandomState):
+        return None
+    return (
+        value.item()
+        if isinstance(value, np.generic)
+        else str(value)
+        if type(value) is torch.device
+        else value
+    )
+
+
+def _decoded(value: Any, stored: Stored) -> Any:
+    if isinstance(value, list):
+        return [_decoded(each, stored) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if "tuple" in value:
+        return tuple(_decoded(value["tuple"], stored))
+    if "function" in value:
+        return from_json(value["function"], stored.functions)
+    return np.array(value["array"], value["dtype"]) if "array" in value else np.dtype(value["dtype"])
+
+
+def to_stored(estimator: Any) -> Stored:
+    state = vars(estimator)
+    plain = estimator.get_params() | {name: state[name] for name in FITTED if name in state}
+    settings = {name: _encoded(value) for name, value in plain.items()}
+    for name in LISTS:
+        settings[name] = [
+            {k: _encoded(v) for k, v in dataclasses.asdict(each).items()} for each in state[name]
+        ]
+    tensors = {
+        f"{name}.{field}": torch.tensor(np.ascontiguousarray(array))
+        for name in ARRAYS
+        for field, array in vars(state[name]).items()
+    }
+    return Stored(settings, {"model_": estimator.model_}, tensors)
+
+
+def from_stored(blank: Estimator, stored: Stored) -> Estimator:
+    state = vars(blank)
+    for name in (*state, *FITTED):
+        if name in stored.settings:
+            state[name] = _decoded(stored.settings[name], stored)
+    for name, record in LISTS.items():
+        fields = ({k: _decoded(v, stored) for k, v in each.items()} for each in stored.settings[name])
+        state[name] = [record(**each) for each in fields]
+    for name, record in ARRAYS.items():
+        arrays = (stored.tensors[f"{name}.{field.name}"] for field in dataclasses.fields(record))
+        state[name] = record(*(array.cpu().double().numpy() for array in arrays))
+    state["model_"] = stored.networks["model_"].cpu().double()
+    return blank
+
+
+def migrated(state: dict[str, Any]) -> dict[str, Any]:
+    """0.1.0 read numbers only and had no linear model. The training rows that it kept are summed up."""
+    if "_sample" not in state or "model_" not in state:
+        return {name: value for name, value in state.items() if name != "_sample"}
+    state = dict(state)
+    sample, outputs = state.pop("_sample"), state["model_"].out_features
+    names = column_names(state.get("feature_names_in_"), sample.shape[1])
+    several = outputs > 1 and state.get("_multilabel", True)
+    return state | {
+        "columns_": [Column(name) for name in names],
+        "features_": [Feature(k, fill=float(fill)) for k, fill in enumerate(np.median(sample, axis=0))],
+        "linear_": LinearPath.zero(len(names), outputs),
+        "target_names_": column_names(None, outputs, letter="y") if several else ["y"],
+        "_distribution": Distribution.of(sample, np.arange(len(sample))),
+    }
