@@ -80,12 +80,14 @@ template <class T>
 struct Network;
 template <class T>
 struct AdamW;
+struct Expanded;
 
 template <class T>
 struct Kernels {
   void (*plan_forward)(const Network<T>&);
   void (*plan_backward)(const Network<T>&);
   void (*adamw)(const AdamW<T>&);
+  void (*expand_to_memory)(const Contraction<T>&, const Expanded&);
   void (*contraction_forward)(const Contraction<T>&);
   void (*contraction_backward)(const Contraction<T>&);
   void (*edge_sum_forward)(const EdgeSum<T>&);
@@ -104,5 +106,8 @@ struct InstructionSet {
 
 // Those that this processor runs, fastest first, up to one whose name is null.
 const InstructionSet* instruction_sets();
+
+// Whether this processor multiplies bfloat16 numbers itself.
+bool has_bfloat16();
 
 }  // namespace fckan

@@ -30,4 +30,12 @@ const InstructionSet* instruction_sets() {
   return supported.data();
 }
 
+bool has_bfloat16() {
+#ifdef FCKAN_X86
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 }  // namespace fckan

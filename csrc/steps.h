@@ -36,6 +36,12 @@ struct Network : Shape {
   T* const* grad_tensors;  // null where it is not wanted
 };
 
+// The values of a contraction's terms in bfloat16, each `[inputs * coefficients, rows]`. If the contraction
+// has a `grad_x`, they come holding their own gradients.
+struct Expanded {
+  std::uint16_t* terms[2];
+};
+
 // One update of `size` weights. `count` is the number of updates, this one included.
 template <class T>
 struct AdamW {

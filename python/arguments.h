@@ -18,7 +18,7 @@ namespace py = pybind11;
 namespace dlpack {
 
 constexpr std::int32_t kCpu = 1;
-constexpr std::uint8_t kFloat = 2;
+constexpr std::uint8_t kFloat = 2, kBfloat = 4;
 
 struct Tensor {
   char* data;
@@ -106,7 +106,9 @@ class Arguments {
           py::str("expected {} to have shape {} on the CPU, got {} on {}")
               .format(name, expected, py::list(tensor.attr("shape")), tensor.attr("device")));
     }
-    if (!found.data || found.type_code != dlpack::kFloat || found.bits != 8 * sizeof(T)) return nullptr;
+    if (!found.data || found.type_code != (sizeof(T) == 2 ? dlpack::kBfloat : dlpack::kFloat) ||
+        found.bits != 8 * sizeof(T))
+      return nullptr;
     for (std::int64_t axis = found.dimensions - 1, packed = 1; axis >= 0; packed *= found.shape[axis--])
       if (found.shape[axis] != 1 && found.strides[axis] != packed) return nullptr;
     return reinterpret_cast<T*>(found.data + found.byte_offset);

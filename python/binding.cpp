@@ -1,6 +1,7 @@
 // The Python binding of csrc/. A call with a `grad_y` is a backward pass, and `results` are what the pass
 // writes: the output alone, or the gradients in the order of the reference's. `groups` is negative if the
 // tensors have no group axis.
+#include "expanded.h"
 #include "groups.h"
 #include "plan.h"
 #include "runtime.h"
@@ -166,6 +167,7 @@ template <class T>
 void bind(py::module_& module, const char* name) {
   py::class_<Kernels<T>>(module, name)
       .def("plan", run_plan<T>)
+      .def("expand", expand<T>)
       .def("adamw", adamw<T>)
       .def("contraction", contraction<T>)
       .def("edge_sum", edge_sum<T>)
@@ -179,6 +181,7 @@ PYBIND11_MODULE(_kernels, module) {
   dlpack::exchange = dlpack::torch_exchange();
   use_threads_of(py::module_::import("torch").attr("_C").attr("__file__").cast<std::string>().c_str());
   bind_plans(module);
+  module.attr("HAS_BFLOAT16") = has_bfloat16();
   module.def("current_tensors", current_tensors);
   bind<float>(module, "Float32");
   bind<double>(module, "Float64");

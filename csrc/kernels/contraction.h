@@ -26,7 +26,9 @@ struct Blocking {
   Index weights_per_edge = 0;
   double cycles = 0;  // of a forward pass, roughly
 
-  explicit Blocking(const Contraction<Real>& p) {
+  static constexpr bool kAllLines = true;
+
+  explicit Blocking(const Contraction<Real>& p, bool all_lines = false) {
     const double row_waste = double(padded(p.rows)) / p.rows, vectors = ceil_div(p.outputs, kLanes);
     along_rows = p.outputs < 3 * kLanes && p.outputs * row_waste * 1.1 < padded(p.outputs);
     const double per_line =
@@ -35,7 +37,8 @@ struct Blocking {
       const Expander found = expander(basis, coefficients, p.order, p.uneven);
       const double dense = coefficients * per_line * (p.rows < kLanes ? 2 : 1),
                    local = found.live * (0.6 * vectors + 0.6) + 1.5;
-      terms[term_count++] = {found, coefficients, weight, found.live < coefficients && local < dense};
+      terms[term_count++] = {found, coefficients, weight,
+                             !all_lines && found.live < coefficients && local < dense};
       cycles += double(p.rows) * p.inputs * (terms[term_count - 1].local ? local : dense);
       weights_per_edge += coefficients;
     };
@@ -146,7 +149,7 @@ inline void contraction_forward(const Contraction<Real>& p) {
 }
 
 // Add each input's `Σ_g slope · grad_value` to its line of `grad_x`.
-inline void chain_slopes(const Expansion& job, const Real* grad_values, Target grad_x) {
+inline void add_input_gradients(const Expansion& job, const Real* grad_values, Target grad_x) {
   const Index stride = job.x.stride;
   for (Index input = 0; input < job.inputs; ++input)
     for (Index row = 0; row < job.rows; row += kLanes) {
@@ -196,7 +199,7 @@ inline void contraction_backward(const Contraction<Real>& p) {
             if (p.grad_x) {
               multiply({weight.data, p.outputs, 1}, {transposed, stride}, {grad_values, stride}, lines,
                        padded(rows), columns, Write::assign);
-              chain_slopes(job, grad_values, grad_x);
+              add_input_gradients(job, grad_values, grad_x);
             }
             if (grad_weight.data && blocking.along_rows)
               multiply_transposed({job.values, stride}, {transposed, stride}, grad_weight, lines, columns,

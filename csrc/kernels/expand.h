@@ -52,36 +52,58 @@ constexpr Expand kExpandRadial = expand_any_order<Radial<Bump>, RadialDerivative
 template <Real Weight(int)>
 constexpr Expand kExpandOrthogonal = expand_any_order<Orthogonal<Weight>, OrthogonalDerivative<Weight>>;
 
-// In each lane, line `first + k` of `to` gets `live[k]` and the other lines get `rest`.
+// In each lane, line `first + k` gets live curve `k` and the other lines get 0, or NaN if the point is. The
+// curves are first rotated so that line `g` finds its own in slot `g % kSlots`.
 template <int Live>
-FCKAN_INLINE void spread(const Vec* live, IntVec first, Vec rest, Target to, int lines) {
-  Vec curves[Live], pending[Live];
-  FCKAN_UNROLL
-  for (int k = 0; k < Live; ++k) curves[k] = live[k], pending[k] = rest;
-  // A lane takes up its curves at line `first`, and gives out one at each line from there.
-  const auto advance = [&]() FCKAN_LAMBDA {
-    const auto begins = first == 0;
-    FCKAN_UNROLL
-    for (int k = 0; k < Live; ++k)
-      pending[k] = begins ? curves[k] : k + 1 < Live ? pending[(k + 1) % Live] : rest;
-    first -= 1;
-  };
-  first += Live - 1;
-  FCKAN_UNROLL
-  for (int k = 1; k < Live; ++k) advance();
-  for (int line = 0; line < lines; ++line) {
-    advance();
-    store(to[line], pending[0]);
-  }
-}
+class Spread {
+  static constexpr int kSlots = Live <= 2 ? 2 : Live <= 4 ? 4 : Live <= 8 ? 8 : 16;
+  static constexpr Int kLeast = Int(kSignBit);  // added to both sides, it makes a comparison unsigned
 
-// A vector's three steps form one long chain of dependent operations, so each step runs on several vectors
-// before the next begins.
-template <class Basis, template <int> class Knots, int Order>
+ public:
+  using Slots = Vec[kSlots];
+
+  FCKAN_INLINE Spread(IntVec first, Vec x) : first_(first), is_nan_(x != x) {}
+
+  FCKAN_INLINE void rotate(Slots& slots) const {
+    FCKAN_UNROLL
+    for (int k = Live; k < kSlots; ++k) slots[k] = Vec{};
+    FCKAN_UNROLL
+    for (int bit = 0; 1 << bit < kSlots; ++bit) {
+      const auto turns = IntVec(Bits(first_) << (8 * sizeof(Int) - 1 - bit)) < 0;
+      Slots before;
+      FCKAN_UNROLL
+      for (int k = 0; k < kSlots; ++k) before[k] = slots[k];
+      FCKAN_UNROLL
+      for (int k = 0; k < kSlots; ++k) slots[k] = turns ? before[(k - (1 << bit)) & (kSlots - 1)] : before[k];
+    }
+    FCKAN_UNROLL
+    for (int k = 0; k < kSlots; ++k) slots[k] = Vec(IntVec(slots[k]) | is_nan_);
+  }
+
+  // Call `put(line, slot, lanes)`, with the lanes in which the line takes the slot's value.
+  template <class Put>
+  FCKAN_INLINE void walk(int lines, const Put& put) const {
+    const IntVec limit = (is_nan_ & ~kLeast) ^ (~is_nan_ & (kLeast + kSlots));
+    IntVec offset = IntVec(Unsigned(kLeast) - Bits(first_ & ~is_nan_));
+    for (int line = 0; line < lines; line += kSlots) {
+      FCKAN_UNROLL
+      for (int k = 0; k < kSlots; ++k, offset = IntVec(Bits(offset) + 1))
+        if (k == 0 || line + k < lines) put(line + k, k, offset < limit);
+    }
+  }
+
+ private:
+  IntVec first_, is_nan_;
+};
+
+// Locating a point and evaluating its curves form one long chain of dependent operations, so each step runs
+// on several vectors before the next begins. With `Plain` the derivative is known to be 0.
+template <class Basis, template <int> class Knots, int Order, bool Plain, bool Sloped>
 void expand_live(const Expansion& shared) {
   constexpr int kBatch = 8;
   const Expansion job = shared;
   const Index stride = job.x.stride;
+  const int derivative = Plain ? 0 : job.derivative;
   const IntVec last_start = IntVec{} + (job.coefficients - job.lines);
   for (Index input = 0, row = 0; input < job.inputs;) {
     Knots<Order> knots[kBatch];
@@ -92,29 +114,41 @@ void expand_live(const Expansion& shared) {
       knots[count].locate(load(job.x.data + points[count]), job.settings(input));
       if ((row += kLanes) >= job.rows) row = 0, ++input;
     }
-    for (int n = 0; n < count && job.starts; ++n) {
-      IntVec& first = knots[n].first;
-      const IntVec capped = first < last_start ? first : last_start, start = capped > 0 ? capped : IntVec{};
-      std::memcpy(job.starts + points[n], &start, sizeof start);
-      first -= start;
-    }
-    for (int sloped = 0; sloped <= (job.slopes != nullptr); ++sloped) {
-      Vec live[kBatch][Order + 1];
-      for (int n = 0; n < count; ++n) Basis::template at<Order>(knots[n], job.derivative + sloped, live[n]);
-      for (int n = 0; n < count; ++n) {
-        const Vec x = load(job.x.data + points[n]);
-        spread<Order + 1>(live[n], knots[n].first, x == x ? Vec{} : x,
-                          {(sloped ? job.slopes : job.values) + corners[n], stride}, job.lines);
+    for (int n = 0; n < count; ++n) {
+      IntVec first = knots[n].first;
+      if (job.starts) {
+        const IntVec capped = first < last_start ? first : last_start, start = capped > 0 ? capped : IntVec{};
+        std::memcpy(job.starts + points[n], &start, sizeof start);
+        first -= start;
       }
+      const Spread<Order + 1> spread(first, load(job.x.data + points[n]));
+      typename Spread<Order + 1>::Slots values, slopes;
+      Basis::template at<Order>(knots[n], derivative, values), spread.rotate(values);
+      const bool sloped = Sloped && (Plain || job.slopes);
+      if (sloped) Basis::template at<Order>(knots[n], derivative + 1, slopes), spread.rotate(slopes);
+      spread.walk(job.lines, [&](int line, int slot, IntVec lanes) FCKAN_LAMBDA {
+        store(job.values + corners[n] + line * stride, Vec(IntVec(values[slot]) & lanes));
+        if (sloped) store(job.slopes + corners[n] + line * stride, Vec(IntVec(slopes[slot]) & lanes));
+      });
     }
   }
+}
+
+// Low orders, where the curves cost least, have their plain passes compiled apart.
+template <class Basis, template <int> class Knots, int Order>
+void expand_on_knots(const Expansion& job) {
+  if constexpr (Order <= 3)
+    if (!job.derivative)
+      return job.slopes ? expand_live<Basis, Knots, Order, true, true>(job)
+                        : expand_live<Basis, Knots, Order, true, false>(job);
+  expand_live<Basis, Knots, Order, false, true>(job);
 }
 
 template <class Basis>
 Expand expander_on_knots(int order, bool uneven) {
   Expand found = nullptr;
   with_constant<kMaxOrder>(order, [&](auto fixed) {
-    found = uneven ? expand_live<Basis, UnevenKnots, fixed> : expand_live<Basis, EvenKnots, fixed>;
+    found = uneven ? expand_on_knots<Basis, UnevenKnots, fixed> : expand_on_knots<Basis, EvenKnots, fixed>;
   });
   return found;
 }

@@ -5,6 +5,7 @@ BASES: dict[str, int]
 WAVELETS: dict[str, int]
 COMBINERS: dict[str, int]
 STEP_KINDS: dict[str, int]
+HAS_BFLOAT16: bool
 Plan: Any
 
 def current_tensors(watch: Any) -> list[Any] | None: ...

@@ -6,20 +6,12 @@ import torch
 from torch import Tensor
 
 from ...functions import Basis
-from ._kernels import BASES
-from .launch import gradients, narrowed, output, select, sizes
+from . import expanded
+from .launch import basis_settings, gradients, narrowed, output, select, sizes
 
 
-def _settings(function: Basis, derivative: int) -> tuple[int, ...]:
-    return (
-        torch.get_num_threads(),
-        BASES[function.name],
-        function.coefficients,
-        getattr(function, "spline_order", 0),
-        getattr(function, "uneven", False),
-        getattr(function, "grid_columns", 0),
-        derivative,
-    )
+def _expands(x: Tensor, factor: Tensor | None, derivative: int) -> bool:
+    return x.dim() == 2 and x.shape[0] >= expanded.MIN_ROWS and factor is None and not derivative
 
 
 def forward(
@@ -36,13 +28,17 @@ def forward(
     kernels, precision = select(dtype)
     either: Any = base_weight if weight is None else weight
     (groups, rows, inputs), outputs = sizes(x), either.shape[-1]
+    if expanded.suits(function, outputs, dtype) and _expands(x, factor, derivative):
+        return expanded.forward(x, weight, base_weight, bias, grid, function)
     y = output(rows, outputs, precision, groups)
     kernels.contraction(
         groups,
         rows,
         inputs,
         outputs,
-        *_settings(function, derivative),
+        torch.get_num_threads(),
+        *basis_settings(function),
+        derivative,
         x,
         factor,
         weight,
@@ -70,13 +66,18 @@ def backward(
     kernels, precision = select(grad_output.dtype)
     sources = (x if need_input else None, *((weight, base_weight) if need_weights else (None, None)))
     (groups, rows, inputs), outputs = sizes(x), grad_output.shape[-1]
+    if expanded.suits(function, outputs, grad_output.dtype) and _expands(x, factor, derivative):
+        tensors = grad_output, x, weight, base_weight, grid
+        return expanded.backward(*tensors, function, need_input, need_weights)
     found = gradients(sources, rows, precision)
     kernels.contraction(
         groups,
         rows,
         inputs,
         outputs,
-        *_settings(function, derivative),
+        torch.get_num_threads(),
+        *basis_settings(function),
+        derivative,
         x,
         factor,
         weight,

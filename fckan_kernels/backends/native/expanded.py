@@ -4,14 +4,13 @@ With AVX512-BF16 or AMX those run at least twice as fast as the float32 products
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...functions import Basis
+from ...functions import Basis, LocalBasis
 from . import _kernels
-from .launch import output, select
+from .launch import basis_settings, output, select
 
 HAS_BFLOAT16 = _kernels.HAS_BFLOAT16
 # With fewer, writing the basis and reading it back is too large a share of the work.
@@ -25,7 +24,9 @@ def suits(function: Basis, outputs: int, dtype: torch.dtype) -> bool:
     """Whether a batch of at least `MIN_ROWS` should come here."""
     if not (HAS_BFLOAT16 and dtype is torch.bfloat16 and outputs >= MIN_OUTPUTS):
         return False
-    return not hasattr(function, "knots") or function.coefficients <= MAX_IDLE * (function.spline_order + 1)  # type: ignore[attr-defined]
+    return not isinstance(function, LocalBasis) or function.coefficients <= MAX_IDLE * (
+        function.spline_order + 1
+    )
 
 
 def _matrices(*weights: Tensor | None) -> list[Tensor]:
@@ -38,16 +39,10 @@ def _chunks(rows: int, matrices: list[Tensor]) -> Iterator[slice]:
 
 
 def _expand(
-    x: Tensor, grid: Tensor | None, function: Any, terms: list[Tensor], grad_x: Tensor | None
+    x: Tensor, grid: Tensor | None, function: Basis, terms: list[Tensor], grad_x: Tensor | None
 ) -> None:
     """Fill each of `terms`, `[curves, rows]`. With `grad_x` they first hold their own gradients."""
-    settings = (
-        _kernels.BASES[function.name],
-        function.coefficients,
-        getattr(function, "spline_order", 0),
-        getattr(function, "uneven", False),
-        getattr(function, "grid_columns", 0),
-    )
+    settings = basis_settings(function)
     select(torch.float32)[0].expand(*x.shape, torch.get_num_threads(), *settings, x, grid, terms, grad_x)
 
 

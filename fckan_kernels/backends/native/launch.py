@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._kernels import INSTRUCTION_SETS
+from ...functions import Basis
+from ._kernels import BASES, INSTRUCTION_SETS
 
 _CPU = torch.device("cpu")
 _active = [next(iter(INSTRUCTION_SETS.values()))]
@@ -33,6 +34,12 @@ def use_instruction_set(name: str) -> Iterator[None]:
 def select(dtype: torch.dtype) -> tuple[Any, torch.dtype]:
     """The kernels for a result of `dtype`, and the precision that they work in."""
     return (_active[0][1], dtype) if dtype is torch.float64 else (_active[0][0], torch.float32)
+
+
+def basis_settings(function: Basis) -> tuple[int, int, int, bool, int]:
+    """Its number among `BASES`, coefficients, order, unevenness, and columns of its grid."""
+    order, uneven = getattr(function, "spline_order", 0), getattr(function, "uneven", False)
+    return BASES[function.name], function.coefficients, order, uneven, getattr(function, "grid_columns", 0)
 
 
 def sizes(x: Tensor) -> tuple[int, ...]:

@@ -1,6 +1,5 @@
 """A whole plan in one call; `reference.plan` defines it."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +8,8 @@ from torch import Tensor
 
 from ...functions.base import MIN_SCALE
 from ..steps import Plan, Step
-from . import _kernels
-from .launch import gradients, narrowed, output, select
+from . import _kernels, expanded
+from .launch import basis_settings, gradients, narrowed, output, select
 
 # A larger plain matrix product is left to PyTorch's libraries.
 MAX_LINEAR_WEIGHTS = 2**14
@@ -18,10 +17,16 @@ _CPU = torch.device("cpu")
 
 
 def row_limit(plan: Plan, dtype: torch.dtype) -> int | None:
-    linear = (step.tensors[0] for step in plan.steps if step.kind == "linear")
-    return (
-        0 if any(k is not None and math.prod(plan.shapes[k]) > MAX_LINEAR_WEIGHTS for k in linear) else None
-    )
+    if any(
+        step.kind == "linear" and step.width * plan.widths[step.inputs[0]] > MAX_LINEAR_WEIGHTS
+        for step in plan.steps
+    ):
+        return 0
+    if any(
+        step.kind == "contraction" and expanded.suits(step.setting, step.width, dtype) for step in plan.steps
+    ):
+        return expanded.MIN_ROWS - 1
+    return None
 
 
 def _settings(step: Step) -> tuple[int, int, int, bool, float]:
@@ -29,8 +34,7 @@ def _settings(step: Step) -> tuple[int, int, int, bool, float]:
     setting = step.setting
     match step.kind:
         case "contraction":
-            order, uneven = getattr(setting, "spline_order", 0), getattr(setting, "uneven", False)
-            return _kernels.BASES[setting.name], setting.coefficients, order, uneven, 0.0
+            return *basis_settings(setting)[:4], 0.0
         case "edge_sum":
             return _kernels.WAVELETS[setting.name], 0, 0, False, MIN_SCALE
         case "combine":
