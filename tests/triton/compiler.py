@@ -12,10 +12,11 @@ from unittest import mock
 
 import torch
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from fckan_kernels.backends import triton as backend
-from fckan_kernels.backends.triton import launch
+from fckan_kernels.backends.triton import bases, launch, wavelets
 from fckan_kernels.ops import backend as choice
 
 SHARED_MEMORY = {
@@ -120,6 +121,24 @@ class StandInDriver:
 
     def unload_module(self, module):
         pass
+
+
+@triton.jit
+def _every_formula(data, curves, waves, STEP: tl.constexpr):
+    x, g = tl.load(data + tl.arange(0, 32)), tl.arange(0, 32)
+    for n in tl.static_range(0, 6, STEP):
+        for k in tl.static_range(len(curves)):
+            x += curves[k](x, g, data, 3, n)
+        for k in tl.static_range(len(waves)):
+            x += waves[k](x, n)
+    tl.store(data + g, x)
+
+
+def launch_every_formula(dtype, step):
+    """At every `step`-th order, in one small kernel, which compiles much sooner than their own kernels."""
+    curves = (*bases._CURVES.values(), *itertools.chain(*bases._LOCAL_CURVES.values()))
+    data = torch.empty(64, dtype=dtype, device="meta")
+    _every_formula[(1,)](data, curves, tuple(wavelets.FORMULAS.values()), step, num_warps=1)
 
 
 @contextlib.contextmanager

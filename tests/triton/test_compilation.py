@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from fckan_kernels.functions import BSpline, Chebyshev, ReLUBump, SiLU
+from fckan_kernels.functions import BSpline, Chebyshev, ReLUBump
 from fckan_kernels.functions.combiners import ELEMENTWISE
 from tests.kernels import test_combine, test_contraction, test_edge_sum
 from tests.kernels.harness import BF16, F16, F32, F64, call, label
@@ -20,30 +20,25 @@ OTHERS = (75, "gfx90a", "gfx1100")  # on which the vendor's BLAS does the matrix
 BASES = test_contraction.BASES
 DENSE = {"dense._forward", "dense._input_gradient", "dense._weight_gradients"}
 PRODUCTS = {*DENSE, "local._weight_gradient"}
-
-# The others have tests of their own, here and in test_launches.py.
-OPERATORS = {
-    name
-    for name in compiler.kernel_names()
-    if not name.startswith(("plan_kernel", "node_steps", "sums._add_stacks", "groups", "activation"))
+# These run only inside a shared launch, which test_launches.py compiles.
+PLANS = {
+    name for name in compiler.kernel_names() if name.startswith(("plan", "node_steps", "sums._add_stacks"))
 }
 
 
 def on_meta(operator, *arguments, offset=0):
     def moved(tensor):
-        return torch.empty(tensor.numel() + offset, dtype=tensor.dtype, device="meta")[offset:].view_as(
-            tensor
-        )
+        memory = torch.empty(tensor.numel() + offset, dtype=tensor.dtype, device="meta")
+        return memory[offset:].view_as(tensor)
 
     return call(backend, operator, tree_map_only(torch.Tensor, moved, arguments))
 
 
-def compiled(case, architecture, offset=0):
-    """The names of the kernels that both passes of `case` launch, once each is checked."""
+def compiled(architecture, calls, offset=0):
+    """The names of the kernels that the `calls` of operators launch, once each is checked."""
     with compiler.compiling_for(architecture) as driver:
-        for arguments in (case.forward(), case.backward()):
-            on_meta(*arguments, offset=offset)
-    return checked(driver, case.grad_output.dtype)
+        results = [on_meta(*arguments, offset=offset) for arguments in calls]
+    return checked(driver, results[0][0].dtype)
 
 
 def checked(driver, dtype=F32):
@@ -58,92 +53,146 @@ def checked(driver, dtype=F32):
     return {binary.name for binary in driver.binaries}
 
 
-def contraction(function, shape, dtype=F32):
+def contraction(function, shape, dtype=F32, derivative=0):
+    """The calls of both passes, as the next three also give."""
     with torch.device("meta"):
-        return test_contraction.make(function, shape, dtype)
+        case = test_contraction.make(function, shape, dtype)
+    case = replace(case, factor=case.x, derivative=derivative) if derivative else case
+    return [case.forward(), case.backward()]
 
 
-def edge_sum(name, shape, dtype=F32):
+def edge_sum(name, shape, dtype=F32, derivative=None):
     with torch.device("meta"):
-        return test_edge_sum.make(name, shape, dtype)
+        case = test_edge_sum.make(name, shape, dtype)
+    more = (case.x, derivative) if derivative else ()
+    return [(*case.forward(), *more), (*case.backward(), *more)]
 
 
-def combiner(name, count, architecture, shape=(1031, 67), dtype=F32):
-    with compiler.compiling_for(architecture) as driver:
-        test_combine.run(on_meta, name, *test_combine.make(name, count, shape, dtype))
-    return checked(driver)
-
-
-def spread(*axes):
-    """Every combination on every architecture. One architecture of each runs by default, in rotation."""
+def combiner(name, count, shape=(1031, 67), dtype=F32, derivative=0):
+    branches, coefficients, bias, grad_output = test_combine.make(name, count, shape, dtype)
+    directions = [branches] * derivative
     return [
-        pytest.param(
-            *values, architecture, marks=[] if (k + j) % len(ARCHITECTURES) == 0 else [pytest.mark.slow]
-        )
-        for k, values in enumerate(itertools.product(*axes))
-        for j, architecture in enumerate(ARCHITECTURES)
+        ("combine.forward", branches, coefficients, bias, name, directions),
+        ("combine.backward", grad_output, branches, coefficients, name, True, directions),
     ]
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_every_kernel_compiles_for_every_architecture(architecture):
-    names = compiled(contraction(BSpline(), (64, 784, 64)), architecture)
-    names |= compiled(contraction(BSpline(1000), (67, 5, 19)), architecture)
-    names |= compiled(contraction(BSpline(), (1024, 512, 512), BF16), architecture)
-    names |= compiled(edge_sum("dog", (64, 784, 64)), architecture)
-    names |= combiner("learned", 2, architecture)
-    assert names == OPERATORS
+def activation(function, shape=(512, 8, 96), dtype=F32):
+    rows, groups, width = shape
+    x, weight = torch.empty(rows, groups * width, dtype=dtype), torch.empty(groups, function.coefficients)
+    return [
+        ("activation.forward", x, x, weight, torch.empty(groups, 2), function),
+        ("activation.backward", x, x, weight, torch.empty(groups, 2), function, True, True),
+    ]
 
 
-@pytest.mark.parametrize("dtype", [F32, BF16, F16, F64], ids=label)
-@pytest.mark.parametrize("architecture", OTHERS)
-def test_turing_and_amd_leave_the_products_to_their_blas(architecture, dtype):
-    case = contraction(BSpline(), (64, 784, 64), dtype)
-    names = compiled(case, architecture) | compiled(replace(case, factor=case.x, derivative=1), architecture)
-    names |= compiled(contraction(BSpline(1000), (67, 5, 67), dtype), architecture)
-    names |= compiled(edge_sum("dog", (64, 784, 64), dtype), architecture)
-    names |= combiner("learned", 2, architecture, dtype=dtype)
-    assert names == OPERATORS - DENSE
+def in_groups(calls, groups=3):
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.expand(groups, *tensor.shape), calls)
 
 
-@pytest.mark.parametrize(("name", "architecture"), spread([name for name in BASES if name != "bs"]))
-def test_every_basis_compiles_at_odd_sizes(name, architecture):
-    compiled(contraction(BASES[name], (301, 37, 67)), architecture)
+def sweep(*axes, default=()):
+    """Every combination. Only those in `default` run without `-m slow`."""
+    return [
+        pytest.param(*values, marks=[] if values in default else [pytest.mark.slow], id=label(values))
+        for values in itertools.product(*axes)
+    ]
 
 
-@pytest.mark.parametrize(("name", "architecture"), spread(test_edge_sum.WAVELETS))
-def test_every_wavelet_compiles_at_odd_sizes_and_misaligned(name, architecture):
-    compiled(edge_sum(name, (301, 37, 67)), architecture, offset=1)
+def without_products(dtype):
+    return [
+        *contraction(BSpline(1000), (67, 5, 19), dtype),
+        *edge_sum("dog", (64, 784, 64), dtype),
+        *combiner("learned", 2, dtype=dtype),
+        *activation(BSpline(), dtype=dtype),
+        in_groups(combiner("cubic", 2, (5, 3), dtype, derivative=1))[1],
+    ]
 
 
-@pytest.mark.parametrize(("dtype", "architecture"), spread([F32, F64]), ids=label)
-def test_sizes_of_one_compile_misaligned(dtype, architecture):
-    compiled(contraction(BSpline(), (1, 1, 1), dtype), architecture, offset=1)
-    compiled(edge_sum("dog", (1, 1, 1), dtype), architecture, offset=1)
-    combiner("cubic", 2, architecture, (1, 1), dtype)
+@pytest.mark.parametrize("architecture", sweep(ARCHITECTURES, default=[(90,)]))
+def test_every_kernel_compiles(architecture):
+    calls = contraction(BSpline(), (64, 784, 64)) + contraction(BASES["rbf"], (1024, 512, 512), BF16)
+    assert compiled(architecture, calls + without_products(F32)) == compiler.kernel_names() - PLANS
 
 
-@pytest.mark.parametrize(("function", "architecture"), spread([BSpline(5, 5), SiLU()]), ids=label)
-def test_the_highest_derivative_compiles(function, architecture):
-    case = contraction(function, (4096, 2, 16))
-    compiled(replace(case, factor=case.x, derivative=4), architecture)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize(
-    "shape",
-    [(3, 70, 1), (65536, 8, 8), (1024, 64, 64), (4096, 784, 64), (4099, 131, 101), (1024, 512, 512)],
-    ids=label,
+    ("architecture", "dtype"), sweep(OTHERS, [F32, BF16, F16, F64], default=[(a, F32) for a in OTHERS])
 )
-@pytest.mark.parametrize("precision", [F32, "tf32", BF16, F16, F64], ids=label)
-def test_every_size_class_compiles_in_every_precision(precision, shape, architecture, request):
+def test_turing_and_amd_leave_the_products_to_their_blas(architecture, dtype):
+    calls = contraction(BSpline(), (64, 784, 64), dtype) + edge_sum("dog", (64, 784, 64), dtype)
+    assert not compiled(architecture, calls + combiner("learned", 2, dtype=dtype)) & DENSE
+
+
+@pytest.mark.parametrize(("architecture", "dtype"), sweep(OTHERS, [F32, BF16, F64]))
+def test_every_other_kernel_compiles_for_turing_and_amd(architecture, dtype):
+    calls = contraction(BSpline(), (64, 784, 64), dtype, derivative=1) + without_products(dtype)
+    assert compiled(architecture, calls) == compiler.kernel_names() - PLANS - DENSE
+
+
+@pytest.mark.parametrize(
+    ("architecture", "dtype", "step"),
+    sweep([*ARCHITECTURES, *OTHERS], [F32, F64], [1, 5], default=[(89, F32, 5)]),
+)
+def test_every_formula_compiles_at_low_and_high_orders(architecture, dtype, step):
+    with compiler.compiling_for(architecture) as driver:
+        compiler.launch_every_formula(dtype, step)
+    assert driver.launched == ["compiler._every_formula"]
+
+
+@pytest.mark.parametrize(("architecture", "name"), sweep([*ARCHITECTURES, *OTHERS], BASES))
+def test_every_basis_compiles_at_odd_sizes(architecture, name):
+    compiled(architecture, contraction(BASES[name], (301, 37, 67)))
+
+
+@pytest.mark.parametrize(("architecture", "name"), sweep([*ARCHITECTURES, *OTHERS], test_edge_sum.WAVELETS))
+def test_every_wavelet_compiles_at_odd_sizes_and_misaligned(architecture, name):
+    compiled(architecture, edge_sum(name, (301, 37, 67)), offset=1)
+
+
+@pytest.mark.parametrize(("architecture", "dtype"), sweep(ARCHITECTURES, [F32, F64], default=[(100, F64)]))
+def test_sizes_of_one_compile_misaligned(architecture, dtype):
+    calls = contraction(BSpline(), (1, 1, 1), dtype) + edge_sum("dog", (1, 1, 1), dtype)
+    compiled(architecture, calls + combiner("cubic", 2, (1, 1), dtype), offset=1)
+
+
+@pytest.mark.parametrize(("architecture", "name", "order"), sweep(ARCHITECTURES, [*BASES, "quintic"], [1, 4]))
+def test_the_derivatives_of_every_basis_compile(architecture, name, order):
+    compiled(architecture, contraction(BASES.get(name, BSpline(5, 5)), (4096, 16, 64), derivative=order))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "name", "order"),
+    sweep(
+        ARCHITECTURES, test_edge_sum.WAVELETS, [(1, 0), (4, 0), (1, 1), (0, 4)], default=[(80, "dog", (1, 1))]
+    ),
+)
+def test_the_derivatives_of_every_wavelet_compile(architecture, name, order):
+    compiled(architecture, edge_sum(name, (4096, 16, 64), derivative=order))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "name"), sweep(ARCHITECTURES, ["depthwise", "ensemble", "per_sample"])
+)
+def test_groups_compile(architecture, name):
+    shape = {"depthwise": (8192, 9, 1), "ensemble": (256, 32, 32), "per_sample": (1, 16, 16)}[name]
+    calls = contraction(BSpline(), shape) + edge_sum("dog", shape) + contraction(BSpline(300), shape)
+    assert compiled(architecture, in_groups(calls, 10)) == {"groups._run_groups"}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "precision", "shape"),
+    sweep(
+        ARCHITECTURES,
+        [F32, "tf32", BF16, F16, F64],
+        [(3, 70, 1), (65536, 8, 8), (1024, 64, 64), (4096, 784, 64), (4099, 131, 101), (1024, 512, 512)],
+    ),
+)
+def test_every_size_class_compiles_in_every_precision(architecture, precision, shape, request):
     dtype = F32 if precision == "tf32" else precision
     request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
     torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
-    compiled(contraction(BSpline(), shape, dtype), architecture)
+    compiled(architecture, contraction(BSpline(), shape, dtype))
     if precision != "tf32":
-        compiled(edge_sum("dog", shape, dtype), architecture)
+        compiled(architecture, edge_sum("dog", shape, dtype))
 
 
 @pytest.mark.slow
@@ -161,12 +210,12 @@ def test_every_size_class_compiles_in_every_precision(precision, shape, architec
     ids=lambda function: f"{function.name}{function.coefficients}",
 )
 def test_the_largest_settings_compile(function, architecture):
-    compiled(contraction(function, (4096, 64, 64)), architecture)
+    compiled(architecture, contraction(function, (4096, 64, 64)))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("count", [4, 16])
-@pytest.mark.parametrize("name", ELEMENTWISE)
-def test_every_combiner_compiles(name, count, architecture):
-    combiner(name, count, architecture)
+@pytest.mark.parametrize(
+    ("architecture", "name", "size"),
+    sweep(ARCHITECTURES, ELEMENTWISE, [(4, 0), (16, 0), (16, 1), (3, 4)], default=[(90, "max", (4, 0))]),
+)
+def test_every_combiner_compiles(architecture, name, size):
+    compiled(architecture, combiner(name, size[0], derivative=size[1]))

@@ -4,12 +4,13 @@ import pytest
 import torch
 
 import fckan_kernels as fk
-from fckan_kernels.functions import BSpline
+from fckan_kernels.functions import BSpline, Linear
 from fckan_kernels.nn.plan import lower
-from tests.kernels.harness import BF16, F16, F32, F64, label
+from fckan_kernels.nn.spec import BlockSpec, NetworkSpec, StageSpec, TermSpec
+from tests.kernels.harness import F16, F32, F64
 
 compiler = pytest.importorskip("tests.triton.compiler")
-from tests.triton.test_compilation import OTHERS, checked, spread  # noqa: E402
+from tests.triton.test_compilation import ARCHITECTURES, OTHERS, checked, sweep  # noqa: E402
 from tests.triton.test_plans import NETWORKS  # noqa: E402
 
 plans = compiler.backend.plan
@@ -35,7 +36,10 @@ def training_pass(model, rows):
     return lambda: model(x.requires_grad_()).backward(grad_output)
 
 
-@pytest.mark.parametrize(("name", "architecture"), spread(TARGETS))
+@pytest.mark.parametrize(
+    ("name", "architecture"),
+    sweep(TARGETS, ARCHITECTURES, default=[("paper", 80), ("layer", 100), ("FCKAN", 90)]),
+)
 def test_both_passes_take_few_launches_with_pytorchs_own(name, architecture):
     make, rows, most = TARGETS[name]
     with compiler.pretending(architecture) as driver:
@@ -85,8 +89,17 @@ def test_turing_and_amd_share_no_launches(architecture):
         assert plans.row_limit(lower(fk.KAN([2, 3, 1]))[0], F32) == 0
 
 
+def nodes_only():
+    """Every kind of step on nodes, around the cheapest layers."""
+    block = BlockSpec(3, 4, (TermSpec(Linear()),), activation="silu", products=1, output_affine=True)
+    return fk.Network(
+        NetworkSpec((StageSpec(((block,), (BlockSpec(3, 3, block.terms),)), "concat", bias=True),))
+    )
+
+
 MORE = {
     **NETWORKS,
+    "nodes": nodes_only,
     "widest_chain": lambda: fk.FCKAN([32, 56, 32]),
     "inference": lambda: fk.KAN([21, 64, 64, 24]),
     "heavy": lambda: fk.FCKAN([9, 33, 3], (BSpline(5, 7), BSpline(uneven=True), "meyer", "legendre")),
@@ -96,18 +109,16 @@ MORE = {
 }
 
 
-@pytest.mark.parametrize(("name", "architecture"), spread(["mlp"]))
-def test_the_steps_on_nodes_compile(name, architecture):
+@pytest.mark.parametrize(
+    ("name", "work", "architecture"),
+    sweep(
+        MORE,
+        [(64, F32), (200, F32), (200, F64), (64, F16)],
+        ARCHITECTURES,
+        default=[("nodes", (64, F16), 89)],
+    ),
+)
+def test_every_kind_of_network_compiles(name, work, architecture):
     with compiler.compiling_for(architecture) as driver:
-        both_passes(MORE[name](), 64, BF16)
-    checked(driver)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("architecture", [80, 89, 90, 100])
-@pytest.mark.parametrize(("rows", "dtype"), [(64, F32), (200, F32), (200, F64), (64, F16)], ids=label)
-@pytest.mark.parametrize("name", MORE)
-def test_every_kind_of_network_compiles(name, rows, dtype, architecture):
-    with compiler.compiling_for(architecture) as driver:
-        both_passes(MORE[name](), rows, dtype)
-    checked(driver, dtype)
+        both_passes(MORE[name](), *work)
+    checked(driver, work[1])
