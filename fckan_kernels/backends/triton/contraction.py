@@ -54,7 +54,7 @@ def describe(
         precision = "split" if dtype is torch.float32 and not tf32 else "tf32"
     name, uneven, order = kind
     heavy = computed is torch.float64 or name == "fourier" or order > 5 or (name == "bs" and uneven)
-    heavy = heavy or (derivative > 0 and name in ("chebyshev", "legendre"))  # they carry every lower order
+    heavy = heavy or (derivative > 0 and name not in ("bs", "base"))  # theirs get no longer with the order
     sizes = (shape[1] if len(shape) == 3 else 0, grid_columns, order, derivative)
     return Layer(shape[0], shape[-1], TYPES[computed], TYPES[operand], precision, *sizes, heavy)
 
