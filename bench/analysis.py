@@ -1,6 +1,6 @@
-"""Seconds and peak memory of fit_grid, refine, regularization, prune and plot.
+"""Seconds and peak memory of the calls that analyse a model.
 
-    python -m bench.analysis [--memory-only]
+    python -m bench.analysis [--memory-only] [--quick]
 
 Each call gets a fresh model, after one call that loads the libraries. Prints a Markdown table.
 """
@@ -20,6 +20,7 @@ CALLS = {
     "`fit_grid`": lambda model, x, grid: fk.fit_grid(model, x),
     "`refine` to twice the grid": lambda model, x, grid: fk.refine(model, x, 2 * grid),
     "`regularization` and its backward pass": lambda model, x, grid: fk.regularization(model, x).backward(),
+    "`importance`": lambda model, x, grid: fk.importance(model, x),
     "`prune`": lambda model, x, grid: fk.prune(model, x),
     "`plot` and its PNG": lambda model, x, grid: fk.plot(model, x).savefig(io.BytesIO()),
 }
@@ -39,13 +40,15 @@ def step(call, kind, widths, grid, rows):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--memory-only", action="store_true")
-    timed = not parser.parse_args().memory_only
-    titles = [f"`{kind.__name__}({widths})`, grid {grid}, {rows:,} rows" for kind, widths, grid, rows in JOBS]
-    print("| Call | " + " | ".join(titles) + " |\n" + "| --- " * (1 + len(JOBS)) + "|")
+    parser.add_argument("--quick", action="store_true", help="only the small model")
+    arguments = parser.parse_args()
+    timed, jobs = not arguments.memory_only, JOBS[:1] if arguments.quick else JOBS
+    titles = [f"`{kind.__name__}({widths})`, grid {grid}, {rows:,} rows" for kind, widths, grid, rows in jobs]
+    print("| Call | " + " | ".join(titles) + " |\n" + "| --- " * (1 + len(jobs)) + "|")
     for name, call in CALLS.items():
         step(call, *JOBS[0])()
         cells = []
-        for job in JOBS:
+        for job in jobs:
             seconds = f"{timeit.timeit(step(call, *job), number=1):.2g} s, " if timed else ""
             cells.append(f"{seconds}{(peak_bytes(step(call, *job)) or 0) / 1e6:.0f} MB")
         print(f"| {name} | " + " | ".join(cells) + " |", flush=True)

@@ -24,13 +24,13 @@ MEAN_ROWS = 256
 
 class Sensitivity(NamedTuple):
     """A block's input `x` and output `y`, and for each row the length of the scaled outputs' derivative in
-    each of its `inputs`, `sums` and `outputs`."""
+    each of its `sums`, `outputs` and `inputs`. Those in the network's own inputs are not computed."""
 
     x: Tensor
     y: Tensor
-    inputs: Tensor
     sums: Tensor
     outputs: Tensor
+    inputs: Tensor | None
 
 
 def _wide(tensor: Tensor) -> Tensor:
@@ -61,17 +61,20 @@ def sensitivities(model: Network, x: Tensor, spreads: Tensor) -> dict[Block, Sen
         for block in seen:
             for module in (block.terms[0], block):
                 hooks.enter_context(module.register_forward_hook(functools.partial(record, block)))
-        y = model(x.detach().reshape(-1, model.in_features).clone().requires_grad_())
-    tensors = [tensor for each in seen.values() for tensor in each]
-    lengths = [torch.zeros_like(_wide(tensor)) for tensor in tensors]
+        rows = x.detach().reshape(-1, model.in_features).clone().requires_grad_()
+        y = model(rows)
+    tensors = list(dict.fromkeys(tensor for each in seen.values() for tensor in each if tensor is not rows))
+    lengths = {tensor: torch.zeros_like(_wide(tensor)) for tensor in tensors}
     for direction in _directions(model.out_features).to(y.device) / spreads:
         grads = torch.autograd.grad(
             y, tensors, direction.to(y).expand_as(y), retain_graph=True, materialize_grads=True
         )
-        lengths = [length.hypot(_wide(grad)) for length, grad in zip(lengths, grads, strict=True)]
+        lengths = {
+            tensor: lengths[tensor].hypot(_wide(grad)) for tensor, grad in zip(tensors, grads, strict=True)
+        }
     return {
-        block: Sensitivity(x.detach(), y.detach(), lengths[3 * k + 1], lengths[3 * k], lengths[3 * k + 2])
-        for k, (block, (_, x, y)) in enumerate(seen.items())
+        block: Sensitivity(x.detach(), y.detach(), lengths[sums], lengths[y], lengths.get(x))
+        for block, (sums, x, y) in seen.items()
     }
 
 
@@ -106,8 +109,10 @@ class Effects:
         return self._edges[block]
 
     def of_inputs(self, block: Block) -> Tensor:
-        """`[in]`, through every block that reads them."""
-        return _node_effects(self._seen[block].x, self._seen[block].inputs)
+        """`[in]`, through every block that reads them, for a block that reads hidden nodes."""
+        seen = self._seen[block]
+        assert seen.inputs is not None
+        return _node_effects(seen.x, seen.inputs)
 
     def of_outputs(self, block: Block) -> Tensor:
         """`[out]`."""

@@ -80,9 +80,9 @@ def _descend(function: Elementary, t: Tensor, y: Tensor, start: Tensor) -> tuple
         with torch.enable_grad():
             u = (b * t + c).requires_grad_()
             values = function(u)
-            slopes = a * torch.autograd.grad(values.sum(), u)[0]
+            derivatives = a * torch.autograd.grad(values.sum(), u)[0]
         values = values.detach()
-        jacobian = torch.stack([values, slopes * t, slopes, torch.ones_like(t)])
+        jacobian = torch.stack([values, derivatives * t, derivatives, torch.ones_like(t)])
         gradient, curvature = jacobian @ (a * values + d - y) / len(t), jacobian @ jacobian.T / len(t)
         gradient[0] += RIDGE * a
         curvature[0, 0] += RIDGE

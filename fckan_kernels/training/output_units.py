@@ -30,10 +30,6 @@ def spreads_of(y: Tensor, shares: Tensor | None = None) -> Tensor:
     return unit * torch.where(deviation > 4 * torch.finfo(y.dtype).eps, deviation, 1)
 
 
-def _affine(model: Network) -> Affine | None:
-    return getattr(model.stages[-1], "output_affine", None)
-
-
 def _carriers(model: Network) -> dict[nn.Parameter, Tensor] | None:
     """The parameters that the last stage's result is proportional to, or `None` if it has no such set.
 
@@ -70,7 +66,7 @@ def _for_each(carriers: dict[nn.Parameter, Tensor], values: Tensor) -> dict[nn.P
 
 def parameter_units(model: Network, spreads: Tensor) -> dict[nn.Parameter, Tensor]:
     """The natural size of the parameters that carry the units of outputs with these `spreads`."""
-    affine = _affine(model)
+    affine = model.stages[-1].output_affine
     return _for_each(_carriers(model) or {}, spreads if affine is None else spreads / affine.scale.abs())
 
 
@@ -80,7 +76,7 @@ def match_outputs(model: Network, outputs: Tensor, y: Tensor, shares: Tensor, ch
 
     A new model then starts from the same place whatever those are.
     """
-    stage, affine, carriers = model.stages[-1], _affine(model), _carriers(model)
+    stage, affine, carriers = model.stages[-1], model.stages[-1].output_affine, _carriers(model)
     (own_mean, own), mean, spreads = moments(outputs, shares), moments(y, shares)[0], spreads_of(y, shares)
     in_small_units = (own < NEW_SPREAD[0]) & (own > spreads / 10)
     gains = torch.where(chosen, spreads / torch.where(in_small_units, own, own.clamp(min=NEW_SPREAD[1])), 1)

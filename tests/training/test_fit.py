@@ -52,7 +52,7 @@ def test_levenberg_marquardt_reaches_the_bottom_of_rosenbrocks_valley():
     assert steps < 50
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 10))])
 def test_trained_pruned_and_refined_it_reaches_3e_4_and_gives_the_formula(seed):
     torch.manual_seed(seed)
     x, test_x = torch.rand(2, 1000, 2) * 2 - 1

@@ -49,13 +49,13 @@ def _union(first: Tensor, second: Tensor) -> Tensor:
     return torch.stack([first[:, 0].minimum(second[:, 0]), first[:, 1].maximum(second[:, 1])], dim=1)
 
 
-def _reach(old: Placement) -> Tensor:
+def _support(old: Placement) -> Tensor:
     return widened_bounds(old, TAIL if isinstance(old.function, RadialBasis) else old.function.spline_order)
 
 
 def _data_range(old: Placement, spread: Spread) -> Tensor:
     """The data's range, without outliers that the old curves do not reach either."""
-    return spread.range.clamp(*_union(spread.fences, _reach(old)).T[..., None])
+    return spread.range.clamp(*_union(spread.fences, _support(old)).T[..., None])
 
 
 def _extended(old: Placement, spread: Spread, sizes: Tensor, note: str | None) -> Placement:
@@ -90,10 +90,10 @@ def to_data(old: Placement, spread: Spread) -> Iterator[Placement]:
 
 def to_size(old: Placement, spread: Spread, sizes: Tensor) -> Iterator[Placement]:
     """Grids of `sizes` intervals: over the old range and the data near it, then over the data alone."""
-    reach = _reach(old).T[..., None]
-    data = (spread.range + old.step * old.points.new_tensor([-0.5, 0.5])).clamp(*reach)
+    support = _support(old).T[..., None]
+    data = (spread.range + old.step * old.points.new_tensor([-0.5, 0.5])).clamp(*support)
     yield _over(old, sizes, _union(old.bounds, data), OVERHANG)
-    near = spread.range.clamp(*reach)
+    near = spread.range.clamp(*support)
     yield _over(old, sizes, torch.where(near.diff() > 0, near, old.bounds), OVERHANG)
     if (sizes >= old.sizes).all():
         yield _extended(old, spread, sizes, "became wider instead of finer")

@@ -122,8 +122,8 @@ class SquaredError:
         if self._moved:
             for block, fitted_block in zip(model.blocks(), self.model.blocks(), strict=True):
                 block.adopt(fitted_block.spec)
-            stage, affine = model.stages[-1], getattr(self.model.stages[-1], "output_affine", None)
-            if affine is not None and getattr(stage, "output_affine", None) is None:
+            stage = model.stages[-1]
+            if stage.output_affine is None and self.model.stages[-1].output_affine is not None:
                 stage.output_affine = Affine(model.out_features, **block.factory).train(stage.training)
             for name, buffer in self.model.named_buffers():
                 if not (own := model.get_buffer(name)).equal(buffer := buffer.to(own.dtype).to(own.device)):
