@@ -7,7 +7,7 @@ the data is.
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -120,6 +120,18 @@ def edge_curves(block: Block, t: Tensor, sources: Indices, targets: Indices) -> 
     affine = None if block.spec.norm else block.input_affine
     u = t if affine is None else torch.addcmul(affine.shift[sources], affine.scale[sources], t)
     return _chosen(block, t, (u, u), sources, targets)
+
+
+def edges_by_input(block: Block, x: Tensor) -> Iterator[Tensor]:
+    """For each input in turn, `[rows, nodes]`: the edges that leave it, on the block's input `x`."""
+    rescaled, normalized, fixed = block.rescale(x), block.normalize(x), block.fixed
+    fixed_values = None if fixed is None else fixed.values(block.edge_inputs(x)[:, fixed.ends[:, 0]])
+    for source, curves in enumerate(zip(*(each.split(1) for each in _curves(block, x)), strict=True)):
+        values = _evaluate(curves, rescaled[:, source, None], normalized[:, source, None])[0]
+        if fixed is not None and fixed_values is not None:
+            own = fixed.ends[:, 0] == source
+            values = values.index_add(1, fixed.ends[own, 1], fixed_values[:, own].to(values.dtype))
+        yield values
 
 
 def _row_means(

@@ -1,5 +1,6 @@
 """`importance`: how much of a network's outputs each input accounts for."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -7,13 +8,17 @@ from torch import Tensor
 
 from ..nn.devices import on_cpu
 from ..nn.network import Network
+from ..nn.reparametrized import deep_copy, recompute_pruned
 from ..training.arguments import as_input, as_network, require_finite
 from ..training.output_units import spreads_of
+from .edges import edges_by_input
 from .probe import evaluating
 
 # Each input is swapped between at least FEWEST pairs of rows, and more while all inputs together stay within
-# TOTAL. A small table is paired anew up to ENOUGH times, where a share is good to about 2 % of itself.
+# TOTAL. A small table is paired anew, up to ENOUGH pairs.
 FEWEST, TOTAL, ENOUGH = 256, 2**19, 8192
+# With more inputs than this, it pays to evaluate only the swapped input's edges instead of the first layer.
+MANY_INPUTS = 32
 
 
 def _pairs(x: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -21,6 +26,38 @@ def _pairs(x: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, T
     orders = [torch.randperm(len(x), generator=generator, device="cpu") for _ in range(-(-count // len(x)))]
     rows, partners = (torch.cat([order.roll(by) for order in orders])[:count] for by in (0, 1))
     return x[rows], x[partners]
+
+
+def _by_whole_passes(model: Network, rows: Tensor, partners: Tensor) -> Iterator[Tensor]:
+    """The outputs on `rows`, and then with each column in turn taken from `partners`."""
+    yield model(rows)
+    for column in range(model.in_features):
+        own = rows[:, column].clone()
+        rows[:, column] = partners[:, column]
+        yield model(rows)
+        rows[:, column] = own
+
+
+def _by_edges(model: Network, rows: Tensor, partners: Tensor) -> Iterator[Tensor]:
+    """`_by_whole_passes` for a first layer with no norm, whose sums are corrected instead of computed."""
+    rest = deep_copy(model)
+    recompute_pruned(rest)
+    first = [branch[0] for branch in rest.stages[0].branches]
+    sums = [block.sums(rows, rows.dtype) for block in first]
+    edges = [edges_by_input(block, torch.cat([rows, partners])) for block in first]
+
+    def outputs(changed: list[Tensor]) -> Tensor:
+        y = rows
+        for block, values in zip(first, changed, strict=True):
+            block.sums = lambda x, dtype, normalized, values=values: values.to(dtype)
+        for stage in rest.stages:
+            y = stage(y, rows.dtype)
+        return y
+
+    yield outputs(sums)
+    for column in zip(*edges, strict=True):
+        changes = (both[len(rows) :] - both[: len(rows)] for both in column)
+        yield outputs(list(map(torch.add, sums, changes)))
 
 
 @torch.no_grad()
@@ -41,17 +78,15 @@ def importance(model: Network, x: Any) -> Tensor:
     x = as_input(model, x)
     count = max(FEWEST, min(max(len(x), ENOUGH), TOTAL // model.in_features))
     rows, partners = _pairs(x, count, torch.Generator().manual_seed(0))
-    changes = []
+    apart = model.in_features > MANY_INPUTS and not any(
+        each[0].spec.norm for each in model.stages[0].branches
+    )
     with evaluating(model), torch.autocast(x.device.type, enabled=False):
-        before = on_cpu(model(rows))
+        outputs = map(on_cpu, (_by_edges if apart else _by_whole_passes)(model, rows, partners))
+        before = next(outputs)
         require_finite(before, "the model's output on x")
         spreads = spreads_of(before)
-        for column in range(model.in_features):
-            own = rows[:, column].clone()
-            rows[:, column] = partners[:, column]
-            change = (on_cpu(model(rows)) - before) / spreads
-            changes.append(change.nan_to_num(0, 0, 0).square().mean(0))
-            rows[:, column] = own
+        changes = [((after - before) / spreads).nan_to_num(0, 0, 0).square().mean(0) for after in outputs]
     by_output = torch.stack(changes, dim=1)
     varying = by_output[by_output.sum(1) > 0] if by_output.any() else torch.ones_like(by_output)
     shares = (varying / varying.sum(1, keepdim=True)).mean(0)

@@ -94,7 +94,9 @@ class Outputs:
             if tensors[name] in chosen
         }
         # L-BFGS steps alike in all coordinates, so weights that carry an output's units are measured in them.
-        units = parameter_units(model, spreads[: model.out_features]) if isinstance(model, Network) else {}
+        units: dict[Any, Any] = (
+            parameter_units(model, spreads[: model.out_features]) if isinstance(model, Network) else {}
+        )
         x, unit = _wide(x).clone(), spreads * (before / len(self.values) ** (1 / power))
 
         def trained() -> dict[str, Tensor]:

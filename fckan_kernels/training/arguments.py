@@ -31,7 +31,7 @@ def require_finite(values: Tensor, name: str) -> None:
 def as_rows(values: Any, name: str, width: int, rows: int | None = None) -> Tensor:
     """A tensor or array `[..., width]` as finite `[rows, width]` in float64. A column may be a vector."""
     if not isinstance(values, Tensor):
-        masked = np.ma.asarray(values, dtype=float)
+        masked: Any = np.ma.asarray(values, dtype=float)
         if np.ma.is_masked(masked):
             raise ValueError(
                 f"expected {name} to have no missing values, got {np.ma.count_masked(masked)} masked; "

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import fckan_kernels as fk
+from fckan_kernels.analysis import input_importance
 from fckan_kernels.analysis.elementary_fit import fit_elementary
 from fckan_kernels.functions.elementary import ELEMENTARY, elementary
 from fckan_kernels.models import PRESETS
@@ -146,6 +147,14 @@ def test_importance_is_each_inputs_share_of_the_variance():
     seed = torch.get_rng_state()
     assert fk.importance(model, x.numpy()).tolist() == pytest.approx([0.9, 0, 0.1, 0], abs=0.02)
     assert fk.importance(model, x[:1]).tolist() == [0.25] * 4 and seed.equal(torch.get_rng_state())
+
+
+def test_importance_is_the_same_when_only_the_swapped_edges_are_evaluated(monkeypatch):
+    model, x = edited()
+    fk.fit_grid(model, x := 9 * x + 30, tolerance=None)
+    whole = fk.importance(model, x)
+    monkeypatch.setattr(input_importance, "MANY_INPUTS", 0)
+    torch.testing.assert_close(fk.importance(model, x), whole)
 
 
 def test_prune_cuts_off_unused_inputs_and_drops_their_columns_on_request():

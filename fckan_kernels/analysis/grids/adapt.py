@@ -36,7 +36,7 @@ def _inexact(versions: list[Version]) -> list[nn.Parameter]:
 
 def _search(model: nn.Module, terms: list[Regrid], outputs: Outputs, limit: float, polish: bool) -> float:
     """Install the earliest grids of `terms` that keep `outputs` within `limit`; return the change."""
-    tried = []
+    tried: list[tuple[float, list[Version]]] = []
     while any([term.advance() for term in terms]):  # noqa: C419 (every term must advance)
         change = outputs.change(model)
         if not tried and limit < change <= NEAR_MISS * limit:
@@ -66,7 +66,11 @@ def _search(model: nn.Module, terms: list[Regrid], outputs: Outputs, limit: floa
     if change > limit:
         return min(each[0] for each in tried)
     # One term's need is no reason for the others to grow.
-    for term in sorted(terms, key=lambda term: -term.term.owner.weight.numel()) if len(terms) > 1 else ():
+    for term in (
+        sorted(terms, key=lambda term: -sum(map(Tensor.numel, term.installed.weight.parameters)))
+        if len(terms) > 1
+        else ()
+    ):
         for version in term.versions[:-1]:
             term.install(version)
             if (smaller := outputs.change(model)) <= limit:

@@ -21,7 +21,7 @@ def trained(model: nn.Module) -> dict[str, nn.Parameter]:
 
 def _add(columns: dict[Tensor, Tensor], slot: Slot, of_edges: Tensor, of_sums: Tensor) -> list[Tensor]:
     """Add the outputs' derivatives in a term's tensor to the `columns` of its parameters, and list those."""
-    stored = [parameter for parameter in stored_parameters(*slot) if parameter in columns]
+    stored: list[Tensor] = [parameter for parameter in stored_parameters(*slot) if parameter in columns]
     with torch.enable_grad():
         tensor = getattr(*slot)
     of_edges, of_sums = of_edges[:, None], of_sums.unflatten(2, (*[1] * (tensor.dim() - 1), -1))

@@ -19,7 +19,7 @@ class SparseError:
 
     def __init__(self, error: SquaredError, strength: float) -> None:
         self.error, self.strength, self.steps = error, strength, 0
-        self.count, edges = 0, {}
+        self.count, edges = 0, dict[Tensor, Tensor]()
         self.layers = []  # the numbers of the edges that leave hidden nodes, `[in, nodes]` for each block
         first = [branch[0] for branch in error.model.stages[0].branches]
         for block in error.model.blocks():

@@ -62,6 +62,9 @@ class SquaredError:
         units, one = parameter_units(self.model, self.spreads), self.y.new_ones(())
         self.units = self.coordinates([units.get(parameter, one) for parameter in self.parameters])
         self._values = torch.cat([parameter.detach().flatten() for parameter in self.parameters])
+        parts = self._values.split([parameter.numel() for parameter in self.parameters])
+        for parameter, part in zip(self.parameters, parts, strict=True):
+            parameter.data = part.view_as(parameter)  # so that one write sets them all
         self.start = self.coordinates([parameter.detach() for parameter in self.parameters]) / self.units
 
     def coordinates(self, values: list[Tensor]) -> Tensor:
@@ -101,17 +104,15 @@ class SquaredError:
 
     @torch.no_grad()
     def _outputs(self) -> Tensor:
+        if len(self.x) <= self.rows:
+            return self.model(self.x)
         return torch.cat([self.model(rows) for rows in self.x.split(self.rows)])
 
-    @torch.no_grad()
     def _set(self, point: Tensor) -> None:
-        values = point * self.units
-        if self._used is not None:
-            values = self._values.index_copy(0, self._used, values)
-        for parameter, part in zip(
-            self.parameters, values.split([p.numel() for p in self.parameters]), strict=True
-        ):
-            parameter.copy_(part.view_as(parameter))
+        if self._used is None:
+            torch.mul(point, self.units, out=self._values)
+        else:
+            self._values.index_copy_(0, self._used, point * self.units)
 
     @torch.no_grad()
     def write(self, point: Tensor, model: Network) -> None:
