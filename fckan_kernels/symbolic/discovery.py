@@ -1,146 +1,190 @@
 """From a table of data to a formula, in one call."""
 
-import copy
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ..analysis import fit_grid, prune, refine
-from ..nn import KAN, Network
+from ..functions.elementary import elementary
+from ..limits import whole_number
 from ..nn.layout import Width
-from ..training.arguments import as_rows, column_names
-from ..training.least_squares import fit
-from ..training.least_squares.squared_error import MAX_PARAMETERS
-from ..training.loop import predict, seeded
-from .extract import formula
-from .result import Formulas, FormulaWarning
+from ..training.arguments import column_names
+from ..training.columns import Column, as_frame, describe_columns, listed, read_columns, variables, warn
+from .result import Candidate, Formulas, FormulaWarning, frame_names, spreads
+from .trained_network import network_formulas
 
-SPARSITY = 1e-3
-# Keeps an edge that the first fit ended from coming back, and costs the others almost nothing.
-LASTING_SPARSITY = 1e-6
-GRID_SIZE, ROWS_PER_INTERVAL = 20, 25
-# A network sees this many rows; the formula's constants and its error see more.
-ROWS = 2000
-# The search ends at a formula this close, as a share of the spread, and with so few operations a variable.
-EXACT, SHORT = 1e-5, 5
-# A network that leaves this share of a short formula's error has only found the same noise.
-NO_GAIN = 0.85
-# One more operation in a formula has to take this share of its error away.
-PRICE = 0.05
+if TYPE_CHECKING:
+    from .laws.find import Found
+
+MIN_ROWS = 4
+# A column is set aside if it lacks more than this share of its cells, as its rows would go with them.
+MAX_MISSING = 0.5
+# The search's names for functions that have others, and for those that it builds from others.
+_SEARCHED_AS = {"arcsin": "asin", "arctan": "atan", "arctanh": "atanh", "gaussian": "exp", "sigmoid": "exp"}
 
 
-def _shapes(inputs: int, outputs: int) -> Iterator[list[Width]]:
-    """Sums, then functions and products of sums, then sums of those."""
-    yield [inputs, outputs]
-    if inputs > 1:
-        yield [inputs, outputs, outputs]
-        yield [inputs, (0, outputs)]
-    yield [inputs, 5 * outputs, outputs]
-    if inputs > 1:
-        yield [inputs, (2 * outputs, 2 * outputs), outputs]
+def _functions(names: Iterable[str] | None) -> frozenset[str]:
+    from .laws.tree import FUNCTIONS, SUM
+
+    if names is None:
+        return frozenset(FUNCTIONS)
+    chosen = {SUM}
+    for name in [names] if isinstance(names, str) else names:
+        function = elementary(name)
+        if function.exponent is None:
+            if (own := _SEARCHED_AS.get(function.name, function.name)) not in FUNCTIONS:
+                raise ValueError(
+                    f"expected functions among {', '.join(filter(None, FUNCTIONS))}, got {name!r}"
+                )
+            chosen.add(own)
+    return frozenset(chosen)
 
 
-def _standardized(table: Tensor, by_range: bool) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    low, high = table.aminmax(dim=0)
-    offset, scale = (
-        ((low + high) / 2, (high - low) / 2) if by_range else (table.mean(0), table.std(0, correction=0))
+def _numbers(table: Any, argument: str, rows: int) -> np.ndarray:
+    """`[rows, columns]`, with NaN for what is missing."""
+    frame = as_frame(table, argument)
+    if len(frame) != rows:
+        raise ValueError(
+            f"expected {argument} to have {rows} rows, one for each row of x, got shape {list(frame.shape)}"
+        )
+    return read_columns([Column(name) for name in frame_names(frame) or [argument] * frame.shape[1]], frame)
+
+
+def _weights(weights: Any, rows: int, outputs: int) -> np.ndarray:
+    values = np.ones((rows, 1)) if weights is None else _numbers(weights, "weights", rows)
+    if values.shape[1] not in (1, outputs) or not (values >= 0).all():
+        raise ValueError("expected weights to be a number of at least 0 for each row, or for each cell of y")
+    return np.broadcast_to(values, (rows, outputs))
+
+
+def _complete_rows(x: np.ndarray, y: np.ndarray, names: list[str]) -> np.ndarray:
+    """Those that have every cell. A column that is mostly empty becomes a constant, which no formula uses."""
+    if (sparse := np.isnan(x).mean(0) > MAX_MISSING).any():
+        warn(f"set aside, since most of their cells are missing: {listed(np.array(names)[sparse].tolist())}")
+        x[:, sparse] = 1
+    gaps = np.isnan(np.column_stack([x, y]))
+    if gaps.any():
+        where = dict.fromkeys(np.array([*names, *["y"] * y.shape[1]])[gaps.any(0)].tolist())
+        warn(
+            f"left out {gaps.any(1).sum():,} of {len(x):,} rows, which have missing cells in {listed(where)}"
+        )
+    return ~gaps.any(1)
+
+
+def _with_network(
+    found: "Found", read: Formulas, x: np.ndarray, y: np.ndarray, weights: np.ndarray, limits: dict[str, Any]
+) -> "Found":
+    """`found`, or the network's formula if that is within the `limits` and much closer on held-out rows."""
+    import sympy
+
+    from .laws.find import held_out_rows
+    from .laws.verdict import Verdict
+
+    output, held = found.chosen.output, slice(-held_out_rows(len(y)), None)
+    squares, spread = (read.evaluate(x)[:, output] - y) ** 2, spreads(y[None], weights)[0]
+    errors = [
+        math.sqrt(np.average(squares[rows], weights=weights[rows])) / spread for rows in (slice(None), held)
+    ]
+    expression = read[output]
+    if found.verdict.trusted or not errors[1] < found.chosen.held_out_error / 2:
+        return found
+    used = {type(each).__name__.lower() for each in expression.atoms(sympy.Function)}
+    if (size := int(expression.count_ops())) > limits["max_size"] or not used <= limits["functions"]:
+        return found
+    chosen = Candidate(expression, size, errors[0], errors[1], output)
+    others = [each for each in found.candidates if each.size < size]
+    return type(found)(
+        chosen, [*others, chosen], [], Verdict(False, "it was read off a network, edge by edge")
     )
-    scale = torch.where(high > low, scale, 1)
-    return (table - offset) / scale, (offset, scale)
 
 
-def _error(model: Network, x: Tensor, y: Tensor) -> float:
-    return float((predict(model, x) - y).square().mean(0).sum().sqrt())
-
-
-def _too_large(model: Network) -> bool:
-    return sum(parameter.numel() for parameter in model.parameters()) > MAX_PARAMETERS
-
-
-def _length(found: Formulas) -> int:
-    return sum(expression.count_ops() for expression in found)
-
-
-def _cost(found: Formulas) -> float:
-    error = math.hypot(EXACT, *found.relative_error)
-    return math.log(error) + PRICE * _length(found) if error < math.inf else math.inf
-
-
-def _train(model: Network, x: Tensor, y: Tensor) -> Network:
-    fit(model, x, y, sparsity=SPARSITY, steps=150)
-    model = prune(model, x, polish=False)
-    fit_grid(model, x, tolerance=None)
-    fit(model, x, y, sparsity=LASTING_SPARSITY, steps=20)
-    finer, held = copy.deepcopy(model), len(x) // 5
-    refine(finer, x, grid_size=min(GRID_SIZE, len(x) // ROWS_PER_INTERVAL + 5), tolerance=None)
-    if held < ROWS_PER_INTERVAL or _too_large(finer):
-        return model
-    # The finer grid is kept only if rows that it was not fitted on gain by it: otherwise it follows noise.
-    fit(finer, x[held:], y[held:], sparsity=LASTING_SPARSITY / 100, steps=30)
-    return min(model, finer, key=lambda each: _error(each, x[:held], y[:held]))
-
-
-@torch.inference_mode(False)
 def discover(
     x: Any,
     y: Any,
     widths: Sequence[Width] | None = None,
     *,
     names: Sequence[str] | None = None,
+    functions: Iterable[str] | None = None,
+    weights: Any = None,
+    max_size: int = 30,
     tolerance: float = 0.01,
     seed: int = 0,
 ) -> Formulas:
-    """A formula for each column of `y` in the columns of `x`, all in any units.
+    """A short formula for each column of `y` in the columns of `x`, all in any units.
 
-    It scales the data, fits a sparse `KAN`, prunes and refines it, and calls `formula`. Without `widths`
-    it tries a few small networks and keeps the formula with the best balance of error and length.
+    A fifth of the rows is held out of the search, and the errors are measured there. The result's `trusted`
+    says whether each formula looks like the law; if one does not, a `FormulaWarning` says why.
 
     Args:
         x, y: `[rows, in]` and `[rows, out]`, as tensors, arrays or DataFrames. A vector is one column.
-        widths: Of the one network to try, such as `[2, 5, 1]`.
+            Rows with missing cells are left out.
+        widths: Of a `KAN`, such as `[2, 5, 1]`, whose formula is tried too if the search finds no law.
         names: Of the inputs. By default a DataFrame's own, or `x1, x2, ...`.
-        tolerance: As for `formula`.
-        seed: Of the networks' first weights. The global generator is left alone.
+        functions: Those that a formula may use beside arithmetic and powers, such as `["sin", "exp"]`.
+        weights: Of each row's squared error, such as `1 / sigma**2`.
+        max_size: The most operations in a formula, as `sympy.count_ops` counts them.
+        tolerance: The share of the spread that an approximation may lose to be shorter.
+        seed: Of the choice of held-out rows. The global generator is left alone.
 
     Example:
+        >>> import torch
         >>> x = 1 + 4 * torch.rand(500, 2)
-        >>> discover(x, x[:, 0] * x[:, 1] ** 2 / 2, names=["m", "v"])
-        [m*v**2/2]
+        >>> found = discover(x, x[:, 0] * x[:, 1] ** 2 / 2, names=["m", "v"])
+        >>> found, found.trusted
+        ([m*v**2/2], [True])
     """
-    if names is None and all(isinstance(name, str) for name in getattr(x, "columns", [0])):
-        names = x.columns
-    inputs, outputs = (np.shape(table)[-1] if np.ndim(table) > 1 else 1 for table in (x, y))
-    x = as_rows(x, "x", inputs).cpu()
-    x, input_units = _standardized(x, by_range=True)
-    y, output_units = _standardized(as_rows(y, "y", outputs, len(x)).cpu(), by_range=False)
-    options = {
-        "names": column_names(names, inputs, distinct=True),
-        "input_units": input_units,
-        "output_units": output_units,
-    }
-    rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(seed))[:ROWS]
+    from threadpoolctl import threadpool_limits
 
-    best: Formulas | None = None
-    for shape in _shapes(inputs, outputs) if widths is None else [widths]:
-        short = best is not None and _length(best) <= SHORT * (inputs + 1) * outputs
-        error = math.hypot(*best.relative_error) if best and short else math.nan
-        if error < EXACT:
-            break
-        with seeded(seed):
-            model: Network = KAN(shape, dtype=torch.float64)
-        if best and _too_large(model):
-            continue
-        model = _train(model, x[rows], y[rows])
-        if error > tolerance and _error(model, x[rows], y[rows]) > NO_GAIN * error:
-            continue
-        with warnings.catch_warnings(action="ignore", category=FormulaWarning):
-            found = formula(model, x, y, tolerance=tolerance, **options)  # type: ignore[arg-type]
-        best = min(best or found, found, key=_cost)
-    assert best is not None
-    best.warn_of_misfits(tolerance)
-    return best
+    from .laws.find import find, held_out_rows
+    from .printing import symbol
+
+    if not 0 < tolerance < math.inf:
+        raise ValueError(f"expected a positive, finite tolerance, got {tolerance!r}")
+    limits: dict[str, Any] = {
+        "functions": _functions(functions),
+        "max_size": whole_number("max_size", max_size, 1),
+    }
+    frame = as_frame(x, "x")
+    columns = describe_columns(frame, names)
+    names, table = variables(columns, read_columns(columns, frame))
+    symbols = list(map(symbol, column_names(names, len(names), distinct=True)))
+    targets = _numbers(y, "y", len(table))
+    shares = _weights(weights, *targets.shape)
+    rows = np.flatnonzero(_complete_rows(table, targets, names) & (shares > 0).all(1))
+    if len(rows) < MIN_ROWS:
+        raise ValueError(f"expected at least {MIN_ROWS} complete rows with a weight above 0, got {len(rows)}")
+    rows = np.random.default_rng(seed).permutation(rows)
+    table, targets, shares = table[rows], targets[rows], shares[rows]
+
+    with threadpool_limits(1, "blas"):  # the matrices are small, and threads would change their rounding
+        found = [
+            find(table.T, each, shares[:, k], symbols, output=k, tolerance=tolerance, **limits)
+            for k, each in enumerate(targets.T)
+        ]
+    if widths is not None and not all(each.verdict.trusted for each in found):
+        seen = slice(-held_out_rows(len(rows)))
+        read = network_formulas(table[seen], targets[seen], widths, names, tolerance, seed)
+        found = [
+            _with_network(each, read, table, targets[:, k], shares[:, k], limits)
+            for k, each in enumerate(found)
+        ]
+
+    result = Formulas(each.chosen.expression for each in found)
+    result.symbols, result.columns, result.frame_names = symbols, columns, frame_names(frame)
+    result.held_out, result.unfitted = True, []
+    result.relative_error = [each.chosen.held_out_error for each in found]
+    result.rmse = (result.relative_error * spreads(targets.T, shares.T)).tolist()
+    result.trusted = [each.verdict.trusted for each in found]
+    result.verdicts = [str(each.verdict) for each in found]
+    result.candidates = [candidate for each in found for candidate in each.candidates]
+    result.constants = [constant for each in found for constant in each.constants]
+    if not all(result.trusted):
+        doubts = (
+            f"{text}: {each.verdict}"
+            for text, each in zip(result.text(), found, strict=True)
+            if not each.verdict.trusted
+        )
+        warnings.warn(" ".join(doubts), FormulaWarning, stacklevel=2)
+    return result

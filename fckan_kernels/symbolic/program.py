@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.special
 import sympy
 
 Array = np.ndarray
@@ -22,6 +23,10 @@ UNARY: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
     sympy.tan: (np.tan, lambda u, value: 1 + value**2),
     sympy.tanh: (np.tanh, lambda u, value: 1 - value**2),
     sympy.cosh: (np.cosh, lambda u, value: np.sinh(u)),
+    sympy.sinh: (np.sinh, lambda u, value: np.cosh(u)),
+    sympy.asinh: (np.arcsinh, lambda u, value: (1 + u**2) ** -0.5),
+    sympy.erf: (scipy.special.erf, lambda u, value: 2 / np.sqrt(np.pi) * np.exp(-(u**2))),
+    sympy.acos: (np.arccos, lambda u, value: -((1 - u**2) ** -0.5)),
     sympy.asin: (np.arcsin, lambda u, value: (1 - u**2) ** -0.5),
     sympy.atan: (np.arctan, lambda u, value: 1 / (1 + u**2)),
     sympy.atanh: (np.arctanh, lambda u, value: 1 / (1 - u**2)),

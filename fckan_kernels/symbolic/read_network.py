@@ -1,8 +1,5 @@
 """From a model and a sample of rows to finished expressions."""
 
-import math
-
-import sympy
 import torch
 from torch import Tensor
 
@@ -10,19 +7,11 @@ from ..nn import Network
 from . import graph
 from .draft import Draft
 from .polish import Target
+from .printing import quick_to_print, symbol
 from .program import Array, Program, finish
-from .result import Formulas, Misfit, spreads
+from .result import Formulas, Misfit, origin, spreads
 from .search import search
 from .tidy import tidy
-
-# A column this many standard deviations from 0, such as a date, stays `(t - origin)`: multiplied out, its
-# constants would cancel or overflow.
-FAR = 100
-
-
-def _origin(column: Array) -> float:
-    mean, deviation = float(column.mean()), float(column.std())
-    return round(mean, -math.floor(math.log10(deviation)) - 1) if 0 < FAR * deviation < abs(mean) else 0.0
 
 
 def solve(
@@ -41,9 +30,9 @@ def solve(
 
     `modelled` is `offsets + scales · network(x)`. All three tables have a row for each variable.
     """
-    symbols = list(map(sympy.Symbol, names))
-    origins = dict(zip(symbols, map(_origin, columns), strict=True))
-    centred = {symbol: column - origins[symbol] for symbol, column in zip(symbols, columns, strict=True)}
+    symbols = list(map(symbol, names))
+    origins = dict(zip(symbols, map(origin, columns), strict=True))
+    centred = {s: column - origins[s] for s, column in zip(symbols, columns, strict=True)}
     target = Target(centred, wanted, spreads(wanted))
     target.noise = target.miss(modelled)
     with torch.enable_grad():
@@ -54,11 +43,9 @@ def solve(
         draft = Draft(dict(zip(inputs, symbols, strict=True)), outputs, centred, target.spreads, tolerance)
     expressions = tidy(search(draft, target), target, tolerance)
 
-    shifted = {
-        s: s - (int(origin) if origin.is_integer() else origin) for s, origin in origins.items() if origin
-    }
+    shifted = {s: s - (int(at) if at.is_integer() else at) for s, at in origins.items() if at}
     program = Program(expressions)
-    result = Formulas(program.rebuild(program.constants, finish, shifted))
+    result = Formulas(map(quick_to_print, program.rebuild(program.constants, finish, shifted)))
     nearest = [(slot, min(slot.options, key=lambda each: each.error)) for slot in draft.slots]
     misfits = [
         Misfit(slot.label, each.shape.name, each.error) for slot, each in nearest if each.error > tolerance

@@ -1,0 +1,179 @@
+"""The trees found so far on one sample, and the choice of which to grow next."""
+
+import collections
+import itertools
+import math
+
+import numpy as np
+
+from . import prices
+from .moves import Mover, Screen
+from .rounding import Scored, make_plain, refit, released, removals, score
+from .sample import FLOOR
+from .tree import SUM, Factor, Term
+
+# Of a tree's moves, so many are fitted briefly, with so many of one kind, and so many are then finished.
+TRIED, OF_A_KIND, FINISHED = 22, 3, 4
+# A long tree always fits better, so the next to grow is in turn the best with at most so many inner terms.
+PARTS = (math.inf, 2, 0, 4, 1, 3, 6, 2, 4, 3)
+# A tree without factors also tries every curve along its most promising direction.
+EVERY_CURVE = 45
+MAX_TERMS = 12
+
+
+class Beam:
+    """`trees` holds the best of each structure."""
+
+    def __init__(self, mover: Mover, max_size: int) -> None:
+        self.mover, self.sample, self.max_size = mover, mover.sample, max_size
+        self.trees: dict[tuple, Scored] = {}
+        self.constant: Scored | None = None
+        self._grown: list[float] = []
+        self._finished: dict[tuple, float] = {}
+        self._parts = itertools.cycle(PARTS)
+
+    def ranked(self) -> list[Scored]:
+        return sorted(self.trees.values(), key=lambda each: each.cost)
+
+    @property
+    def best(self) -> Scored:
+        return min(self.trees.values(), key=lambda each: each.cost)
+
+    @property
+    def exact(self) -> bool:
+        """Many fitted numbers can come near float32's precision without being the law, but not pass it."""
+        best = self.best
+        return best.error < FLOOR * (10 if prices.price(best.root, self.sample)[1] <= 3 else 1.04)
+
+    def keep(self, scored: Scored) -> None:
+        key = scored.root.key()
+        cheaper = scored.cost < (self.trees[key].cost if key in self.trees else math.inf)
+        if cheaper and self._allowed(scored.root):
+            self.trees[key] = scored
+
+    def _allowed(self, root: Term) -> bool:
+        functions = {factor.function for factor in root.all_factors()}
+        return prices.size(root) <= self.max_size + 2 and functions <= self.mover.functions
+
+    def finish(self, scored: Scored) -> None:
+        """Keep the fitted tree made plain, both as it stands and after all its numbers have been let go."""
+        if not math.isfinite(scored.cost):
+            return
+        plain = make_plain(refit(scored.root, self.sample, scored.knee, 25), self.sample)
+        self.keep(plain)
+        key = plain.root.key()
+        if 10 * FLOOR < plain.error < 0.9 * self._finished.get(key, math.inf):
+            self._finished[key] = plain.error
+            loose = refit(released(plain.root, self.sample), self.sample, plain.knee, 25, 1e-2)
+            if (
+                self.sample.evidence * math.log(plain.error / loose.error + 1e-300) > 6
+                or plain.root.free.any()
+            ):
+                self.keep(make_plain(loose, self.sample))
+
+    def start(self) -> Scored:
+        """Keep a constant, a product of powers and sums of such. Return the product that `|y|` follows."""
+        sample, y = self.sample, self.sample.y
+        constant = Term.of(np.average(y, weights=sample.weights) or y.std() or 1e-300, np.zeros(sample.width))
+        self.constant = score(constant, sample)
+        self.keep(self.constant)
+        usable = ~sample.has_zero | (sample.x[:, y != 0] != 0).all(1)
+        weights = np.sqrt(sample.weights) * abs(y) / np.hypot(y, np.median(abs(y)) + 1e-300)
+        logs = np.vstack([np.ones(sample.rows), (sample.logs - sample.centres[:, None])[usable]])
+        slopes = np.linalg.lstsq((logs * weights).T, np.log(abs(y) + 1e-300) * weights, rcond=1e-9)[0][1:]
+        exponents = np.zeros(sample.width)
+        exponents[usable] = np.where(abs(slopes) * logs[1:, y != 0].std(1) > 0.03, slopes.clip(-12, 12), 0)
+        exponents[sample.signed] = exponents[sample.signed].round()
+        product = Term.of(1, exponents)
+        product.free = (exponents != 0) & ~sample.signed
+        ratios = (y / sample.monomials(exponents, product.odd))[y != 0]
+        product.coefficient = float(np.median(abs(ratios)) * (np.sign(np.median(ratios)) or 1))
+        envelope = score(product, sample)
+        whole = Term.of(1, exponents.round())
+        whole.coefficient = float(np.median(abs(y / sample.monomials(whole.exponents, whole.odd))[y != 0]))
+        self.keep(score(whole, sample))
+        self.finish(refit(released(product, sample), sample, envelope.knee))
+        if not self.exact:
+            self._start_sums(constant)
+        return envelope
+
+    def _start_sums(self, constant: Term) -> None:
+        """Sparse regression on the monomials: add the best one by one, then take the least needed away."""
+        sample, table, knee = self.sample, self.mover.monomials, min(self.best.knee, 1)
+        outer = sample.sensitivity(sample.y, knee)
+        target, chosen = outer * sample.y, [0]
+
+        def columns(rows: list[int]) -> np.ndarray:
+            return sample.monomials(table.exponents[rows], table.exponents[rows] % 2 == 1, True) * outer
+
+        def best_added(rows: list[int]) -> int:
+            gains = Screen(columns(rows), target)(table.bank, outer)[0].clip(0, 0.999)
+            gains[rows] = -1
+            return int((sample.evidence * np.log1p(-gains) + table.prices).argmin())
+
+        while len(chosen) < min(MAX_TERMS, sample.rows // 3, len(table.prices)):
+            chosen.append(best_added(chosen))
+        found = []
+        while chosen:
+            for k in range(len(chosen) if 1 < len(chosen) <= MAX_TERMS // 2 else 0):
+                chosen[k] = best_added(chosen[:k] + chosen[k + 1 :])
+            if not np.isfinite(values := columns(chosen)).all():
+                break
+            sizes = np.linalg.norm(values, axis=1) + 1e-300
+            inverse = np.linalg.pinv(values.T / sizes, 1e-10)
+            slopes = inverse @ target
+            terms = list(map(Term.of, slopes / sizes * table.units[chosen], table.exponents[chosen]))
+            found.append(score(constant.constant(1, Factor(SUM, terms), exact=True), sample))
+            del chosen[int((slopes**2 / ((inverse**2).sum(1) + 1e-300)).argmin())]
+        found = [each for each in found if prices.size(each.root) <= self.max_size + 10]
+        picks = (min(found, key=lambda each: each.cost + extra * each.price) for extra in (0, 3, 9) if found)
+        for each in {id(each): each for each in picks}.values():
+            self.keep(make_plain(refit(each.root, sample, each.knee), sample))
+
+    def _next(self) -> Scored | None:
+        waiting = [each for each in self.ranked() if not self.is_grown(each)]
+        for most in itertools.islice(self._parts, len(PARTS)):
+            for each in waiting:
+                if len(list(each.root.terms())) - 1 <= most:
+                    return each
+        return None
+
+    def is_grown(self, tree: Scored) -> bool:
+        """Whether it has been, or another with the same error, which is the same formula in another form."""
+        return any(abs(tree.error - error) <= 2e-4 * error for error in self._grown)
+
+    def grow(self, parent: Scored | None = None) -> None:
+        """Try the moves of `parent`, by default the most promising tree that has not been grown."""
+        if not (parent := parent or self._next()) or not math.isfinite(parent.cost):
+            return
+        self._grown.append(parent.error)
+        counts: collections.Counter[tuple] = collections.Counter()
+        tried: dict[tuple, Scored] = {}
+        for move in self.mover.moves(parent, 0 if parent.root.factors else EVERY_CURVE):
+            if move.kind[0] in ("around", "every") or (
+                counts[move.kind] < OF_A_KIND and counts.total() < TRIED
+            ):
+                root = move.build()
+                if (key := root.key()) not in tried and prices.size(
+                    root
+                ) <= self.max_size + 4 * self.sample.width + 8:
+                    counts[move.kind] += move.kind[0] != "every"
+                    tried[key] = refit(root, self.sample, parent.knee, 8, 1e-2)
+        for _, root in removals(parent, self.sample)[:2]:
+            self.finish(refit(root, self.sample, parent.knee))
+
+        def promise(each: Scored) -> float:
+            """Its cost, if its exponents turn out plain."""
+            free = sum(int(term.free.sum()) for term in each.root.terms())
+            return each.cost - free * (prices.number_price(each.error) + prices.FREE_EXPONENT + 3)
+
+        # A slow start may hide the right curve, so the better ones get more steps before they are compared.
+        for key in sorted(tried, key=lambda key: tried[key].error)[: len(tried) // 3]:
+            tried[key] = refit(tried[key].root, self.sample, tried[key].knee, 12, 1e-2)
+        errors: list[float] = []
+        for each in sorted((each for each in tried.values() if math.isfinite(each.cost)), key=promise):
+            if len(errors) < FINISHED and all(abs(each.error - error) > 1e-4 * error for error in errors):
+                errors.append(each.error)
+                self.finish(each)
+                if self.exact:
+                    break
