@@ -173,8 +173,9 @@ def discover(
 
     result = Formulas(each.chosen.expression for each in found)
     result.symbols, result.columns, result.frame_names = symbols, columns, frame_names(frame)
-    result.held_out, result.unfitted = True, []
+    result.unfitted = []
     result.relative_error = [each.chosen.held_out_error for each in found]
+    result.held_out_error = result.relative_error.copy()
     result.rmse = (result.relative_error * spreads(targets.T, shares.T)).tolist()
     result.trusted = [each.verdict.trusted for each in found]
     result.verdicts = [str(each.verdict) for each in found]

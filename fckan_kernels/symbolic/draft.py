@@ -9,7 +9,7 @@ import sympy
 import torch
 
 from .curve import EXACT, Candidate, candidates
-from .graph import Curve, Node, Operation, Sum
+from .graph import Curve, Fixed, Node, Operation, Sum
 from .program import Array, Program, apply, finish, substitute
 
 # Several edges are written out one by one only if that is this many times closer than one shape for all.
@@ -34,6 +34,8 @@ def _numpy(node: Node) -> Array:
 def _operands(node: Node) -> Sequence[Node]:
     if isinstance(node, Sum):
         return list(node.parts)
+    if isinstance(node, Fixed):
+        return [node.argument]
     return [node.source] if isinstance(node, Curve) else node.operands if isinstance(node, Operation) else ()
 
 
@@ -134,13 +136,16 @@ class Draft:
         if node not in self._roots:
             operands = self._live(node) if isinstance(node, Sum) else _operands(node)
             roots = set(map(self._root, operands)) - {None}
-            self._roots[node] = node if len(roots) > 1 else next(iter(roots), None)
+            own = len(roots) > 1 or (bool(roots) and isinstance(node, Fixed))
+            self._roots[node] = node if own else next(iter(roots), None)
         return self._roots[node]
 
     def _symbol(self, node: Node) -> sympy.Symbol:
         if node not in self._symbols:
             if isinstance(node, Sum):
                 self._symbols[node] = self._define(self._sum(node))
+            elif isinstance(node, Fixed):
+                self._symbols[node] = self._define(node.function.in_sympy(self._symbol(node.argument)))
             else:
                 assert isinstance(node, Operation)
                 self._symbols[node] = self._define(apply(node.kind, *map(self._symbol, node.operands)))
@@ -162,9 +167,11 @@ class Draft:
             np.sum([node.parts[part] * _numpy(part) for part in parts], axis=0),
             self._weights[node],
         )
-        direct = all(isinstance(part, Curve) and part.source is source for part in parts)
+        direct = all(part is source or (isinstance(part, Curve) and part.source is source) for part in parts)
         if parts == [source]:
-            return node.parts[source] * self._symbol(source)
+            # An input's symbol is in the user's units, and its node in the model's.
+            rate = np.polyfit(self._exact[source], _numpy(source), 1)[0] if source in self._exact else 1.0
+            return float(node.parts[source] * rate) * self._symbol(source)
         symbol, exact = self._symbol(source), self._exact.get(source, _numpy(source))
         both = np.concatenate([exact, self._drafted[symbol]])
         options = candidates(

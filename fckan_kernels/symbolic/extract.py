@@ -1,6 +1,5 @@
 """`formula`: its checks, its units, and the order of the work."""
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,8 +10,10 @@ from torch import Tensor, nn
 
 from ..analysis.probe import finite_trace
 from ..nn import Network
+from ..nn.devices import in_float64
+from ..nn.reparametrized import deep_copy
 from ..training.arguments import as_network, as_rows, column_names, require_finite
-from .result import Formulas, spreads
+from .result import Formulas, frame_names, spreads
 
 MAX_EDGES = 1000
 # Constants are polished on about this many target values, or 12 for each edge. Errors are reported on all.
@@ -45,10 +46,14 @@ def _in_units(values: Tensor, units: Any, name: str) -> tuple[np.ndarray, np.nda
 
 
 def _sample(tables: list[Tensor], count: int) -> np.ndarray:
-    """Up to about `count` rows in no order, among them those where some node is at its least or greatest."""
+    """Up to about `count` rows in no order, among them those where some node is at its least or greatest.
+
+    A fifth of the others are always left out, to measure the error on.
+    """
     ends = np.unique(torch.cat([end for t in tables for end in (t.argmin(0), t.argmax(0))]).cpu().numpy())
     shuffled = np.random.default_rng(0).permutation(len(tables[0]))
-    return np.concatenate([ends, shuffled[~np.isin(shuffled, ends)][:count]])
+    others = shuffled[~np.isin(shuffled, ends)]
+    return np.concatenate([ends, others[: min(count, len(others) - len(others) // 5)]])
 
 
 @torch.inference_mode(False)  # autograd tells how much each edge matters
@@ -95,7 +100,8 @@ def formula(
             f"expected at most {MAX_EDGES:,} edges for a formula, got {edges:,}; prune the model first"
         )
     listed = column_names(names, network.in_features, distinct=True)
-    network = copy.deepcopy(network).double().eval().requires_grad_(False)
+    network = in_float64(deep_copy(network)).eval().requires_grad_(False)
+    given_names = frame_names(x)
     x = as_rows(x, "x", network.in_features).to(next(network.parameters()).device)
     outputs, inputs = finite_trace(network, x)
     require_finite(outputs, "the model's output")
@@ -117,5 +123,8 @@ def formula(
 
     rmse = np.sqrt((misses**2).mean(1))
     result.rmse, result.relative_error = rmse.tolist(), (rmse / spreads(values)).tolist()
+    if (held := np.delete(misses, rows, axis=1)).size:
+        result.held_out_error = (np.sqrt((held**2).mean(1)) / spreads(values)).tolist()
+    result.frame_names = given_names
     result.warn_of_misfits(tolerance)
     return result

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..analysis.edges import edge_values
 from ..functions.combiners import Combiner, combiner
+from ..functions.elementary import Elementary, elementary
 from ..nn import Network
 from ..nn.block import Block
 from ..nn.nodes import Affine, Products
@@ -38,6 +39,14 @@ class Operation(Node):
 
     kind: Any
     operands: tuple[Node, ...]
+
+
+@dataclass(eq=False)
+class Fixed(Node):
+    """The `function` that the user fixed an edge to, which is kept as it is."""
+
+    function: Elementary
+    argument: "Sum"
 
 
 @dataclass(eq=False)
@@ -88,6 +97,9 @@ def _block(block: Block, sources: Any, names: list[str], place: str) -> list[Sum
     count = block.spec.nodes
     ends = torch.cartesian_prod(torch.arange(len(sources)), torch.arange(count)).unbind(1)
     edges = edge_values(block, _table(sources), *ends).unflatten(1, (len(sources), count))
+    fixed = () if block.fixed is None else block.fixed.specs
+    if block.mask is not None:  # which is 0 at the fixed edges too
+        edges = torch.where(block.mask != 0, edges, 0)
     sums = edges.sum(1) if block.bias is None else edges.sum(1) + block.bias
     nodes = []
     for k, (total, incoming) in enumerate(zip(sums.unbind(1), edges.detach().unbind(2), strict=True)):
@@ -96,6 +108,12 @@ def _block(block: Block, sources: Any, names: list[str], place: str) -> list[Sum
             for source, name, values in zip(sources, names, incoming.unbind(1), strict=True)
         ]
         nodes.append(Sum(total, dict.fromkeys(curves, 1.0)))
+    for e, spec in enumerate(fixed):
+        a, b, c, d = block.fixed.coefficients()[e].tolist()  # type: ignore[union-attr]
+        function, source = elementary(spec.function), sources[spec.source]
+        inner = (source if isinstance(source, Sum) else Sum.of(source)) * b + c
+        edge = inner if function.exponent == 1 else Sum.of(Fixed(function(inner.values), function, inner))
+        nodes[spec.target] += edge * a + d
     for step in block.steps.values():
         nodes = _step(step, nodes, place)
     return nodes
@@ -126,7 +144,9 @@ def _stage(stage: Stage, sources: Any, names: list[str], depth: int) -> list[Sum
         nodes = [_combine(kind, tuple(each), abc) for *each, abc in zip(*branches, learned, strict=True)]
     if stage.mixing is not None:
         nodes = [_total(map(operator.mul, nodes, row)) for row in stage.mixing.tolist()]
-    return nodes if stage.bias is None else list(map(operator.add, nodes, stage.bias.tolist()))
+    if stage.bias is not None:
+        nodes = list(map(operator.add, nodes, stage.bias.tolist()))
+    return nodes if stage.output_affine is None else _step(stage.output_affine, nodes, "")
 
 
 def build(model: Network, x: Tensor, names: list[str]) -> tuple[list[Node], list[Sum]]:

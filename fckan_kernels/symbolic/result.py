@@ -95,9 +95,10 @@ class Formulas(list["sympy.Expr"]):
 
     Attributes:
         symbols: The symbol of each input.
-        rmse: Each expression's root mean square error. `discover` measures it on held-out rows, and
-            `formula` against `y` or else the model, on the rows that its constants were not fitted on.
-        relative_error, held_out_error: `rmse` as a share of that output's standard deviation.
+        rmse: Each expression's root mean square error: from `discover` on held-out rows, and from `formula`
+            on all the rows, against `y` or else the model.
+        relative_error: `rmse` as a share of that output's standard deviation.
+        held_out_error: The same share on rows that the formula was not fitted to. It is what is printed.
         unfitted: From `formula`, the edges that fit no function of the library.
         trusted, verdicts: From `discover`, whether each looks like the law, and why in words.
         candidates: From `discover`, the best formula of each size, by output and then by size.
@@ -116,12 +117,7 @@ class Formulas(list["sympy.Expr"]):
     """How a table becomes the `symbols`, where it is more than numbers."""
     frame_names: Sequence[str] | None = None
     """The columns of the DataFrame that the formulas came from, which `names` may have renamed."""
-    held_out: bool = False
-    """Whether `rmse` is from rows that the formulas were not fitted on."""
-
-    @property
-    def held_out_error(self) -> list[float]:
-        return self.relative_error if self.held_out else [math.nan] * len(self)
+    held_out_error: Sequence[float] = ()
 
     def _by_name(self, x: Any) -> Any:
         """A DataFrame's columns in our order. One that shares no name with ours is taken as it comes."""
@@ -190,7 +186,10 @@ class Formulas(list["sympy.Expr"]):
             zip(self.text(), self.rmse, self.relative_error, strict=True)
         ):
             first, *parts = text.split("\n")
-            rows = "on held-out rows" if self.held_out else "on the rows that it was fitted to"
+            rows = "on the rows that it was fitted to"
+            if len(self.held_out_error) == len(self):
+                held_out, rows = self.held_out_error[k], "on held-out rows"
+                rmse, share = rmse * held_out / share if share else 0.0, held_out
             lines += [f"{first}    (RMSE {rmse:.2g}, {_percent(share)} of the spread, {rows})", *parts]
             lines += [f"  {verdict}" for verdict in self.verdicts[k : k + 1]]
             if constants := [str(each) for each in self.constants if each.output == k]:

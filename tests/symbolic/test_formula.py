@@ -7,11 +7,13 @@ import pandas as pd
 import pytest
 import sympy
 import torch
+from torch.nn.utils import prune
 
 import fckan_kernels as fk
 from fckan_kernels.functions import BUILT_IN
 from fckan_kernels.functions.combiners import COMBINERS
 from fckan_kernels.models import PRESETS
+from fckan_kernels.nn.spec import FixedSpec
 from fckan_kernels.symbolic import extract
 from tests.own_functions import Cauchy
 from tests.symbolic.common import fitted, shaken, uniform
@@ -114,7 +116,8 @@ def test_noise_shows_in_the_error_and_not_in_the_formula():
     assert found == [x1**2 + sympy.sin(3 * x2)]
     assert found.rmse == pytest.approx([0.05], rel=0.1)
     assert found.relative_error == pytest.approx([0.05 / y.std().item()], rel=0.1)
-    assert f"RMSE {found.rmse[0]:.2g}" in str(found)
+    assert found.held_out_error == pytest.approx(found.relative_error, rel=0.2)
+    assert f"{100 * found.held_out_error[0]:.2g} % of the spread, on held-out rows" in str(found)
 
 
 def test_a_wider_tolerance_gives_a_simpler_formula():
@@ -203,20 +206,51 @@ def test_bad_input_is_refused_by_name(change, message):
         fk.formula(arguments.pop("model")(), **arguments)
 
 
-def test_discover_takes_a_raw_table_and_leaves_the_generator_alone():
-    table = pd.DataFrame({"mass (kg)": uniform(400, 1, 500, 3000)[:, 0], "v": uniform(400, 1, 5, 30)[:, 0]})
-    state = torch.get_rng_state()
-    found = fk.discover(table, table["mass (kg)"] * table["v"] ** 2 / 2)
-    assert found == [sympy.Symbol("mass (kg)") * sympy.Symbol("v") ** 2 / 2]
-    assert torch.get_rng_state().equal(state)
+def test_a_dataframe_is_evaluated_by_its_column_names():
+    table = pd.DataFrame(uniform(100, 2).numpy(), columns=["a", "b"])
+    y = (table.a - 2 * table.b).to_numpy()
+    found = fk.formula(fitted([2, 1], table, y), table, y)
+    np.testing.assert_allclose(found.evaluate(table.assign(other=1)[["other", "b", "a"]])[:, 0], y)
+    with pytest.raises(ValueError, match="named 'b'"):
+        found.evaluate(table.rename(columns={"b": "c"}))
 
 
-def test_discover_finds_a_function_of_a_ratio():
-    x = uniform(500, 2, 1, 3)
-    assert fk.discover(x, torch.exp(-x[:, 0] / x[:, 1]), [2, 3, 1]) == [sympy.exp(-x1 / x2)]
+def test_a_deep_formula_prints_with_its_repeated_parts_named():
+    with warnings.catch_warnings(action="ignore", category=fk.FormulaWarning):
+        found = fk.formula(shaken(fk.KAN([2] * 7 + [1]), 1), uniform(60, 2))
+    for text in (str(found), repr(found), str(found[0]), sympy.latex(found[0]), *found.latex()):
+        assert len(text) < 20_000
+    whole, *parts = found.text()[0].split("\n  where ")
+    assert parts
+    x = uniform(5, 2, -0.5, 0.5)
+    known = {x1: x[0, 0].item(), x2: x[0, 1].item()}
+    for name, part in (each.split(" = ") for each in parts):
+        known[sympy.Symbol(name)] = sympy.sympify(part).xreplace(known)
+    assert float(sympy.sympify(whole).xreplace(known)) == pytest.approx(found.evaluate(x)[0, 0], rel=1e-6)
 
 
-def test_discover_says_when_it_found_nothing():
-    x = uniform(500, 1)[:, 0]
-    with pytest.warns(fk.FormulaWarning, match="fits nothing"):
-        fk.discover(x, torch.sin(9 * x**2 + 4 * x), [1, 1])
+def test_a_model_pruned_by_torch_is_read():
+    model = fk.KAN([2, 1], "base")
+    prune.l1_unstructured(next(model.blocks()).terms[0], "weight", amount=1)
+    x = uniform(100, 2)
+    found = fk.formula(model, x)
+    assert len(found[0].free_symbols) == 1
+    np.testing.assert_allclose(found.evaluate(x), model(x.float()).detach(), atol=1e-3)
+
+
+def test_removed_and_fixed_edges_show_in_the_users_units():
+    model, x = fk.KAN([3, 1], dtype=torch.float64), uniform(200, 3)
+    block = next(model.blocks())
+    block.remove_edges([(1, 0)])
+    block.fix_edge(FixedSpec("erf", 0, 0), (3, 2, 0, 0))
+    block.fix_edge(FixedSpec("identity", 2, 0), (1, 4, 0, 0))
+    assert fk.formula(model, x, input_units=(0, 2)) == [3 * sympy.erf(x1) + 2 * x3]
+
+
+def test_the_formula_does_not_depend_on_an_outputs_offset_or_scale():
+    x = uniform(300, 2)
+    y = torch.stack([300 + x[:, 0] ** 2, 1e-6 * torch.sin(3 * x[:, 1]), 1e6 * x[:, 1]], dim=1)
+    model = fitted([2, 3], 50 * x + 300, y)
+    found = fk.formula(model, 50 * x + 300, y, input_units=(-6, 0.02))
+    assert found[0] == 300 + x1**2 and max(found.relative_error) < 1e-5
+    assert found[1].atoms(sympy.Function) == {sympy.sin(3 * x2)}

@@ -172,6 +172,12 @@ def find(
 ) -> Found:
     """`x` is `[variables, rows]`, with the rows in random order and the `held_out_rows` last."""
     seen = min(len(y) - held_out_rows(len(y)), JUDGED_ROWS)
+    if not np.ptp(y[:seen]):
+        value, error = float(y[0]), math.sqrt(np.mean((y[seen:] - y[0]) ** 2)) / float(spreads(y[None])[0])
+        only = Candidate(
+            sympy.Integer(value) if value.is_integer() else sympy.Float(value), 0, 0.0, error, output
+        )
+        return Found(only, [only], [], Verdict(not error, "the target is the same in all the rows searched"))
     useful = _useful(x[:, :seen], y[:seen])
     x, symbols = x[useful], [symbols[k] for k in useful]
     origins = np.array([origin(column) for column in x])

@@ -154,4 +154,4 @@ def covariance(jacobian: Array) -> Array:
     curvature = jacobian @ jacobian.T
     sizes = np.sqrt(curvature.diagonal()).clip(1e-30)
     scales = np.outer(sizes, sizes)
-    return np.linalg.inv(curvature / scales + 1e-12 * np.eye(len(sizes))) / scales
+    return np.linalg.inv(np.nan_to_num(curvature / scales) + 1e-12 * np.eye(len(sizes))) / scales

@@ -1,6 +1,7 @@
 """Making a fitted tree plain: dropping the parts that it can do without, and making its numbers exact."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -168,48 +169,31 @@ def _fix_numbers(scored: Scored, sample: Sample, coefficients: bool) -> Scored:
     return scored
 
 
+def _without_parts(root: Term, sample: Sample) -> Iterator[Term]:
+    evaluator = Evaluator(opened(root), sample)
+    for k, inside in enumerate(evaluator.inside):
+        for position in range(len(inside) if len(inside) > 1 else 0):
+            shorter = evaluator.root.copy()
+            del shorter.all_factors()[k].terms[position]
+            yield shorter
+        if k:
+            shorter, host = evaluator.root.copy(), evaluator.hosts[k]
+            term = list(shorter.terms())[host]
+            del term.factors[k - evaluator.hosts.index(host)]
+            usual = np.sort(evaluator.point.bases[k])[sample.rows // 2] ** evaluator.point.powers[k]
+            term.coefficient, term.exact = term.coefficient * usual, False
+            yield shorter
+
+
 def removals(scored: Scored, sample: Sample) -> list[tuple[float, Term]]:
     """The tree without each term and factor, and the cost that a linear model expects, least first."""
-    evaluator = Evaluator(opened(scored.root), sample)
-    values = evaluator.point.values
-    outer, residuals = sample.sensitivity(values, scored.knee), sample.residuals(values, scored.knee)
-    jacobian, effects = evaluator.jacobian(outer), evaluator.effects(outer)[0]
-    owners = np.array(
-        [
-            *evaluator.coefficients,
-            *evaluator.exponents[0],
-            *(evaluator.inside[k][0] for k in evaluator.powers),
-        ],
-        dtype=int,
-    )
-    found = []
-    for k, inside in enumerate(evaluator.inside):
-        for position, j in enumerate(inside if len(inside) > 1 else ()):
-            root = evaluator.root.copy()
-            gone = root.all_factors()[k].terms.pop(position)
-            found.append((root, effects[j], j, j + len(list(gone.terms()))))
-        if k:
-            root, host = evaluator.root.copy(), evaluator.hosts[k]
-            term = list(root.terms())[host]
-            gone = term.constant(1, term.factors.pop(k - evaluator.hosts.index(host)))
-            scale = evaluator.point.bases[k] ** evaluator.point.powers[k]
-            usual = np.sort(scale)[len(scale) // 2]
-            term.coefficient, term.exact = term.coefficient * usual, False
-            found.append(
-                (
-                    root,
-                    effects[host] * (1 - usual / scale),
-                    inside[0],
-                    inside[0] + len(list(gone.terms())) - 1,
-                )
-            )
-    options = []
-    for root, effect, start, end in found:
-        rest, misses = jacobian[(owners < start) | (owners >= end)], np.nan_to_num(residuals + effect)
-        misses = misses - (covariance(rest) @ (rest @ misses)) @ rest
-        price, numbers = prices.price(root, sample)
-        error = float(misses @ misses) + FLOOR
-        if math.isfinite(error):
+    options, outer = [], sample.sensitivity(sample.y, scored.knee)
+    for root in _without_parts(scored.root, sample):
+        evaluator = Evaluator(root, sample)
+        slopes, misses = evaluator.jacobian(outer), outer * (sample.y - evaluator.point.values)
+        misses -= (covariance(slopes) @ (slopes @ misses)) @ slopes
+        if math.isfinite(error := float(misses @ misses) + FLOOR):
+            price, numbers = prices.price(root, sample)
             options.append(
                 (sample.evidence * math.log(error) + price + numbers * prices.number_price(error), root)
             )

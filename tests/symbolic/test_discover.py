@@ -1,0 +1,131 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sympy
+import torch
+
+import fckan_kernels as fk
+from bench import recovery
+from fckan_kernels.training.columns import TableWarning
+
+x1, x2, x3 = sympy.symbols("x1:4")
+pytestmark = pytest.mark.filterwarnings("error::fckan_kernels.FormulaWarning", "error::RuntimeWarning")
+
+
+@pytest.fixture
+def draw():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("formula", "ranges"),
+    [
+        ("x1*sin(20*pi*x1)", [[0, 1]]),
+        ("exp(-0.3*x1)*cos(2*x1)", [[0, 10]]),
+        ("x1*x2*x3*x4", [[-1, 1]] * 4),
+        ("x1*x2 - 8*x3/3", [[-20, 20]] * 3),
+        ("1/x1", [[0, 100], [1, 5]]),
+        ("x1/sqrt(1 - x2**2/x3**2)", [[1, 5], [1, 2], [3, 10]]),
+        pytest.param("sin(5*x1) + cos(3*x1)", [[-2, 0]], marks=pytest.mark.slow),
+        pytest.param("sqrt((x1 - x2)**2 + (x3 - x4)**2)", [[1, 5]] * 4, marks=pytest.mark.slow),
+    ],
+)
+def test_a_law_is_recovered_and_trusted(formula, ranges):
+    found, right, _ = recovery.attempt({"formula": formula, "ranges": ranges})
+    assert right and found.trusted == [True] and found.held_out_error[0] < 1e-6
+
+
+@pytest.mark.slow
+def test_most_laws_are_recovered_through_noise():
+    laws = map(json.loads, Path(recovery.__file__).with_name("laws.jsonl").read_text().splitlines())
+    assert np.mean([recovery.attempt(law, 0.01, 2)[1] for law in laws]) > 0.5
+
+
+def test_a_raw_table_in_any_units_with_the_generators_left_alone(draw):
+    table = pd.DataFrame({"mass (kg)": draw.uniform(500, 3000, 200), "v": draw.uniform(5e-9, 3e-8, 200)})
+    state, y = torch.get_rng_state(), table["mass (kg)"] * table.v**2 / 2
+    found = pickle.loads(pickle.dumps(fk.discover(table, y)))
+    assert found == [sympy.Symbol("mass (kg)") * sympy.Symbol("v") ** 2 / 2]
+    np.testing.assert_allclose(found.evaluate(table[["v", "mass (kg)"]])[:, 0], y)
+    assert torch.get_rng_state().equal(state)
+
+
+def test_odd_names_print_as_one_name(draw):
+    x = draw.uniform(1, 2, (50, 3))
+    found = fk.discover(x, x[:, 0] * x[:, 2] / x[:, 1], names=["a-b", "c d_%", "kcal"])
+    assert str(found[0]) == found.text()[0] == "`a-b`*kcal/`c d_%`"
+    assert found.latex() == [r"\frac{\text{a-b} \text{kcal}}{\text{c d\_\%}}"]
+    assert fk.from_formula(found.text(), x, names=["a-b", "c d_%", "kcal"])(torch.ones(3)).item() == 1
+
+
+def test_relative_noise_leaves_the_law_and_its_constant_has_a_standard_error(draw):
+    n, t, v = draw.uniform([1, 250, 0.01], [5, 500, 0.1], (400, 3)).T
+    y = 8.314 * n * t / v * (1 + 0.01 * draw.standard_normal(400))
+    found = fk.discover(np.stack([n, t, v], 1), y)
+    (constant,) = found.constants
+    assert found == [constant.value * x1 * x2 / x3] and found.trusted == [True]
+    assert constant.standard_error == pytest.approx(8.314 * 0.01 / 20, rel=0.2)
+    assert abs(constant.value - 8.314) < 4 * constant.standard_error
+    assert "looks like the law" in str(found) and "held-out" in str(found)
+    sizes = [each.size for each in found.candidates]
+    assert sizes == sorted(set(sizes)) and found[0] in [each.expression for each in found.candidates]
+
+
+def test_few_noisy_rows_do_not_claim_a_small_error(draw):
+    x = draw.uniform(0, 1, (15, 2))
+    with pytest.warns(fk.FormulaWarning, match="approximation"):
+        found = fk.discover(x, x[:, 0] + 0.3 * draw.standard_normal(15), functions=[])
+    assert found.trusted == [False] and found.rmse[0] > 0.15
+
+
+def test_functions_and_size_are_limited_and_the_misfit_is_told(draw):
+    x = draw.uniform(0, 3, 80)
+    with pytest.warns(fk.FormulaWarning, match="is an approximation"):
+        found = fk.discover(x, np.sin(x), functions=["exp"], max_size=5)
+    for each in found.candidates:
+        assert each.size <= 5 and {type(f) for f in each.expression.atoms(sympy.Function)} <= {sympy.exp}
+
+
+def test_spoilt_rows_are_left_out_by_a_weight_or_a_mask(draw):
+    x, spoilt = draw.uniform(1, 2, (60, 2)), np.arange(60) % 4 == 0
+    y = np.where(spoilt, 99, x[:, 0] / x[:, 1])
+    assert fk.discover(x, y, weights=~spoilt) == [x1 / x2]
+    with pytest.warns(TableWarning, match="left out 15 of 60 rows"):
+        assert fk.discover(x, np.ma.array(y, mask=spoilt)) == [x1 / x2]
+
+
+def test_categories_booleans_and_dates(draw):
+    days = draw.integers(0, 700, 120)
+    table = pd.DataFrame({"kind": draw.choice(["p", "p", "q"], 120), "on": draw.random(120) < 0.5})
+    table["when"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")
+    y = 3 * (table.kind == "q") + 2 * table.on + days / 100
+    found = fk.discover(table, y)
+    assert {each.name for each in found[0].free_symbols} == {"kind_q", "on", "when"}
+    np.testing.assert_allclose(found.evaluate(table.iloc[:, ::-1])[:, 0], y, atol=1e-4)
+
+
+def test_each_output_has_its_formula_whatever_its_offset(draw):
+    x = draw.uniform(1, 3, (100, 2))
+    y = np.stack([np.exp(-x[:, 0] / x[:, 1]), 300 + x[:, 0] * x[:, 1], np.full(100, 3), np.zeros(100)], 1)
+    assert fk.discover(x, y, [2, 3, 4]) == [sympy.exp(-x1 / x2), 300 + x1 * x2, 3, 0]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y": np.zeros(4)}, "y to have 10 rows"),
+        ({"y": pd.Series(["a"] * 10, name="kind")}, "column 'kind'"),
+        ({"x": pd.DataFrame({"far": [np.inf] * 10})}, "column 'far'"),
+        ({"weights": -np.ones(10)}, "weights"),
+        ({"weights": np.zeros(10)}, "at least 4 complete rows"),
+        ({"functions": ["zeta"]}, "zeta"),
+        ({"max_size": 0}, "max_size"),
+    ],
+)
+def test_bad_input_is_refused_by_name(change, message):
+    with pytest.raises(ValueError, match=message):
+        fk.discover(**{"x": np.ones((10, 2)), "y": np.ones(10)} | change)

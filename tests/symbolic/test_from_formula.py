@@ -1,0 +1,66 @@
+import pytest
+import sympy
+import torch
+
+import fckan_kernels as fk
+from tests.symbolic.common import uniform
+
+a, b, c = sympy.symbols("a b c")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a * exp(-b)",
+        "a + sin(a) + a^2 - 3",
+        "a*b*c/(1 + b**2)",
+        "sqrt(a^2 + log(c)^2) * 2^b",
+        "a**b - pi",
+        "7",
+    ],
+)
+def test_the_network_equals_the_formula_as_text_and_from_sympy(text):
+    x, expression = uniform(50, 3, 0.5, 3), sympy.sympify(text)
+    wanted = torch.as_tensor(sympy.lambdify((a, b, c), expression)(*x.numpy().T)).double().expand(50)
+    for given, free in ((text, True), (expression, False)):
+        torch.testing.assert_close(fk.from_formula(given, x, names=list("abc"), free=free)(x)[:, 0], wanted)
+
+
+def test_several_outputs_and_odd_names():
+    x = uniform(50, 3).float()
+    model = fk.from_formula(["`a-b` * lambda", "e + 1e-1"], x, names=["a-b", "lambda", "e"])
+    torch.testing.assert_close(model(x), torch.stack([x[:, 0] * x[:, 1], x[:, 2] + 0.1], dim=1))
+
+
+def test_its_numbers_train_and_formula_reads_them_back():
+    x = uniform(200, 2, 0.5, 2)
+    y = 3 * x[:, 0] * torch.exp(-2 * x[:, 1])
+    model = fk.from_formula("a * exp(-b)", x, names=["a", "b"], free=False)
+    fk.fit(model, x, y)
+    assert fk.formula(model, x, y, names=["a", "b"]) == [3 * a * sympy.exp(-2 * b)]
+
+
+def test_free_edges_learn_what_the_formula_lacks():
+    x = uniform(200, 2)
+    model = fk.from_formula("sin(x1)", x)
+    assert fk.fit(model, x, x[:, 0].sin() + x[:, 1] ** 2, steps=20).rmse < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("open('{path}', 'w')", "functions of one argument"),
+        ("a.real", "functions of one argument"),
+        ("print(a)", "a function among"),
+        ("a + z", "got 'z'"),
+        ("2a +", "a formula such as"),
+        ("log(a)", "finite on x"),
+        ("9**9**9**9", "finite on x"),
+        ("a" + "+a" * 6000, "at most 10,000 characters"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_text_that_is_no_mathematics_is_refused_and_not_run(text, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        fk.from_formula(text.format(path=tmp_path / "made"), torch.tensor([-1.0, 1.0]), names=["a"])
+    assert not list(tmp_path.iterdir())
