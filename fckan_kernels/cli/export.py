@@ -19,7 +19,7 @@ def export(
 ) -> None:
     """Write a saved model as C source or as ONNX."""
     one_of(f"the suffix of {out.name}", out.suffix, (".c", ".onnx"))
-    model = load(run / MODEL if run.is_dir() else run, device="cpu")
+    model = load(run / MODEL if run.is_dir() else run)
     if out.suffix == ".c":
         export_c(model, out)
         print(f"Wrote {out} and {out.with_suffix('.h')}, which says how to call it and the memory it needs.")
