@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..functions import BSpline
-from .grid import Grid
+from .activation import SplineActivation as SplineActivation  # pickles name it here
 from .parameters import buffer
 from .precision import FullPrecision, at_least_float32
 
@@ -54,24 +53,6 @@ class InputAffine(FullPrecision, Affine):
 
     def forward(self, y: Tensor) -> Tensor:
         return torch.addcmul(self.read("shift"), self.read("scale"), y)
-
-
-class SplineActivation(nn.Module):
-    """A trained `bs` + `base` curve on each node, which starts as SiLU."""
-
-    def __init__(self, features: int, **factory: Any) -> None:
-        super().__init__()
-        self.grid = Grid(BSpline(), features, **factory)
-        self.weight = nn.Parameter(torch.zeros(features, self.grid.function.coefficients, **factory))
-        self.base_weight = nn.Parameter(torch.ones(features, **factory))
-
-    def reset_parameters(self) -> None:
-        nn.init.zeros_(self.weight)
-        nn.init.ones_(self.base_weight)
-
-    def forward(self, y: Tensor) -> Tensor:
-        curve = (self.grid.function.on_grid(y, self.grid.read("points")) * self.weight).sum(-1)
-        return (curve + self.base_weight * nn.functional.silu(y)).to(y.dtype)
 
 
 class Products(nn.Module):

@@ -88,6 +88,9 @@ def match_outputs(model: Network, outputs: Tensor, y: Tensor, shares: Tensor, ch
     if carriers is not None and not all(parameter.requires_grad for parameter in carriers):
         gains, offsets = torch.ones_like(gains), torch.where(chosen, mean - own_mean, 0)
     elif carriers is not None and (bias is not None or not far):
+        if bias is not None:  # it alone can draw a constant target
+            constant = chosen & (y == y[0]).all(0)
+            gains, offsets = gains * ~constant, torch.where(constant, mean - shift, offsets)
         for parameter, factor in _for_each(carriers, gains).items():
             parameter.mul_(factor)
     elif far or (gains > ORDINARY).any() or (gains < 1 / ORDINARY).any():

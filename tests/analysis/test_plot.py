@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 import fckan_kernels as fk
 from fckan_kernels.analysis.edges import edge_values
 from fckan_kernels.models import PRESETS
+from fckan_kernels.nn.activation import KANActivation
 
 from ..own_functions import Cauchy
-from .models import Monomials
+from .models import Monomials, shaken
 
 
 def panels(figure):
@@ -72,3 +73,12 @@ def test_every_kind_of_model_is_drawn_even_from_one_row(build):
 def test_a_wrong_number_of_names_is_refused():
     with pytest.raises(ValueError, match="expected 3 feature_names, got 2"):
         fk.plot(fk.KAN([3, 2]), torch.randn(5, 3), ["a", "b"])
+
+
+def test_an_activation_is_a_line_for_each_group_beside_its_base():
+    activation, x = shaken(KANActivation(6, groups=3, base=torch.relu)), torch.randn(2, 9, 6)
+    *groups, base = fk.plot(activation, x).axes[0].lines
+    xs, ys = map(torch.tensor, groups[2].get_data())
+    assert len(groups) == 3 and (xs[0], xs[-1]) == (x.min(), x.max())
+    torch.testing.assert_close(ys.float(), activation(xs.float()[:, None].expand(-1, 6))[:, 5])
+    np.testing.assert_allclose(base.get_ydata(), xs.relu())

@@ -128,6 +128,14 @@ def test_a_second_fit_goes_on_from_the_first(noise):
     assert ((model(x) - before).abs() / y.std(0)).max() < 1e-3
 
 
+def test_a_constant_input_and_a_constant_target_do_no_harm():
+    x, y = data(60)
+    x, y = nn.functional.pad(x, (0, 1), value=1e4), nn.functional.pad(y[:, :1], (0, 1), value=7e3)
+    model = fk.KAN([3, 2, 2], dtype=torch.float64)
+    fk.fit(model, x, y, steps=10)
+    assert misfit(model, x, y)[0] < 0.01 and (fk.prune(model, x)(x)[:, 1] - 7e3).abs().max() < 1e-6
+
+
 def test_sparsity_keeps_a_small_output_beside_a_large_one():
     x, _ = data(dtype=torch.float32)
     model, y = fk.KAN([2, 3, 2]), torch.stack([100 * x[:, 0] ** 2, torch.sin(3 * x[:, 1])], dim=1)

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from ..._torch import uncompiled
 from ...limits import whole_number
+from ...nn.activation import KANActivation
 from ...nn.network import Network
 from ...training.arguments import as_network, column_names
 from ..effects import Effects
@@ -23,7 +25,7 @@ TOTAL, FEWEST = 160, 4
 
 @torch.no_grad()
 def plot(
-    model: Network,
+    model: Network | KANActivation,
     x: Tensor,
     feature_names: Iterable[Any] | None = None,
     output_names: Iterable[Any] | None = None,
@@ -33,7 +35,8 @@ def plot(
 ) -> "Figure":
     """Draw `model` from left to right, with each edge's curve over the range of `x` and its effect.
 
-    Removed edges are left out, and fixed ones carry the name of their function.
+    Removed edges are left out, and fixed ones carry the name of their function. A `KANActivation` is
+    drawn as one line for each group.
 
     Args:
         feature_names, output_names: Shown as they are, never as TeX. The defaults are `x1, …` and `y1, …`.
@@ -44,8 +47,12 @@ def plot(
         >>> from fckan_kernels import KAN
         >>> figure = plot(KAN([2, 5, 1]), torch.rand(100, 2), ["mass", "speed"])
     """
+    from .activation_plot import draw_activation
     from .picture import draw
 
+    max_edges = None if max_edges is None else whole_number("max_edges", max_edges, 1)
+    if isinstance(activation := uncompiled(model), KANActivation):
+        return draw_activation(activation, x, max_edges, figure)
     model = as_network(model, "plot")
     inputs = column_names(feature_names, model.in_features, "feature_names")
     outputs = column_names(output_names, model.out_features, "output_names", "y")
@@ -53,7 +60,7 @@ def plot(
     data = effects.inputs
     sizes = {block: int(block.live_edges().sum()) for block in data}
     if max_edges is not None:
-        counts = dict.fromkeys(data, whole_number("max_edges", max_edges, 1))
+        counts = dict.fromkeys(data, max_edges)
     else:
         counts = {block: size if size <= WHOLE else STRONGEST for block, size in sizes.items()}
         if sum(counts.values()) > TOTAL:

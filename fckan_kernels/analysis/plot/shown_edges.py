@@ -24,6 +24,14 @@ class ShownEdge(NamedTuple):
     """The name of the function that it is fixed to."""
 
 
+def points_over(x: Tensor) -> Tensor:
+    """`[POINTS, columns]`: evenly over the range of each column of `x`."""
+    trim = int(TRIM * len(x))
+    low, high = (x.kthvalue(rank, dim=0).values for rank in (1 + trim, len(x) - trim))
+    margin = torch.where(low < high, 0, 0.5 + 1e-3 * low.abs())
+    return torch.lerp(low - margin, high + margin, torch.linspace(0, 1, POINTS).to(low)[:, None])
+
+
 def shown_edges(block: Block, x: Tensor, effects: Tensor, count: int) -> list[ShownEdge]:
     """Up to `count` edges of `block`, by target and then by source: the fixed ones, then the strongest."""
     names = {(edge.source, edge.target): edge.function for edge in block.spec.fixed}
@@ -42,10 +50,7 @@ def shown_edges(block: Block, x: Tensor, effects: Tensor, count: int) -> list[Sh
         step = -(-len(x) // DOTS)
         at, values = seen[::step], edge_values(block, x[::step], sources, targets)
     else:
-        trim = int(TRIM * len(x))
-        low, high = (seen.kthvalue(rank, dim=0).values for rank in (1 + trim, len(x) - trim))
-        margin = torch.where(low < high, 0, 0.5 + 1e-3 * low.abs())
-        at = torch.lerp(low - margin, high + margin, torch.linspace(0, 1, POINTS).to(low)[:, None])
+        at = points_over(seen)
         values = edge_curves(block, at, sources, targets)
     xs, ys = (each.T.cpu().double().numpy() for each in (at, values))
     columns = (sources.tolist(), targets.tolist(), effects[sources, targets].tolist(), xs, ys)
