@@ -90,7 +90,7 @@ def _wavelets(p, x, name, weight):
     return (weight * formulas.WAVELETS[name]((x[:, None] - p["translation"]) / p["scale"])).sum(2)
 
 
-def _layer(kind, p, x, base=formulas.silu, denominator=None, wavelet=None):
+def _layer(kind, p, x, base=formulas.silu, denominator=None, wavelet=None, use_inv_denominator=False, cuda_version=False):
     z = _normalized(p, x)
     match kind:
         case "bs":
@@ -109,7 +109,9 @@ def _layer(kind, p, x, base=formulas.silu, denominator=None, wavelet=None):
                 y += _mapped(base(x), p["base_linear.weight"]) + p["base_linear.bias"]
             return y
         case "faster_kan":
-            return _mapped(formulas.switches(z, p["rbf.grid"], 1), p["spline_linear.weight"])
+            width = 1 / p["rbf.inv_denominator"] if use_inv_denominator or cuda_version else 1
+            values = formulas.switches(z, p["rbf.grid"], width)
+            return _mapped(values.transpose(0, 2, 1) if cuda_version else values, p["spline_linear.weight"])
         case "efficient_kan":
             weight = p["spline_weight"] * p.get("spline_scaler", np.ones(1))[..., None]
             return _mapped(_splines(p, x, weight.shape[2]), weight) + _mapped(base(x), p["base_weight"])

@@ -10,6 +10,8 @@ from fckan_kernels.functions import Basis
 
 from .foreign import GOLDEN, golden, random_state, their_output
 
+pytestmark = pytest.mark.filterwarnings("ignore:FasterKAN's two versions")
+
 NAMES = [path.stem for path in GOLDEN]
 SOURCES = list(fk.models.SOURCES)
 REQUIRED = {"fc_kan": {"functions": ("dog", "bs"), "combine": "quadratic"}, "wav_kan": {"wavelet": "shannon"}}
@@ -160,7 +162,35 @@ def test_fc_kan_with_any_number_and_order_of_functions(functions, combine):
 
 @pytest.mark.parametrize("widths", [[2, 5, 2], [3, 2, 2]])
 def test_pykans_multiplication_nodes(widths):
-    assert_converts(random_state("pykan", widths, products=2), "pykan")
+    assert_converts(random_state("pykan", widths, products=1), "pykan")
+    state = random_state("pykan", widths, products=2)
+    assert_converts(state, "pykan", {"mult_arity": 2})
+    with pytest.raises(ValueError, match="pass the mult_arity"):  # one product of three has these shapes too
+        convert(state, "pykan")
+
+
+def test_pykans_symbolic_edges_become_fixed_edges_and_its_pruned_edges_stay_pruned():
+    state, x = random_state("pykan", [3, 2]), torch.rand(9, 3, dtype=torch.float64)
+    state["act_fun.0.mask"] = torch.tensor([[0.0, 1], [0, 0], [0, 0]])
+    state["symbolic_fun.0.mask"] = torch.tensor([[1.0, 1, 0], [0, 1, 1]])
+    state["symbolic_fun.0.affine"] = affine = 0.5 + torch.rand(2, 3, 4)
+    names = [["sin", "1/x^2", "0"], ["0", "0", "1/sqrt(x)"]]
+    curves = {(0, 0): torch.sin, (0, 1): lambda u: u**-2, (1, 1): torch.zeros_like, (1, 2): torch.rsqrt}
+    expected = their_output(state, "pykan", x)
+    for (node, source), curve in curves.items():
+        a, b, c, d = affine[node, source].tolist()
+        scale = state["node_scale_0"][node] * state["subnode_scale_0"][node]
+        expected[:, node] += scale * (c * curve(a * x[:, source] + b) + d)
+    assert_near(convert(state, "pykan", funs_name=[names], dtype=torch.float64)(x), expected)
+
+
+def test_fasterkans_cuda_version_uses_its_inv_denominator():
+    state = random_state("faster_kan", [3, 4, 2])
+    state["layers.1.rbf.inv_denominator"] = torch.tensor(-2.5)
+    assert_converts(state, "faster_kan", use_inv_denominator=True)
+    assert_converts(state, "faster_kan", cuda_version=True)
+    with pytest.warns(UserWarning, match="cuda_version=True"):
+        convert(state, "faster_kan")
 
 
 def test_a_pykan_grid_fitted_to_a_constant_leaves_only_the_base_term():
@@ -234,7 +264,12 @@ def test_a_state_of_another_source_is_refused_and_recognised(actual):
             {"mult_arity": 3},
             "mult_arity",
         ),
-        ("pykan", {"node_scale_0": torch.ones(1), "node_bias_0": torch.ones(1)}, {}, "mult_arity"),
+        (
+            "pykan",
+            {"node_scale_0": torch.ones(1), "node_bias_0": torch.ones(1)},
+            {"mult_arity": 2},
+            "mult_arity",
+        ),
         ("pykan", {"act_fun.0.grid": torch.arange(12.0).clamp(min=1).repeat(3, 1)}, {}, "distinct"),
         ("efficient_kan", {"layers.0.grid": -torch.arange(12.0).repeat(3, 1)}, {}, "ascending"),
         ("efficient_kan", {"layers.0.grid": torch.full((3, 12), torch.nan)}, {}, "grid to be finite"),

@@ -64,14 +64,17 @@ def from_state_dict(
             or `cheby_kan`.
         device, dtype: Default: those of the state.
         options: What a state cannot reveal. `fc_kan` needs `functions` and `combine`, and `wav_kan` needs
-            `wavelet`. `base_activation`, `denominator`, and pykan's `base_fun`, `mult_arity` and
+            `wavelet`. pykan needs `mult_arity` if a layer has several multiplication nodes, and `funs_name`
+            if it has symbolic edges. `base_activation`, `denominator`, `cuda_version`, `base_fun` and
             `symbolic_enabled` have those libraries' defaults.
 
     Raises:
         ValueError: A key is missing or unknown, or the model has a feature that we cannot represent.
 
     Example:
-        model = from_state_dict(torch.load("theirs.pt"), "fc_kan", functions=("dog", "bs"), combine="sum")
+        >>> state = {"cheby_coeffs": torch.randn(3, 2, 5), "arange": torch.arange(5)}  # a ChebyKANLayer's
+        >>> from_state_dict(state, "cheby_kan")
+        KAN(3 -> 2: chebyshev(degree=4))
     """
     one_of("source", source, SOURCES)
     if not isinstance(state, Mapping):

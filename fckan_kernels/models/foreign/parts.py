@@ -11,6 +11,7 @@ from ...nn.spec import BlockSpec, NetworkSpec, TermSpec
 from .. import published
 
 Tensors = dict[str, Tensor]
+Converted = tuple[NetworkSpec, Tensors]
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def in_stage(branch: int, depth: int, tensors: Tensors) -> Tensors:
     return {f"branches.{branch}.{depth}.{name}": tensor for name, tensor in tensors.items()}
 
 
-def chain(parts: list[Part]) -> tuple[NetworkSpec, Tensors]:
+def chain(parts: list[Part]) -> Converted:
     """A network of one branch, and the tensors of its one stage."""
     tensors: Tensors = {}
     for depth, part in enumerate(parts):

@@ -1,5 +1,6 @@
 """One converter for each library. Its keywords are the settings that a state cannot reveal."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,13 +9,12 @@ import torch
 from ...functions import BUILT_IN, RSWAF, Chebyshev, DoG, Linear, SiLU, Wavelet, resolve
 from ...functions.combiners import COMBINERS
 from ...limits import MAX_BRANCHES, whole_number
-from ...nn.spec import NetworkSpec, one_of
+from ...nn.spec import one_of
 from .. import published
 from . import stored_grids
-from .parts import Part, Tensors, base_function, chain, in_stage
+from .parts import Converted, Part, Tensors, base_function, chain, in_stage
+from .pykan import pykan
 from .state import Layer, State
-
-Converted = tuple[NetworkSpec, Tensors]
 
 
 def _shifts(layer: Layer, inputs: int, outputs: int) -> Tensors:
@@ -105,16 +105,32 @@ def fast_kan(state: State, *, base_activation: Any = "silu", denominator: float 
     return chain([part(layer) for layer in state.layers()])
 
 
-def faster_kan(state: State) -> Converted:
+def faster_kan(
+    state: State, *, cuda_version: bool | None = None, use_inv_denominator: bool | None = None
+) -> Converted:
+    """Its PyTorch version ignores `inv_denominator`. The CUDA one uses it, and has the centres first."""
+    scaled = cuda_version if use_inv_denominator is None else use_inv_denominator
+
     def part(layer: Layer) -> Part:
-        layer.take("rbf.inv_denominator")  # its forward pass ignores it
-        radial, centres = stored_grids.radial(layer, RSWAF, width=1.0)
+        rate = abs(float(layer.take("rbf.inv_denominator")))  # the bump is even
+        if scaled and not 0 < rate < float("inf"):
+            raise ValueError(f"expected {layer.prefix}rbf.inv_denominator to be finite and not 0")
+        radial, centres = stored_grids.radial(layer, RSWAF, 1 / rate if scaled else 1.0)
         weight = layer.flat_weight("spline_linear.weight", None, radial.coefficients, None)
         inputs, _, outputs = weight.shape
+        if cuda_version:
+            weight = weight.reshape(-1, inputs, outputs).transpose(0, 1)
         tensors = {"terms.0.weight": weight, "terms.0.grid.points": centres}
         return Part(published.faster_kan(inputs, outputs, radial), tensors | layer.norm(inputs))
 
-    return chain([part(layer) for layer in state.layers()])
+    converted = chain([part(layer) for layer in state.layers()])
+    if scaled is None:
+        warnings.warn(
+            "FasterKAN's two versions save the same keys. This is read as the PyTorch one, which ignores "
+            "inv_denominator; pass cuda_version=True for the one on its CUDA extension, or False to confirm",
+            stacklevel=3,
+        )
+    return converted
 
 
 def efficient_kan(state: State, *, base_activation: Any = "silu") -> Converted:
@@ -164,56 +180,6 @@ def wav_kan(state: State, *, wavelet: str) -> Converted:
         return Part(published.wav_kan(inputs, outputs, resolve(wavelet)), tensors)
 
     return chain([part(layer) for layer in state.layers()])
-
-
-def _pykan_nodes(state: State, depth: int, inputs: int, nodes: int, symbolic_enabled: bool) -> Tensors:
-    """What a pykan network keeps beside each layer."""
-    state.take(f"symbolic_fun.{depth}.affine", nodes, inputs, 4)
-    symbolic = state.take(f"symbolic_fun.{depth}.mask", nodes, inputs).nonzero()
-    if symbolic_enabled and len(symbolic):
-        node, source = symbolic[0].tolist()
-        raise ValueError(
-            f"symbolic_fun.{depth}.mask marks symbolic edges, such as ({depth}, {source}, {node}), and a "
-            "state does not say which formulas they have; call unfix_symbolic_all() before taking it"
-        )
-    node_scale = state.take(f"node_scale_{depth}", None)
-    return {
-        "steps.affine.scale": state.take(f"subnode_scale_{depth}", nodes),
-        "steps.affine.shift": state.take(f"subnode_bias_{depth}", nodes),
-        "steps.output_affine.scale": node_scale,
-        "steps.output_affine.shift": state.take(f"node_bias_{depth}", len(node_scale)),
-    }
-
-
-def pykan(
-    state: State, *, base_fun: Any = "silu", mult_arity: Any = 2, symbolic_enabled: bool = True
-) -> Converted:
-    def part(depth: int, layer: Layer) -> Part:
-        weight = layer.take("coef", None, None, None).transpose(1, 2)
-        inputs, coefficients, nodes = weight.shape
-        # Where two knots coincide pykan zeroes the curves around them, which are then no B-splines.
-        spline, knots = stored_grids.spline(layer, inputs, coefficients, distinct=True)
-        tensors = {"terms.0.weight": weight, "terms.0.grid.points": knots}
-        for ours, theirs in (
-            ("terms.0.base_weight", "scale_base"),
-            ("terms.0.scaler", "scale_sp"),
-            ("mask",) * 2,
-        ):
-            tensors[ours] = layer.take(theirs, inputs, nodes)
-        if not layer.prefix:
-            return Part(published.pykan(inputs, nodes, 0, spline, affine=False), tensors)
-        tensors |= _pykan_nodes(state, depth, inputs, nodes, symbolic_enabled)
-        products = nodes - len(tensors["steps.output_affine.scale"])
-        arities = set(mult_arity[depth + 1] if isinstance(mult_arity, Sequence) else [mult_arity])
-        if products and (arities != {2} or not 0 < 2 * products <= nodes):
-            raise ValueError(
-                f"expected multiplication nodes of two factors each (mult_arity=2), but node_scale_{depth} "
-                f"makes {nodes - products} nodes of {nodes} sums, with mult_arity={mult_arity!r}"
-            )
-        return Part(published.pykan(inputs, nodes - 2 * products, products, spline), tensors)
-
-    base = None if base_fun == "zero" else base_function(base_fun, "base_fun")
-    return chain([part(*layer).with_base(base) for layer in enumerate(state.layers("act_fun"))])
 
 
 def cheby_kan(state: State) -> Converted:
