@@ -3,5 +3,6 @@
 from .conv import FCKANConv1d, FCKANConv2d
 from .layers import FCKAN, KAN, FCKANLayer, KANLayer
 from .network import Network
+from .weight_decay import param_groups
 
-__all__ = ["FCKAN", "KAN", "FCKANConv1d", "FCKANConv2d", "FCKANLayer", "KANLayer", "Network"]
+__all__ = ["FCKAN", "KAN", "FCKANConv1d", "FCKANConv2d", "FCKANLayer", "KANLayer", "Network", "param_groups"]

@@ -14,7 +14,7 @@ from .. import ops
 from .._torch import in_func_transform
 from .inputs import is_wrapped
 from .network import Network
-from .parameters import stored_parameter
+from .parameters import buffer, stored_parameter
 from .tiles import Tiled, Tiling, split_box
 
 # Elements in one tile's patches and outputs. A CPU's stay in its last cache; a GPU needs more to be filled.
@@ -121,8 +121,10 @@ def _in_bands(layer: Network, window: Window, x: Tensor) -> Tensor:
 
 def _tensors_read(layer: Network) -> dict[str, Tensor]:
     """Parameters and buffers, and the plain attributes that `DataParallel` and FSDP1 put in their place."""
-    tensors = dict(itertools.chain(layer.named_parameters(), layer.named_buffers()))
+    tensors: dict[str, Tensor] = dict(layer.named_parameters())
     for path, module in layer.stages.named_modules(prefix="stages"):
+        for name, _ in module.named_buffers(recurse=False):
+            tensors[f"{path}.{name}"] = buffer(module, name)
         for name, value in vars(module).items():
             # Pruning and the older weight norm make theirs anew in each call, from these.
             if torch.is_tensor(value) and not any(hasattr(module, name + end) for end in ("_orig", "_v")):

@@ -11,7 +11,11 @@ from .stage import Stage
 from .term import Term
 
 # Of the modules whose other parameters have two dimensions too: scales, shifts and factors that start at 1.
-_WEIGHTS: dict[type[nn.Module], tuple[str, ...]] = {Term: ("weight", "base_weight"), Stage: ("mixing",), Block: ()}
+_WEIGHTS: dict[type[nn.Module], tuple[str, ...]] = {
+    Term: ("weight", "base_weight"),
+    Stage: ("mixing",),
+    Block: (),
+}
 # What pruning, weight norm and parametrizations make of a parameter's name.
 _RENAMED = re.compile(r"(?:parametrizations\.(\w+)\.original\d*|(\w+?)(?:_orig|_[gv])?)")
 
@@ -50,4 +54,7 @@ def param_groups(model: nn.Module, weight_decay: float = 0.01) -> list[dict[str,
     for parameter in model.parameters():
         if parameter.requires_grad:
             groups[verdicts.get(parameter, parameter.dim() >= 2)].append(parameter)
-    return [{"params": groups[True], "weight_decay": weight_decay}, {"params": groups[False], "weight_decay": 0.0}]
+    return [
+        {"params": groups[True], "weight_decay": weight_decay},
+        {"params": groups[False], "weight_decay": 0.0},
+    ]

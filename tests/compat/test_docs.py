@@ -1,33 +1,51 @@
-"""docs/pytorch.md prints the matrix. `python -m tests.compat.test_docs` prints it anew."""
+"""The matrix in docs/pytorch.md is what `matrix.py` made of a run, and a tick there is a pass."""
 
-import inspect
-from pathlib import Path
+from types import SimpleNamespace
 
-from . import test_compilers, test_derivatives, test_distributed, test_inputs, test_modules
+import pytest
 
-SECTIONS = {
-    "Derivatives": test_derivatives,
-    "Compilers": test_compilers,
-    "Modules": test_modules,
-    "Several processes": test_distributed,
-    "Inputs": test_inputs,
-}
+from .matrix import PAGE, TABLE, Outcomes
 
 
-def table():
-    lines = ["| Feature | native | triton | reference |", "| --- | :-: | :-: | :-: |"]
-    for title, module in SECTIONS.items():
-        lines.append(f"| **{title}** | | | |")
-        for name, test in vars(module).items():
-            if name.startswith("test_") and "case" in inspect.signature(test).parameters:
-                on_gpu = "not tested" if getattr(test, "cpu_only", False) else "✓"
-                lines.append(f"| {test.__doc__} | ✓ | {on_gpu} | ✓ |")
-    return "\n".join(lines)
+def cells(table):
+    return [line.strip("| ").split(" | ") for line in table.splitlines()]
 
 
-def test_the_docs_print_every_row_of_the_matrix():
-    assert f"\n\n{table()}\n\n" in (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text("utf-8")
+def test_the_docs_have_every_row_no_failure_and_no_gpu_result_without_a_gpu():
+    printed = TABLE.search(PAGE.read_text("utf-8"))
+    assert [row[0] for row in cells(printed[1])] == [row[0] for row in cells(Outcomes().table())]
+    assert "fails" not in printed[1]
+    if "no GPU" in printed[0]:
+        assert {row[2] for row in cells(printed[1])[2:] if len(row) == 4} == {"not run"}
 
 
-if __name__ == "__main__":
-    print(table())
+def test_nothing_is_ticked_before_a_test_has_run():
+    assert "✓" not in Outcomes().table()
+
+
+@pytest.mark.parametrize(
+    ("when", "outcome", "shown"),
+    [
+        ("call", "passed", "✓"),
+        ("setup", "passed", "1 of 2"),
+        ("setup", "skipped", "1 of 2"),
+        ("call", "skipped", "1 of 2"),
+        ("collection", "deselected", "1 of 2"),
+        ("call", "failed", "fails"),
+        ("teardown", "failed", "fails"),
+    ],
+)
+def test_only_a_pass_of_every_layer_gives_a_tick(when, outcome, shown):
+    outcomes = Outcomes()
+
+    def report(cell, when, outcome):
+        nodeid = f"tests/compat/test_modules.py::test_casting[{cell}]"
+        item = SimpleNamespace(nodeid=nodeid, when=when, outcome=outcome, passed=outcome == "passed")
+        outcomes.pytest_deselected([item]) if when == "collection" else outcomes.pytest_runtest_logreport(
+            item
+        )
+
+    report("KAN-native-dtype0", "call", "passed")
+    report("tiled-conv-native-dtype0", when, outcome)
+    assert outcomes.cell("test_modules", "test_casting", "native", ["KAN", "tiled-conv"]) == shown
+    assert outcomes.cell("test_modules", "test_casting", "triton", ["KAN", "tiled-conv"]) == "not run"

@@ -90,7 +90,16 @@ def _wavelets(p, x, name, weight):
     return (weight * formulas.WAVELETS[name]((x[:, None] - p["translation"]) / p["scale"])).sum(2)
 
 
-def _layer(kind, p, x, base=formulas.silu, denominator=None, wavelet=None, use_inv_denominator=False, cuda_version=False):
+def _layer(
+    kind,
+    p,
+    x,
+    base=formulas.silu,
+    denominator=None,
+    wavelet=None,
+    use_inv_denominator=False,
+    cuda_version=False,
+):
     z = _normalized(p, x)
     match kind:
         case "bs":

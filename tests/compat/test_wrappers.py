@@ -1,0 +1,173 @@
+"""Rows of the matrix: what wraps, loads or measures a model."""
+
+import copy
+import importlib
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import prune
+from torch.utils.flop_counter import FlopCounterMode
+
+import fckan_kernels as fk
+
+from .layers import assert_identical, assert_near, outputs_and_gradients
+
+
+def test_data_parallel_replicas(case, monkeypatch):
+    """`DataParallel`'s replicas, made on one device"""
+
+    def doubled(tensors, devices, detach=False):
+        """Other values than the original's show a replica that reads the original."""
+        return [[2 * each if isinstance(each, nn.Parameter) else each.clone() for each in tensors]]
+
+    replicating = importlib.import_module("torch.nn.parallel.replicate")
+    monkeypatch.setattr(replicating, "_broadcast_coalesced_reshape", doubled)
+    monkeypatch.setattr(replicating, "_get_device_index", lambda *_: 0)
+    layer, x = case.layer(), case.input()
+    twice = copy.deepcopy(layer)
+    for parameter in twice.parameters():
+        parameter.data *= 2
+    layer(x)  # whatever a call caches is copied too
+    found = outputs_and_gradients(layer, x, replicating.replicate(layer, [0])[0])
+    y, grad_x, *others = outputs_and_gradients(twice, x)
+    assert_near(found, [y, grad_x, *(2 * each for each in others)])
+
+
+def test_rewritten_buffers(case):
+    """Buffers written anew between the two passes, as DDP does"""
+    layer, x = case.layer(), case.input()
+
+    def run(x):
+        y = layer(x)
+        for buffer in layer.buffers():
+            buffer.copy_(buffer.clone())
+        return y
+
+    assert_identical(outputs_and_gradients(layer, x, run), outputs_and_gradients(layer, x))
+
+
+def test_casting_after_pruning(case):
+    """Casting and moving after `torch.nn.utils.prune`"""
+    layer, x = case.layer(torch.float32), case.input()
+    plain = copy.deepcopy(layer).double()
+    for name, parameter in plain.named_parameters():
+        path, _, leaf = name.rpartition(".")
+        mask = torch.rand_like(parameter) < 0.8
+        prune.custom_from_mask(layer.get_submodule(path), leaf, mask)
+        parameter.data *= mask
+    for _ in range(2):  # the second pass must not run into the graph of the first
+        assert_near(outputs_and_gradients(layer.double(), x)[:2], outputs_and_gradients(plain, x)[:2])
+    assert layer.to("meta")(x.to("meta")).is_meta
+
+
+def regridded(model, x):
+    if any(isinstance(module, fk.Network) for module in model.modules()):
+        try:
+            fk.fit_grid(model, x, tolerance=None)
+            fk.refine(model, x, grid_size=9, tolerance=None)
+        except ValueError as error:
+            assert "another basis shares" in str(error)
+    return model
+
+
+def test_loading_other_grids(case):
+    """Loading a state after `fit_grid` and `refine`, inside another module"""
+    x = 3 * case.input(12) + 20
+    source, target = (
+        regridded(nn.Sequential(nn.Identity(), case.layer()), x),
+        nn.Sequential(nn.Identity(), case.layer()),
+    )
+    before, parameters, earlier = copy.deepcopy(target), list(target.parameters()), target(x)
+    for model in (source, before):
+        target.load_state_dict(model.state_dict())
+        assert_identical(outputs_and_gradients(target, x), outputs_and_gradients(model, x))
+        target(x).sum().backward()
+    assert earlier.requires_grad and all(a is b for a, b in zip(parameters, target.parameters(), strict=True))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_state_in_half_precision(case, dtype):
+    """A state cast to half precision, with its knots unrounded"""
+    x = case.input(12, torch.float32) + 0.3
+    source, target = regridded(case.layer(torch.float32), x), case.layer(torch.float32)
+    target.load_state_dict({key: value.to(dtype) for key, value in source.state_dict().items()})
+    assert_identical(target(x), source.to(dtype).float()(x))
+
+
+@pytest.fixture(scope="module")
+def transformers():
+    return pytest.importorskip("transformers")
+
+
+def with_head(transformers, build):
+    class Model(transformers.PreTrainedModel):
+        config_class = transformers.PretrainedConfig
+
+        def __init__(self, config):
+            super().__init__(config)
+            self.body, self.head = nn.Linear(2, 2), build()
+            self.post_init()
+
+    return Model
+
+
+def test_from_pretrained(case, transformers, tmp_path):
+    """Hugging Face's `from_pretrained`, on a checkpoint with all, part or none of the layer"""
+    model_class, x = with_head(transformers, case.build), case.input(dtype=torch.float32)
+    saved = model_class(transformers.PretrainedConfig())
+    saved.head = case.layer(torch.float32).cpu()
+    state, first = saved.state_dict(), "head." + next(saved.head.named_parameters())[0]
+    for missing in ([], [first], [key for key in state if key.startswith("head.")]):
+        saved.save_pretrained(tmp_path, state_dict={key: state[key] for key in state if key not in missing})
+        torch.use_deterministic_algorithms(True)  # which fills raw memory with NaN
+        try:
+            loaded = model_class.from_pretrained(tmp_path)
+        finally:
+            torch.use_deterministic_algorithms(False)
+        fresh = [name for name, _ in loaded.named_parameters() if name in missing]
+        found = loaded.state_dict()
+        assert_identical(*({key: each[key] for key in state if key not in fresh} for each in (found, state)))
+        assert not any(found[key].equal(state[key]) for key in fresh)
+        assert 0 < loaded.head.to(case.device)(x).std() < 10
+
+
+def test_building_a_hugging_face_model_keeps_a_trained_layer(transformers):
+    layer = fk.FCKANLayer(3, 2)
+    before = copy.deepcopy(layer.state_dict())
+    with_head(transformers, lambda: layer)(transformers.PretrainedConfig())
+    assert_identical(layer.state_dict(), before)
+
+
+@pytest.mark.parametrize("buffers", [False, True])
+def test_cpu_offload(case, buffers):
+    """`accelerate.cpu_offload`"""
+    model, x = nn.Sequential(case.layer()), case.input()
+    expected = model(x)
+    pytest.importorskip("accelerate").cpu_offload(model, torch.device(case.device), offload_buffers=buffers)
+    for _ in range(2):
+        with torch.no_grad():
+            assert_near(model(x), expected)
+        assert all(parameter.is_meta for parameter in model.parameters())
+
+
+def test_counting_operations(case):
+    """`FlopCounterMode` counts both passes"""
+    layer, x = case.layer(), case.input().requires_grad_()
+    with FlopCounterMode(display=False) as counter:
+        y = layer(x)
+        forward = counter.get_total_flops()
+        y.sum().backward()
+    assert 2 * y.numel() <= forward < counter.get_total_flops()
+
+
+def test_the_profiler(case):
+    """The profiler sees a call under `no_grad`"""
+    layer, x = case.layer(), case.input()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile, torch.no_grad():
+        layer(x)
+    names = {event.name for event in profile.events()}
+    if case.backend == "reference" or case.name == "own-function":
+        assert names & {"aten::mm", "aten::addmm", "aten::bmm", "aten::sum"}
+    else:
+        assert any(name.startswith("fckan::") for name in names)
