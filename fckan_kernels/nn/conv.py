@@ -141,29 +141,25 @@ class _Conv(nn.Module):
                     f"expected a padded {name} of at least the kernel's {span}, got {size + sum(margins)}"
                 )
 
-    def _shares(self, x: Tensor) -> Sequence[Tensor]:
-        """Each group's channels, as padded `[batch, channels, height, width]` images."""
+    def _padded(self, x: Tensor) -> Tensor:
+        """`x` as padded `[batch, channels, height, width]` images."""
         self._check(x)
         images = x if x.dim() == len(self.AXES) + 2 else x[None]
         sides = [side for margins in reversed(self._margins) for side in margins]
         if any(sides):
             images = nn.functional.pad(images, sides, self.padding_mode.replace("zeros", "constant"))
-        if len(self.AXES) == 1:
-            images = images.unsqueeze(2)
-        return images.chunk(self.groups, dim=1) if self.groups > 1 else [images]
+        return images.unsqueeze(2) if len(self.AXES) == 1 else images
 
     def patches(self, x: Tensor) -> Iterator[tuple[FCKANLayer, Tensor]]:
         """Each group's layer with the `[rows, features]` patches that it reads from `x`, in chunks."""
-        for layer, share in zip(self.layers, self._shares(x), strict=True):
+        for layer, share in zip(self.layers, self._padded(x).chunk(self.groups, dim=1), strict=True):
             for rows in each_tile(layer, self._window, share):
                 yield layer, rows
 
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(x, torch.fx.Proxy):
             return as_traced_step(self, x)
-        shares = zip(self.layers, self._shares(x), strict=True)
-        outputs = [convolve(layer, self._window, share, self.groups) for layer, share in shares]
-        y = torch.cat(outputs, dim=1) if self.groups > 1 else outputs[0]
+        y = convolve(list(self.layers), self._window, self._padded(x))
         y = (y.squeeze(2) if len(self.AXES) == 1 else y).contiguous()
         return y if x.dim() == y.dim() else y.squeeze(0)
 

@@ -1,10 +1,9 @@
 """A layer applied to each patch of an image, without holding all the patches."""
 
-import copy
 import dataclasses
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +11,10 @@ from torch.utils.checkpoint import checkpoint
 
 from .. import ops
 from .._torch import in_func_transform
+from .groups import Stacked, stack
 from .inputs import is_wrapped
 from .network import Network
-from .parameters import buffer, stored_parameter
+from .private_copy import private_copy, tensors_read
 from .tiles import Tiled, Tiling, split_box
 
 # Elements in one tile's patches and outputs. A CPU's stay in its last cache; a GPU needs more to be filled.
@@ -49,6 +49,23 @@ class Window:
         columns = nn.functional.unfold(x, self.size, self.dilation, 0, self.stride)
         return columns.transpose(1, 2).contiguous().view(*self.positions(x), columns.shape[1])
 
+    def gather_groups(self, x: Tensor, groups: int) -> Tensor:
+        """`[groups, batch · height · width, features]`: each group's patches, of its share of the channels."""
+        batch, channels, height, width = x.shape
+        shares = x.unflatten(1, (groups, channels // groups)).transpose(0, 1)
+        features = channels // groups * self.size[0] * self.size[1]
+        rows = math.prod(self.positions(x))
+        if (
+            not x.is_cpu or torch.compiler.is_compiling()
+        ):  # a GPU would add up a `gather`'s gradient unordered
+            return self.gather(shares.flatten(0, 1)).view(groups, rows, features)
+        # One index serves all groups and images. `unfold` and a transposition are two slower passes.
+        places = torch.arange(channels // groups * height * width, device=x.device).view(-1, height, width)
+        for axis in (0, 1):
+            places = places.unfold(1 + axis, self.span(axis), self.stride[axis])[..., :: self.dilation[axis]]
+        index = places.permute(1, 2, 0, 3, 4).flatten().expand(groups, batch, -1)
+        return shares.flatten(2).gather(2, index).view(groups, rows, features)
+
     def tilings(self, x: Tensor, out_channels: int, limit: int) -> tuple[Tiling, Tiling]:
         """Of the input and of the output, with at most `limit` patches in a tile."""
         batch, height, width = self.positions(x)
@@ -67,19 +84,74 @@ def each_tile(layer: Network, window: Window, x: Tensor) -> Iterator[Tensor]:
             yield window.gather(x[part]).flatten(0, 2)
 
 
-def convolve(layer: Network, window: Window, x: Tensor, groups: int) -> Tensor:
-    """`layer` on each patch of `x`, which is one of `groups` equal shares of a call's work."""
-    if x.is_meta or torch.compiler.is_exporting() or torch.jit.is_tracing():
-        return _at_once(layer, window, x)
+class _Pass(NamedTuple):
+    """`apply(gather(image), positions, *tensors)` is the output for an image, or for a part of it."""
+
+    gather: Callable[[Tensor], Tensor]
+    apply: Callable[..., Tensor]
+    tensors: Sequence[Tensor] = ()
+
+    def __call__(self, window: Window, x: Tensor) -> Tensor:
+        return self.apply(self.gather(x), window.positions(x), *self.tensors)
+
+
+def _of_layer(layer: Network, window: Window) -> _Pass:
+    return _Pass(window.gather, lambda patches, _: layer(patches).permute(0, 3, 1, 2))
+
+
+def _of_private_copy(layer: Network, window: Window) -> _Pass:
+    private = private_copy(layer)
+    tensors = tensors_read(private)
+
+    def apply(patches: Tensor, _: Any, *values: Tensor) -> Tensor:
+        state = dict(zip(tensors, values, strict=True))
+        return torch.func.functional_call(private, state, patches).permute(0, 3, 1, 2)
+
+    return _Pass(window.gather, apply, list(tensors.values()))
+
+
+def _of_groups(stacked: Stacked, window: Window) -> _Pass:
+    def apply(patches: Tensor, positions: tuple[int, int, int], *tensors: Tensor) -> Tensor:
+        return stacked(patches, *tensors).unflatten(1, positions).permute(1, 0, 4, 2, 3).flatten(1, 2)
+
+    return _Pass(lambda x: window.gather_groups(x, stacked.groups), apply, stacked.tensors)
+
+
+def convolve(layers: Sequence[Network], window: Window, x: Tensor) -> Tensor:
+    """Each of `layers` on the patches of its equal share of the channels of `x`."""
+    groups = len(layers)
+    recorded = x.is_meta or torch.compiler.is_exporting() or torch.jit.is_tracing()
+    stacked = None if recorded else stack(layers, x)
+    if stacked is not None:
+        return _convolve(layers[0], window, x, groups, stacked)
+    outputs = [
+        _of_layer(layer, window)(window, share) if recorded else _convolve(layer, window, share, groups)
+        for layer, share in zip(layers, x.chunk(groups, dim=1) if groups > 1 else [x], strict=True)
+    ]
+    return torch.cat(outputs, dim=1) if groups > 1 else outputs[0]
+
+
+def _convolve(
+    layer: Network, window: Window, x: Tensor, groups: int, stacked: Stacked | None = None
+) -> Tensor:
+    """The output of `layer`, which is one of `groups`, or that of all the layers `stacked`."""
+    run = _of_layer(layer, window) if stacked is None else _of_groups(stacked, window)
     batch, height, width = window.positions(x)
-    elements = batch * height * width * groups * (layer.in_features + layer.out_features)
+    patches = batch * height * width * groups
     if torch.compiler.is_compiling() or ops.transformed():
-        return _in_bands(layer, window, x) if elements > _tile(x) else _at_once(layer, window, x)
+        # Each call of a layer draws another mask.
+        redraws = stacked is None and any(block.training and block.spec.dropout for block in layer.blocks())
+        large = patches * (layer.in_features + layer.out_features) > _tile(x)
+        return _in_bands(run, window, x, redraws) if large else run(window, x)
     limit = _patches_per_tile(layer, x)
     # FSDP and `accelerate` fetch a layer's weights when it is called, which must happen just once.
-    if batch * height * width * groups <= limit or is_wrapped(layer):
-        return _at_once(layer, window, x)
-    return _in_tiles(layer, window, x, limit)
+    if patches <= limit or (stacked is None and is_wrapped(layer)):
+        return run(window, x)
+    if stacked is None:
+        return _in_tiles(_of_private_copy(layer, window), window, x, layer.out_features, limit)
+    return _in_tiles(
+        run, window, x, groups * layer.out_features, max(limit // groups, min(limit, MIN_PATCHES) // 4, 1)
+    )
 
 
 def _tile(x: Tensor) -> int:
@@ -94,17 +166,13 @@ def _patches_per_tile(layer: Network, x: Tensor) -> int:
     return max(tile // (layer.in_features * layer.out_features), 1)  # plain PyTorch holds every edge's value
 
 
-def _at_once(layer: Network, window: Window, x: Tensor) -> Tensor:
-    return layer(window.gather(x)).permute(0, 3, 1, 2)
-
-
-def _in_bands(layer: Network, window: Window, x: Tensor) -> Tensor:
+def _in_bands(run: _Pass, window: Window, x: Tensor, whole: bool) -> Tensor:
     """For traced code, whose loops must be short and cannot depend on the batch: one band for each pixel
     of the kernel, so that a band's patches are no larger than the image."""
     positions = window.positions(x)[1:]
     axis = int(positions[1] > positions[0])
     count = min(math.prod(window.size), 16)
-    if positions[axis] < 2 * count or any(block.training and block.spec.dropout for block in layer.blocks()):
+    if positions[axis] < 2 * count or whole:
         count = 1
     bands = []
     for k in range(count):
@@ -112,53 +180,22 @@ def _in_bands(layer: Network, window: Window, x: Tensor) -> Tensor:
         band = x[..., pixels] if axis else x[..., pixels, :]
         if torch.compiler.is_compiling() and not in_func_transform():
             # This has the compiler gather the patches again for the backward pass, not keep them.
-            patches = checkpoint(window.gather, band, use_reentrant=False)
+            patches = checkpoint(run.gather, band, use_reentrant=False)
         else:
-            patches = window.gather(band)
-        bands.append(layer(patches).permute(0, 3, 1, 2))
+            patches = run.gather(band)
+        bands.append(run.apply(patches, window.positions(band), *run.tensors))
     return torch.cat(bands, dim=2 + axis)
 
 
-def _tensors_read(layer: Network) -> dict[str, Tensor]:
-    """Parameters and buffers, and the plain attributes that `DataParallel` and FSDP1 put in their place."""
-    tensors: dict[str, Tensor] = dict(layer.named_parameters())
-    for path, module in layer.stages.named_modules(prefix="stages"):
-        for name, _ in module.named_buffers(recurse=False):
-            tensors[f"{path}.{name}"] = buffer(module, name)
-        for name, value in vars(module).items():
-            # Pruning and the older weight norm make theirs anew in each call, from these.
-            if torch.is_tensor(value) and not any(hasattr(module, name + end) for end in ("_orig", "_v")):
-                tensors[f"{path}.{name}"] = value
-    return tensors
-
-
-def _in_tiles(layer: Network, window: Window, x: Tensor, limit: int) -> Tensor:
-    private = _private_copy(layer)
-    tensors = _tensors_read(private)
+def _in_tiles(run: _Pass, window: Window, x: Tensor, out_channels: int, limit: int) -> Tensor:
     device = x.device.type
     backend = ops.backend_name(device)
     autocast = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
 
-    def run(pixels: Tensor, *values: Tensor) -> tuple[Tensor]:
-        state = dict(zip(tensors, values, strict=True))
+    def tile(pixels: Tensor, *tensors: Tensor) -> tuple[Tensor]:
         with ops.use_backend(backend), torch.autocast(device, *autocast, cache_enabled=False):
-            return (torch.func.functional_call(private, state, window.gather(pixels)).permute(0, 3, 1, 2),)
+            return (run._replace(tensors=tensors)(window, pixels),)
 
-    image, output = window.tilings(x, layer.out_features, limit)
-    whole = [Tiling(tensor.shape, [()] * len(image.parts)) for tensor in tensors.values()]
-    return Tiled.apply(run, [image, *whole], [output], x, *tensors.values())[0]
-
-
-def _private_copy(layer: Network) -> Network:
-    """Other modules on the same tensors, with this call's dropout fixed as a mask.
-
-    Other threads use `layer`, and it may have changed by the backward pass.
-    """
-    attributes = (value for module in layer.modules() for value in vars(module).values())
-    tensors = itertools.chain(layer.parameters(), layer.buffers(), filter(torch.is_tensor, attributes))
-    private = copy.deepcopy(layer, {id(tensor): tensor for tensor in tensors})
-    for block in private.blocks():
-        if block.training and block.spec.dropout:
-            block.mask = block._edge_factor(stored_parameter(block.terms[0].owner, "weight"))
-            block._spec = dataclasses.replace(block._spec, dropout=0.0, mask=True)
-    return private
+    image, output = window.tilings(x, out_channels, limit)
+    whole = [Tiling(tensor.shape, [()] * len(image.parts)) for tensor in run.tensors]
+    return Tiled.apply(tile, [image, *whole], [output], x, *run.tensors)[0]
