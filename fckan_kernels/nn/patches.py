@@ -50,7 +50,7 @@ class Window:
         return columns.transpose(1, 2).contiguous().view(*self.positions(x), columns.shape[1])
 
     def gather_groups(self, x: Tensor, groups: int) -> Tensor:
-        """`[groups, batch · height · width, features]`: each group's patches, of its share of the channels."""
+        """`[groups, batch · height · width, features]`: the patches of each group's channels."""
         batch, channels, height, width = x.shape
         shares = x.unflatten(1, (groups, channels // groups)).transpose(0, 1)
         features = channels // groups * self.size[0] * self.size[1]
@@ -149,9 +149,7 @@ def _convolve(
         return run(window, x)
     if stacked is None:
         return _in_tiles(_of_private_copy(layer, window), window, x, layer.out_features, limit)
-    return _in_tiles(
-        run, window, x, groups * layer.out_features, max(limit // groups, min(limit, MIN_PATCHES) // 4, 1)
-    )
+    return _in_tiles(run, window, x, groups * layer.out_features, max(limit // groups, 1))
 
 
 def _tile(x: Tensor) -> int:
