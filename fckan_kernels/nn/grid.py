@@ -49,11 +49,16 @@ class Grid(FullPrecision):
     def _reset_buffers(self) -> None:
         if self.points.is_meta:
             return self.record()
-        function, in_features = self.function, len(self.points)
-        self.place(function.initial_grid(in_features))
+        self.place(self.function.initial_grid(len(self.points)))
+        self.mark_padding()
+
+    def mark_padding(self) -> None:
+        """Fill `live`, which follows from the sizes, on the device of `points`."""
         if self.live is not None:
-            counts = function.sizes(in_features)[:, None] + function.spline_order
-            self.live.copy_((torch.arange(function.coefficients, device="cpu") < counts)[..., None])
+            function = self.function
+            counts = function.sizes(len(self.points))[:, None, None] + function.spline_order
+            live = torch.arange(function.coefficients, device="cpu")[:, None] < counts
+            self.live = live.to(self.points.device) if self.live.is_meta else self.live.copy_(live)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:

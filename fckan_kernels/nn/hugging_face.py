@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .extra_state import KEY
+from .grid import Grid
 from .init import assign
 from .precision import BITS, FullPrecision
 from .term import Term
@@ -20,6 +21,16 @@ LOADED = "_is_hf_initialized"
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
     named = itertools.chain(module.named_parameters(), module.named_buffers())
     return {name: tensor for name, tensor in named if name.rpartition(".")[2] != BITS}
+
+
+def _refuse_dropped(missing: list[str]) -> None:
+    """`from_pretrained` lists the tensors that it will take before the settings add any."""
+    for name in missing:
+        if {"mask", "input_affine", "output_affine", "fixed"} & set(name.split(".")):
+            raise RuntimeError(
+                f"from_pretrained left out {name}, which fit_grid, fit or an edit of an edge added to the "
+                "saved layer; build the model from its config and call load_state_dict, which takes it"
+            )
 
 
 class Pretrainable(nn.Module):
@@ -42,8 +53,10 @@ class Pretrainable(nn.Module):
     def _finish_loading(self) -> None:
         tensors = _tensors(self)
         missing = [name for name, tensor in tensors.items() if not getattr(tensor, LOADED, False)]
-        if vars(self).pop(KEY, None) is None and len(missing) == len(tensors):
-            return
+        if vars(self).pop(KEY, None) is None:
+            if len(missing) == len(tensors):
+                return
+            _refuse_dropped(missing)
         missing = [name for name in missing if not tensors[name].is_meta]  # those wait on a disk
         if missing:
             fresh = copy.deepcopy(self)
@@ -52,6 +65,8 @@ class Pretrainable(nn.Module):
             for name in missing:
                 assign(tensors[name], values[name])
         for module in self.modules():
+            if isinstance(module, Grid):
+                module.mark_padding()
             if isinstance(module, FullPrecision):
                 module.restore()
 

@@ -132,6 +132,18 @@ def test_from_pretrained(case, transformers, tmp_path):
         assert 0 < loaded.head.to(case.device)(x).std() < 10
 
 
+def test_from_pretrained_adopts_grids_and_refuses_what_it_would_drop(transformers, tmp_path):
+    model_class, x = with_head(transformers, lambda: fk.KANLayer(3, 2)), torch.randn(20, 3)
+    saved = model_class(transformers.PretrainedConfig())
+    fk.refine(saved.head, x, grid_size=[10, 5, 20])
+    saved.save_pretrained(tmp_path)
+    assert_identical(model_class.from_pretrained(tmp_path).head(x), saved.head(x))
+    next(saved.head.blocks()).remove_edges([(0, 1)])
+    saved.save_pretrained(tmp_path)
+    with pytest.raises(RuntimeError, match=r"left out .*mask.*load_state_dict"):
+        model_class.from_pretrained(tmp_path)
+
+
 def test_building_a_hugging_face_model_keeps_a_trained_layer(transformers):
     layer = fk.FCKANLayer(3, 2)
     before = copy.deepcopy(layer.state_dict())

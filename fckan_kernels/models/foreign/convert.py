@@ -36,7 +36,9 @@ def _hint(state: Mapping[str, Any], source: str) -> str:
 def _filled(spec: NetworkSpec, tensors: Tensors, device: Any, dtype: torch.dtype) -> Network:
     network = Network.from_spec(spec, device="meta", dtype=dtype).to_empty(device=device)
     (stage,) = network.stages
-    shapes = {name: tensor.shape for name, tensor in stage.state_dict().items()}
+    own = stage.state_dict()
+    shapes = {name: tensor.shape for name, tensor in own.items()}
+    tensors = {name: tensor.to(own[name].dtype) for name, tensor in tensors.items()}  # MPS takes no float64
     # A row of centres serves every input, and the weight of a basis of one curve has an axis for it.
     stage.load_state_dict(
         {
