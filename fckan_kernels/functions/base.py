@@ -33,8 +33,6 @@ class Function:
     name: ClassVar[str]
     built_in: ClassVar[bool] = False
     """Whether the kernels know this formula. A subclass of a built-in function does not inherit it."""
-    any_derivative: ClassVar[bool] = False
-    """Whether the kernels take the order of the derivative as an argument."""
 
     def __init_subclass__(cls, built_in: str | None = None) -> None:
         cls.built_in = built_in is not None

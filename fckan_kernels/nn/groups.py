@@ -46,7 +46,9 @@ def _as_kernels_see(setting: Any) -> Any:
     """Where a grid lies, and which of its coefficients are padding, is in the tensors."""
     if isinstance(setting, GridBasis):
         return setting.name, setting.coefficients, setting.spline_order, setting.grid_columns
-    return setting._token if isinstance(setting, Function) else setting  # type: ignore[attr-defined]
+    if isinstance(setting, Function):
+        return getattr(setting, "_token", None) or setting.token()
+    return setting
 
 
 def _structure(steps: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
