@@ -155,9 +155,11 @@ def test_in_place_changes(case):
         outputs_and_gradients(layer, x, lambda z: layer(z).relu_()),
         outputs_and_gradients(layer, x, lambda z: layer(z).relu()),
     )
-    y = layer(x.requires_grad_())
+    expected, y = outputs_and_gradients(layer, x)[1], layer(x.requires_grad_())
     with torch.no_grad():
         for parameter in layer.parameters():
             parameter.mul_(2)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+    if getattr(layer, "groups", 1) > 1:  # their weights are stacked, which copies them
+        return assert_identical(grad(y.sin().sum(), x)[0], expected)
+    with pytest.raises(RuntimeError, match=r"modified (by an )?inplace"):
         y.sum().backward()
