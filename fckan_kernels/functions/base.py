@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardtanh
 
 BUILT_IN: dict[str, type["Function"]] = {}
 
@@ -142,9 +143,9 @@ class Wavelet(Function):
     def evaluate(self, x: Tensor, scale: Tensor, translation: Tensor) -> Tensor:
         """ψ((x - translation) / scale), broadcast."""
         scale = torch.where(scale < 0, scale.clamp(max=-MIN_SCALE), scale.clamp(min=MIN_SCALE))
-        offset = x - translation
         if self.reach is None:
-            return self.formula(offset / scale)
-        # Selecting before dividing keeps the gradient of the quotient finite for huge inputs.
-        beyond = offset.abs() > self.reach * scale.abs()
-        return self.formula(torch.where(beyond, self.reach, torch.where(beyond, 0, offset) / scale))
+            return self.formula((x - translation) / scale)
+        # A finite `x` keeps the scale's gradient finite. `hardtanh` is a clamp with a cheaper backward pass.
+        largest = torch.finfo(x.dtype).max
+        u = (hardtanh(x, -largest, largest) - translation) * scale.reciprocal()
+        return self.formula(hardtanh(u, -self.reach, self.reach))

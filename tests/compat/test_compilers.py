@@ -100,6 +100,7 @@ def test_every_function_exports_to_onnx():
     )
 
 
+@costly(*LAYERS, reference=LAYERS.keys() - {"tiled-conv"})
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
 def test_tracers(case):
     """`torch.jit.trace` and `make_fx`"""

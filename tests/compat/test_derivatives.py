@@ -159,7 +159,7 @@ def test_in_place_changes(case):
     with torch.no_grad():
         for parameter in layer.parameters():
             parameter.mul_(2)
-    if getattr(layer, "groups", 1) > 1:  # their weights are stacked, which copies them
+    if case.name == "FCKANConv1d":  # its groups' weights are stacked, which copies them
         return assert_identical(grad(y.sin().sum(), x)[0], expected)
     with pytest.raises(RuntimeError, match=r"modified (by an )?inplace"):
         y.sum().backward()

@@ -3,7 +3,7 @@
 import torch
 from torch.autograd import grad
 
-from .layers import assert_identical, assert_near, exact, outputs_and_gradients
+from .layers import WIDTH, assert_identical, assert_near, exact, outputs_and_gradients
 
 
 def layouts(tensor):
@@ -69,7 +69,7 @@ def test_nan_stays_in_its_row(case):
     x[5].view(-1)[1] = torch.nan
     y, grad_x, *_ = outputs_and_gradients(layer, x)
     others = torch.arange(37) != 5
-    assert y[5].isnan().all() if len(case.sample) == 1 else y[5].isnan().any()
+    assert y[5].isnan().all() if case.sample == (WIDTH,) else y[5].isnan().any()
     assert_identical([y[others], grad_x[others]], [clean[0][others], clean[1][others]])
 
 

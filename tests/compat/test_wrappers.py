@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import fckan_kernels as fk
 
-from .layers import assert_identical, assert_near, outputs_and_gradients
+from .layers import LAYERS, assert_identical, assert_near, costly, outputs_and_gradients
 
 
 def test_data_parallel_replicas(case, monkeypatch):
@@ -71,6 +71,7 @@ def regridded(model, x):
     return model
 
 
+@costly(*LAYERS, reference=["Linear", "FCKANLayer"])
 def test_loading_other_grids(case):
     """Loading a state after `fit_grid` and `refine`, inside another module"""
     x = 3 * case.input(12) + 20
@@ -87,6 +88,7 @@ def test_loading_other_grids(case):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@costly(*LAYERS, reference=["Linear"])
 def test_a_state_in_half_precision(case, dtype):
     """A state cast to half precision, with its knots unrounded"""
     x = case.input(12, torch.float32) + 0.3
@@ -112,6 +114,7 @@ def with_head(transformers, build):
     return Model
 
 
+@costly(*LAYERS, reference=["Linear"])
 def test_from_pretrained(case, transformers, tmp_path):
     """Hugging Face's `from_pretrained`, on a checkpoint with all, part or none of the layer"""
     model_class, x = with_head(transformers, case.build), case.input(dtype=torch.float32)
@@ -170,7 +173,10 @@ def test_counting_operations(case):
         y = layer(x)
         forward = counter.get_total_flops()
         y.sum().backward()
-    assert 2 * y.numel() <= forward < counter.get_total_flops()
+    if case.name == "KANActivation":  # PyTorch counts no element-wise work
+        assert counter.get_total_flops() == 0
+    else:
+        assert 2 * y.numel() <= forward < counter.get_total_flops()
 
 
 def test_the_profiler(case):
