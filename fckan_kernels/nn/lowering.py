@@ -6,13 +6,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from .._torch import is_called_plainly
-from ..functions import Linear, SiLU, Wavelet
+from ..functions import Wavelet
 from ..functions.combiners import COMBINERS
-from ..ops.contraction import SILU
 from .block import Block
 from .nodes import Affine, InputAffine, LayerNorm, Products
 from .stage import Stage
 from .term import Term
+from .term_steps import term_steps
 from .watch import Source
 
 Recipe = tuple[Callable[[Any], list[Any]], nn.Module, list[int | None]]
@@ -120,23 +120,16 @@ class Lowering:
     def _term(self, term: Any, x: int, weight: Slot, base: Slot, bias: Slot, width: int) -> int:
         function, grid = term.function, term._modules.get("grid")
         self.fused = self.fused and function.built_in
-        points = None if grid is None else self._stored(grid, "points")[0]
+        on_grid, placement = None, [None] if grid is None else self._stored(grid, "points")
         if isinstance(function, Wavelet):
-            slots = [weight, *self._stored(term, "scale", "translation"), bias]
-            y = self._emit("edge_sum", [x], slots, width, function)
-        elif type(function) is Linear:
-            y = self._emit("linear", [x], [weight, bias], width)
-        elif type(function) is SiLU:
-            y = self._emit("contraction", [x], [None, weight, bias, None], width, function)
-        elif grid is not None and function.learn_grid:
+            placement = self._stored(term, "scale", "translation")
+        if grid is not None and function.learn_grid:
             self._enter(grid, type(grid))
-            moved = self._emit("affine", [x], self._made(_learned_grid, grid, 2))
-            y = self._emit("contraction", [moved], [weight, None, bias, points], width, function)
-        else:
-            return self._emit("contraction", [x], [weight, base, bias, points], width, function)
-        if base is None:
-            return y
-        return self._sum([y, self._emit("contraction", [x], [None, base, None, None], width, SILU)])
+            on_grid = self._emit("affine", [x], self._made(_learned_grid, grid, 2))
+        steps = term_steps(function, x, on_grid, weight, base, bias, placement)
+        return self._sum(
+            [self._emit(kind, [read], slots, width, setting) for kind, read, slots, setting in steps]
+        )
 
     def _weights(self, block: Any, terms: list[Any]) -> list[Slot]:
         """Each term's `weight` and `base_weight`."""

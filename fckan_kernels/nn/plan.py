@@ -106,23 +106,25 @@ def _constant(kind: str, setting: Any) -> Any:
     return 1e-5 if kind == "norm" else getattr(setting, "_token", setting)
 
 
-def run_compiled(network: Any, x: Tensor, dtype: torch.dtype) -> Tensor | None:
-    """Under `torch.compile`, whose own guards watch what the lowering reads: the plan's output, or `None`."""
-    if not traces_plans():
-        return None
+def traced_steps(network: Any) -> tuple[list[tuple[Any, ...]], list[Tensor]]:
+    """Under `torch.compile`, whose own guards watch what the lowering reads: the steps and their tensors, of
+    which there are none if the modules have to be called."""
     try:
         lowering = Lowering(network._modules["stages"], network.in_features)
     except Unplanned:
-        return None
+        return [], []
     if not lowering.fused or any([has_hooks(module) for module in lowering.called]):  # noqa: C419
+        return [], []
+    return lowering.steps, lowering.tensors()
+
+
+def run_compiled(network: Any, x: Tensor, dtype: torch.dtype) -> Tensor | None:
+    """`Planned.run` under `torch.compile`."""
+    steps, tensors = traced_steps(network) if traces_plans() else ([], [])
+    grids = [tensors[step[2][3]] for step in steps if step[0] == "contraction" and step[2][3] is not None]
+    if not tensors or any([grid.requires_grad or grid.dtype.itemsize < 4 for grid in grids]):  # noqa: C419
         return None
-    tensors = lowering.tensors()
-    grids = [
-        tensors[step[2][3]] for step in lowering.steps if step[0] == "contraction" and step[2][3] is not None
-    ]
-    if any([grid.requires_grad or grid.dtype.itemsize < 4 for grid in grids]):  # noqa: C419
+    if any([step[0] == "norm" and step[4] != 1e-5 for step in steps]):  # noqa: C419
         return None
-    if any([step[0] == "norm" and step[4] != 1e-5 for step in lowering.steps]):  # noqa: C419
-        return None
-    steps = [(*step[:4], _constant(step[0], step[4])) for step in lowering.steps]
+    steps = [(*step[:4], _constant(step[0], step[4])) for step in steps]
     return trace_plan(_token(network.in_features, tuple(steps)), x, tensors, dtype)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..limits import whole_number
+from ..nn.devices import on_cpu
 from ..nn.spec import one_of
 from .adamw import AdamW
 from .cuda_graphs import Graphs
@@ -180,17 +181,27 @@ class Trainer:
         # A graph would freeze a number, so on a GPU the rate stays a tensor.
         each_rate = rates.unbind() if rates.is_cuda else rates.tolist()
         direct = DirectPasses.of(self.model, self._loss, columns[0], self.optimizer.parameters)
+        plain = direct is not None and self._penalty is None and len(columns) == 2
+        gradient = (
+            direct.known_gradient(self._loss, columns[0].dtype, columns[1]) if direct and plain else None
+        )
         for rate, x, *rest in zip(each_rate, *(each.split(list(sizes)) for each in columns), strict=True):
             y = self.model(x) if direct is None else direct.forward(x)
-            loss = self._batch_loss(y, *rest)
-            (loss if self._penalty is None else loss + self._penalty(x)).backward()
-            self.optimizer.step(rate, () if direct is None else direct.backward())
-            losses.append(loss.detach())
-            outputs.append(y.detach())
+            if gradient is None:
+                loss = self._batch_loss(y if direct is None else y.requires_grad_(), *rest)
+                (loss if self._penalty is None else loss + self._penalty(x)).backward()
+                losses.append(loss.detach())
+            grads = (
+                () if direct is None else direct.backward(y.grad if gradient is None else gradient(y, *rest))
+            )
+            self.optimizer.step(rate, grads)
+            outputs.append(y.detach() if gradient is None else y)
         if self.device.type == "cpu":
             self.optimizer.drop_negligible_moments()
-        # Only the last batch can differ in size.
-        total = torch.stack(losses).float().sum() * sizes[0] + losses[-1] * (sizes[-1] - sizes[0])
+        if losses:  # only the last batch can differ in size
+            total = torch.stack(losses).float().sum() * sizes[0] + losses[-1] * (sizes[-1] - sizes[0])
+        else:
+            total = self._loss(torch.cat(outputs), columns[1]).float() * sum(sizes)
         if self._metric is None:
             return torch.stack([total, torch.zeros_like(total)])
         return torch.stack([total, self._metric(torch.cat(outputs), columns[1]).sum().to(total.dtype)])
@@ -207,7 +218,7 @@ class Trainer:
 def _mean_one(weights: Tensor) -> Tensor:
     if weights.dim() != 1 or not (weights.isfinite().all() and weights.min() >= 0 and weights.max() > 0):
         raise ValueError("expected one finite weight for each row, none negative and not all zero")
-    return weights / weights.double().mean()
+    return weights / float(on_cpu(weights).mean())
 
 
 def _batch_sizes(rows: int, batch_size: int) -> tuple[int, ...]:

@@ -174,6 +174,20 @@ def test_shared_frozen_and_penalised_weights_train_as_in_plain_pytorch(backend, 
     torch.testing.assert_close(list(ours.parameters()), list(plain.parameters()))
 
 
+def test_the_squared_error_without_autograd_trains_and_reports_as_with_it():
+    x, y, ours = (
+        torch.randn(45, 3, dtype=torch.float64),
+        torch.randn(45, 2).double(),
+        fk.FCKAN([3, 4, 2]).double(),
+    )
+    other = copy.deepcopy(ours)
+    means = [
+        Trainer(*run, epochs=1, batch_size=8).epoch()
+        for run in ((ours, x, y, mse_loss), (other, x, y, squared))
+    ]
+    torch.testing.assert_close([means[0], *ours.parameters()], [means[1], *other.parameters()])
+
+
 def test_a_gradient_hook_runs():
     x, model = torch.randn(8, 2), fk.KAN([2, 2])
     weight = next(model.parameters())

@@ -56,8 +56,15 @@ def output(rows: int, outputs: int, precision: torch.dtype, groups: int = -1) ->
 
 def gradients(sources: Sequence[Tensor | None], rows: int, precision: torch.dtype) -> list[Tensor | None]:
     """Memory for the gradient of each source that is there. No kernel runs on an empty batch."""
-    make = torch.empty if rows else torch.zeros
-    return [None if each is None else make(*each.shape, dtype=precision, device=_CPU) for each in sources]
+    found = [
+        None
+        if each is None
+        else torch.empty_like(each)  # half the cost of spelling it out
+        if each.dtype is precision and each.is_contiguous()
+        else torch.empty(each.shape, dtype=precision, device=_CPU)
+        for each in sources
+    ]
+    return found if rows else [None if each is None else each.zero_() for each in found]
 
 
 def narrowed(found: list[Tensor | None], sources: Sequence[Any]) -> list[Tensor | None]:
