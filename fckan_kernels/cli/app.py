@@ -8,16 +8,25 @@ import typer
 
 from ..experiments.run import hardware
 from ..ops import backend
-from . import images
+from . import images, tables
+from .export import export
 
 app = typer.Typer(
-    help="Train and evaluate Kolmogorov-Arnold networks on fused kernels.",
+    help="Kolmogorov-Arnold networks on fused kernels, for tables and images.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 
-for command in (images.train, images.evaluate, images.reproduce):
+for command in (
+    tables.fit,
+    tables.predict,
+    tables.discover,
+    export,
+    images.train,
+    images.evaluate,
+    images.reproduce,
+):
     app.command()(command)
 
 

@@ -18,17 +18,22 @@ MAX_CATEGORIES = 12
 MAX_CYCLES = 10
 
 
+def _some(cells: Array, rows: int) -> Array:
+    return cells[np.random.default_rng(0).permutation(len(cells))[:rows]]
+
+
 def importances(estimator: "FCKANEstimator", cells: Array) -> Array:
-    """For each column, the root mean square change of the outputs when it is shuffled, as a share of all."""
+    """For each column, the root mean square change of the predictions when it is shuffled, as a share."""
     inputs, linear = estimator.model_.in_features, estimator.linear_
-    r = feature_values(estimator.features_, cells[: max(SHUFFLED_CELLS // inputs, MIN_ROWS)])
+    r = feature_values(estimator.features_, _some(cells, max(SHUFFLED_CELLS // inputs, MIN_ROWS)))
     z = estimator._scaled(r)
     network = estimator._network_outputs(z)
     outputs, owners = network + linear(r, z), np.array([feature.column for feature in estimator.features_])
-    # Each target counts alike. Logits share their units, and those of rare classes vary most.
-    spreads = np.where(estimator._output_units()[1] > 0, outputs.std(0), 0)
+    link = getattr(estimator, "_chances", np.asarray)
+    # Each target or class counts alike.
+    spreads = np.where(estimator._output_units()[1] > 0, link(outputs).std(0), 0)
     weights = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
-    partners, sizes = np.random.default_rng(0).permutation(len(r)), np.zeros(cells.shape[1])
+    partners, sizes = np.roll(np.arange(len(r)), 1), np.zeros(cells.shape[1])
     for column in np.unique(owners):
         own = np.flatnonzero(owners == column)
         raw, scaled = (each[:, own][partners] - each[:, own] for each in (r, z))
@@ -37,7 +42,7 @@ def importances(estimator: "FCKANEstimator", cells: Array) -> Array:
             shuffled = z[:, :inputs].copy()
             shuffled[:, own[own < inputs]] += scaled[:, own < inputs]
             change += estimator._network_outputs(shuffled) - network
-        sizes[column] = np.sqrt(np.square(change * weights).mean())
+        sizes[column] = np.sqrt(np.square((link(outputs + change) - link(outputs)) * weights).mean())
     return sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))
 
 
@@ -66,7 +71,7 @@ def _points(values: Array, is_category: bool) -> tuple[Array, bool, bool]:
 
 def effect(estimator: "FCKANEstimator", cells: Array, column: int) -> Effect:
     points, discrete, logarithmic = _points(cells[:, column], estimator.columns_[column].kind == "category")
-    rows = cells[np.random.default_rng(0).permutation(len(cells))[:CURVE_ROWS]]
+    rows = _some(cells, CURVE_ROWS)
     r = feature_values(estimator.features_, rows)
     r, z = (np.tile(each, (len(points), 1)) for each in (r, estimator._scaled(r)))
     for k, feature in enumerate(estimator.features_):

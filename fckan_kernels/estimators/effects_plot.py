@@ -14,9 +14,7 @@ from ..training.arguments import column_names
 from ..training.columns import Array, Column, listed
 from .effects import Effect, effect, importances
 
-PANELS, ACROSS = 12, 4
-# A column with less of the importance than this is flat, and left out unless it is asked for.
-NEGLIGIBLE = 0.002
+PANELS, ACROSS = 20, 4
 MAX_LINES = 10
 # The share of a panel's height that the density takes, below the curves.
 DENSITY = 0.16
@@ -28,9 +26,11 @@ def _wrapped(text: str, width: int) -> str:
     return "\n".join(textwrap.wrap(text, width)) or text
 
 
-def _chosen(names: list[str], shares: Array, columns: Iterable[str] | None) -> list[int]:
+def _chosen(estimator: Any, cells: Array, columns: Iterable[str] | None) -> list[int]:
+    names = [column.name for column in estimator.columns_]
     if columns is None:
-        return [k for k in np.argsort(-shares, kind="stable")[:PANELS] if shares[k] >= NEGLIGIBLE] or [0]
+        shares = importances(estimator, cells) * ~np.isnan(cells).all(0)
+        return [k for k in np.argsort(-shares, kind="stable")[:PANELS] if shares[k]]
     wanted = [columns] if isinstance(columns, str) else list(columns)
     if not wanted or set(wanted) - set(names):
         raise ValueError(f"expected columns among {listed(names, 20)}, got {wanted}")
@@ -125,8 +125,7 @@ def plot_effects(
     """The work of `FCKANEstimator.plot`."""
     own = [column.name for column in estimator.columns_]
     names = column_names(own if feature_names is None else feature_names, len(own), "feature_names")
-    shares = importances(estimator, cells)
-    chosen = _chosen(own, shares, columns)
+    chosen = _chosen(estimator, cells, columns)
     if empty := [own[k] for k in chosen if np.isnan(cells[:, k]).all()]:
         raise ValueError(
             f"expected columns that the estimator uses and that have values, got {listed(empty)}"
@@ -134,8 +133,8 @@ def plot_effects(
     lines, labels, vertical = _lines(estimator, output, output_names)
     down = -(-len(chosen) // ACROSS)
     across = -(-len(chosen) // down)
-    figure = figure or Figure(figsize=(0.9 + 2.5 * across, 0.4 + 2.3 * down), dpi=150)
-    figure.set_layout_engine("constrained")
+    figure = figure or Figure(figsize=(0.9 + 2.5 * across, 0.3 + 2.2 * down), dpi=150)
+    figure.set_layout_engine("constrained", w_pad=0.08, h_pad=0.08)
     panels = figure.subplots(down, across, sharey=True, squeeze=False)
     for axes in panels.flat[len(chosen) :]:
         axes.remove()
@@ -155,7 +154,6 @@ def plot_effects(
         else:
             _draw_curves(axes, estimator.columns_[k], found, changes, cells[:, k])
         axes.set_xlabel(_wrapped(names[k], 30), parse_math=False)
-        axes.set_title(f"{shares[k]:.0%} of the importance", loc="right", fontsize=8, color="0.4")
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize=8.5)
     height = max(ends) - min(ends) or 1

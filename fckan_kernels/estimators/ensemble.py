@@ -11,12 +11,20 @@ from ..functions.combiners import combiner
 from ..nn import Network
 
 PARTS = 3
-# No further part is begun after this many steps: a fit that keeps improving has little noise to average out.
-MAX_STEPS = 900
+# All parts together may take this many steps and one more for each target value, up to a limit. A fit that
+# keeps improving has little noise to average out.
+FEWEST_STEPS, MOST_STEPS = 450, 1400
+MANY_ROWS = 20_000
 
 
 def part_width(rows: int) -> int:
-    return 16 if rows < 20_000 else 32
+    return 16 if rows < MANY_ROWS else 32
+
+
+def room_for_another(steps: Sequence[int], rows: int, outputs: int) -> bool:
+    """Given the `steps` of the parts so far. Wider parts get fewer, and several outputs more."""
+    budget = min(FEWEST_STEPS + rows * outputs, MOST_STEPS * min(outputs, 2)) * 16 / part_width(rows)
+    return len(steps) < PARTS and sum(steps) + sum(steps) / len(steps) <= budget
 
 
 def can_join(model: Network) -> bool:

@@ -46,10 +46,10 @@ class FCKANEstimator(BaseEstimator):
         hidden_layer_sizes: The hidden widths; `()` gives one curve for each column and function. `"auto"`
             trains up to three layers of 16 nodes (32 from 20,000 rows on), and joins them into one.
         functions, combine, spline_order: As for `FCKAN`. Only `"sum"` and `"mean"` let layers be joined.
-        grid_size: As for `FCKAN`; `"auto"` is 10.
+        grid_size: As for `FCKAN`; `"auto"` is 14.
         learning_rate: Adam's rate. It falls to 0 in the last epochs.
         alpha: The preference for straight curves on few columns. It fades with more rows and less noise.
-            `"auto"` moves between 0.03 and 3, with the gap between the training and the held-out loss.
+            `"auto"` moves between 0.1 and 3, with the gap between the training and the held-out loss.
         sparsity: The penalty of `fckan_kernels.fit` on each edge in use. Try 1e-3 before `prune`.
         batch_size: `"auto"` grows with the table.
         max_iter: The most epochs.
@@ -76,7 +76,7 @@ class FCKANEstimator(BaseEstimator):
         combine: str = "sum",
         grid_size: int | Sequence[int] | str = "auto",
         spline_order: int = 3,
-        learning_rate: float = 0.02,
+        learning_rate: float = 0.03,
         alpha: float | str = "auto",
         sparsity: float = 0.0,
         batch_size: int | str = "auto",
@@ -257,7 +257,7 @@ class FCKANEstimator(BaseEstimator):
 
         Args:
             X: The rows to average over. By default, rows drawn like the training rows.
-            columns: The names of those to show. By default the 12 that matter most.
+            columns: The names of those to show. By default the 20 that matter most.
             output: Which of several targets to show, counted from 0.
             feature_names, output_names, figure: As for `fckan_kernels.plot`.
         """

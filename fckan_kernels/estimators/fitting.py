@@ -14,24 +14,29 @@ from torch.nn.utils import parameters_to_vector
 from ..analysis.sparsity import sparsity_penalty
 from ..nn import Network
 from ..training import Trainer
+from ..training.loop import STEPS_PER_CHUNK
 from .shrinkage import Shrinkage
 
 # Fewer held-out rows than this say nothing, so the training loss decides instead.
 MIN_HELD_OUT = 5
 MAX_HELD_OUT = 10_000
-# The weights are shrunk and averaged after this many steps. A small table is repeated to fill them.
-STEPS_PER_ROUND = 16
+# The weights are shrunk and averaged after this many steps. It is the `Trainer`'s chunk.
+STEPS_PER_ROUND = STEPS_PER_CHUNK
+# A small table is repeated until one of the `Trainer`'s epochs, which each have a cost, has this many steps.
+EPOCH_STEPS = 64
 CHECKS_PER_EPOCH = 4
 # The share of the newest weights in their running average.
 NEWEST = 0.3
 # Later weights are kept if their held-out loss is within this many standard errors of the best, roughly.
 SLACK = 0.5
 # The decay at `alpha=1`, in units in which a Bayesian prior's would be constant.
-DECAY = 5.0
+DECAY = 4.0
 # An automatic alpha is this many times the share by which the training loss is below the held-out one.
-MAX_ALPHA, MIN_ALPHA = 3.0, 0.03
+MAX_ALPHA, MIN_ALPHA = 3.0, 0.1
 # The share of the epochs so far that is then spent on all the rows, and of the rate that this starts at.
 LAST_SHARE, LAST_RATE = 0.15, 0.3
+# `sparsity` grows over this many steps: at full strength it would end edges before they found a use.
+WARM_UP = 64
 # A loss this small is as good as none: the first is about 1.
 NO_LOSS = 1e-5
 
@@ -133,7 +138,7 @@ class Fitting:
         """Train, and pause after each round to yield whether it is the last."""
         count, rate = len(rows.x), rate_share * self.settings.learning_rate
         batch_size = min(self.settings.batch_size, count)
-        repeats = min(max(1, STEPS_PER_ROUND * batch_size // count), epochs)
+        repeats = epochs // math.ceil(epochs / max(1, EPOCH_STEPS * batch_size // count))
         x, y, weights = rows if repeats == 1 else (torch.cat([column] * repeats) for column in rows)
         alike = bool((weights == 1).all())
         trainer = Trainer(
@@ -146,23 +151,26 @@ class Fitting:
             learning_rate=rate,
             schedule=schedule,
             weights=None if alike else weights,
-            penalty=self._penalty if self.settings.sparsity else None,
+            penalty=self._growing_penalty if self.settings.sparsity else None,
             seed=self.seed,
             cuda_graph=not self.settings.sparsity,
         )
-        done, total = 0, trainer.epochs * trainer.steps_per_epoch
+        done, total, before = 0, trainer.epochs * trainer.steps_per_epoch, self.epochs
         for _ in range(trainer.epochs):
-            self.epochs += repeats
             for steps in trainer.chunks():
                 fall = math.cos(math.pi / 2 * (done + steps / 2) / total) ** 2 if schedule == "cosine" else 1
                 # Adam divides a gradient by its noise, so this fades with more rows and a closer fit.
                 decay = self.alpha * DECAY * math.sqrt(min(self.best, 1) * batch_size) / count
                 self.shrinkage.step(decay * rate * fall * steps)
                 done, self.steps = done + steps, self.steps + steps
+                self.epochs = before + math.ceil(done * repeats / trainer.steps_per_epoch)
                 yield done == total
 
     def _row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return self.objective.loss(outputs, targets, reduction="none")
+
+    def _growing_penalty(self, batch: Tensor) -> Tensor:
+        return min(self.steps / WARM_UP, 1) ** 2 * self._penalty(batch)
 
     def _penalty(self, batch: Tensor) -> Tensor:
         spreads = self.objective.spreads

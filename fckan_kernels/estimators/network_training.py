@@ -19,7 +19,7 @@ from .fitting import Fitting, Objective, Rows, Settings, hold_out
 if TYPE_CHECKING:
     from .estimator import FCKANEstimator
 
-GRID_SIZE = 10
+GRID_SIZE = 14
 
 # Weights are drawn from the process's one generator, which fits in other threads would disturb.
 _drawing = threading.Lock()
@@ -92,7 +92,7 @@ def train(
     width = ensemble.part_width(len(rows.x))
     hidden = [width] if is_auto(sizes) else list(sizes) if hasattr(sizes, "__len__") else [sizes]
     fits: list[Fitting] = []
-    while len(fits) < ensemble.PARTS and sum(fit.steps for fit in fits) < ensemble.MAX_STEPS:
+    while not fits or ensemble.room_for_another([fit.steps for fit in fits], len(rows.x), rows.y.shape[-1]):
         seed = random.randint(2**31 - 1)
         model = build(hidden, seed).to(estimator.device)
         fits.append(fit := Fitting(model, objective, settings, tensor(problem.doubts), seed))

@@ -16,7 +16,7 @@ SENTINEL = 5.0
 # The share of its range by which the network follows a column past the training data.
 MARGIN = 0.2
 # A twentieth of the values that gets less than this share of the axis is crowded. A normal's middle gets 2 %.
-CROWDED = 0.0025
+CROWDED = 0.008
 # This many different outliers are a group with a shape of its own.
 GROUP = 8
 MAX_KNOTS = 16

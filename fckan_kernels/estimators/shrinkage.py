@@ -14,7 +14,7 @@ from ..nn import Network
 from ..nn.term import Term
 
 # The weights of the penalty's parts, against that on the size of the later layers' weights.
-BENDING, COLUMNS, WAVELETS = 3.0, 25.0, 0.1
+BENDING, COLUMNS, WAVELETS = 10.0, 25.0, 0.1
 # Random curves that the data never corrects are noise in every prediction, so they start flatter.
 HIDDEN_START, OUTPUT_START = 0.5, 0.3
 # A wavelet starts at this scale and is drawn back to it. It is then monotone over most of a scaled column.

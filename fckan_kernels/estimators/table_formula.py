@@ -95,6 +95,7 @@ def _by_edges(estimator: "FCKANEstimator", cells: Array, y: Array, tolerance: fl
     found.symbols = list(symbols.values())
     rmse = np.sqrt(np.square(found.evaluate(table) - y[usual]).mean(0))
     found.rmse, found.relative_error = rmse.tolist(), (rmse / spreads(y[usual].T)).tolist()
+    found.held_out_error = ()  # it was only measured for the network's part
     return found
 
 
@@ -114,5 +115,5 @@ def table_formula(
     else:
         names, table = variables(columns, cells)
         found = discover(table, y, names=names, tolerance=tolerance)
-    found.columns = columns
+    found.columns, found.frame_names = columns, None
     return found

@@ -73,7 +73,7 @@ def as_frame(table: Any, argument: str = "X") -> "pd.DataFrame":
     return pd.DataFrame(table, copy=False)
 
 
-def _cell_error(name: str, cells: "pd.Series", bad: Any, expected: str) -> ValueError:
+def cell_error(name: str, cells: "pd.Series", bad: Any, expected: str) -> ValueError:
     first, count = int(np.argmax(bad)), int(np.sum(bad))
     more = f", and {count - 1:,} more like it" if count > 1 else ""
     cell = cells.iloc[first : first + 1].tolist()[0]
@@ -166,7 +166,7 @@ class Column:
         else:
             values = self._from_text(cells)
         if np.isinf(values).any():
-            raise _cell_error(self.name, cells, np.isinf(values), "a finite number, not infinity")
+            raise cell_error(self.name, cells, np.isinf(values), "a finite number, not infinity")
         return values
 
     def _from_text(self, cells: "pd.Series") -> Array:
@@ -178,7 +178,7 @@ class Column:
             values = np.where(np.isnan(values), _days_of_words(words, "ISO8601"), values)
             expected = "a date such as 2024-01-31"
         if (bad := (np.isnan(values) & ~_missing(words))[codes]).any():
-            raise _cell_error(self.name, cells, bad, expected)
+            raise cell_error(self.name, cells, bad, expected)
         return values[codes]
 
     def _codes(self, cells: "pd.Series") -> Array:
@@ -201,7 +201,7 @@ def _date_column(name: str, cells: "pd.Series", words: "pd.Series", counts: Any)
     best = [form for form, share in shares.items() if share == max(shares.values()) and share >= 0.9]
     if len(best) > 1 and (differ := np.abs(readings[best[0]] - readings[best[1]]) > 0).any():
         bad = (cells.astype(str).str.strip() == words[differ].iloc[0]).to_numpy()
-        raise _cell_error(name, cells, bad, "a date whose day and month are clear, such as 2024-01-31")
+        raise cell_error(name, cells, bad, "a date whose day and month are clear, such as 2024-01-31")
     return Column(name, "date", date_format=best[0]) if best else None
 
 

@@ -78,7 +78,7 @@ def test_pruning_gives_a_narrower_copy_that_still_fits(energy):
 
 def test_sparsity_leaves_fewer_nodes(energy):
     model, table, y = energy
-    sparse = FCKANRegressor(sparsity=1e-3, max_iter=60, random_state=0).fit(table, y).prune()
+    sparse = FCKANRegressor(sparsity=1e-2, max_iter=20, random_state=0).fit(table, y).prune()
     nodes = [sum(block.out_features for block in one.model_.blocks()) for one in (sparse, model.prune())]
     assert nodes[0] < nodes[1]
     assert sparse.score(table, y) > 0.98

@@ -1,0 +1,140 @@
+"""The work of `fckan fit`: score on held-out rows, fit on all, report, and fill the run's folder."""
+
+import itertools
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import confusion_matrix
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from ..estimators import FCKANClassifier, FCKANRegressor
+from ..estimators.features import feature_values
+from ..estimators.fitting import hold_out
+from ..experiments.folder import MODEL
+from ..models import save
+from ..training.columns import listed, read_columns
+from .targets import Examples
+
+HELD_OUT = 0.2
+BASELINE_ROWS = 100_000
+LISTED_COLUMNS, MIN_SHARE = 10, 0.01
+# Each class has a formula of its own, which takes seconds.
+MAX_FORMULAS = 5
+EFFECTS, CHECK, REPORT = "effects.png", "held_out.png", "report.txt"
+
+
+def run_folder(out: Path | None, name: str, overwrite: bool) -> Path:
+    """Where the run will go. It is only made once there is a model to put in it."""
+    if out is None:
+        return next(path for k in itertools.count(1) if not (path := Path("runs", f"{name}-{k}")).exists())
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"expected --out to be a folder, got the file {out}")
+    if not overwrite and any((out / each).exists() for each in (MODEL, EFFECTS, CHECK, REPORT)):
+        raise ValueError(f"{out} already holds a run; pass --overwrite to replace it")
+    return out
+
+
+def _held_rows(examples: Examples, seed: int) -> Any:
+    """A share of each class, or of all rows if the classes are too small for that."""
+    random, rows = np.random.RandomState(seed), len(examples.y)
+    held = hold_out(
+        pd.factorize(examples.y)[0] if examples.classes else np.zeros(rows, int), HELD_OUT, random
+    )
+    return held if held.any() else random.permutation(rows) < round(HELD_OUT * rows)
+
+
+def _linear_score(model: Any, examples: Examples, held: Any) -> float:
+    """Of a ridge or logistic regression on the same features."""
+    r, y = feature_values(model.features_, read_columns(model.columns_, examples.X)), examples.y.to_numpy()
+    linear = LogisticRegression(max_iter=300) if examples.classes else RidgeCV(np.logspace(-6, 4, 11))
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(~held))[:BASELINE_ROWS]
+    return make_pipeline(StandardScaler(), linear).fit(r[rows], y[rows]).score(r[held], y[held])
+
+
+@matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
+def _draw_check(y: pd.Series, predicted: Any, classes: Any, path: Path) -> None:
+    figure = Figure(figsize=(5, 4.6), dpi=150, layout="constrained")
+    axes = figure.subplots()
+    if classes is None:
+        axes.scatter(y, predicted, s=10, alpha=max(0.1, min(0.8, 300 / len(y))), linewidths=0)
+        axes.axline((y.mean(), y.mean()), slope=1, color="0.5", linewidth=0.8)
+    else:
+        counts = confusion_matrix(y, predicted, labels=classes).T
+        axes.imshow(counts, cmap="Blues", vmax=2 * counts.max())
+        if len(classes) <= 20:
+            axes.set_xticks(range(len(classes)), map(str, classes), rotation=45, ha="right")
+            axes.set_yticks(range(len(classes)), map(str, classes))
+            for row, column in np.argwhere(counts):
+                axes.text(column, row, str(counts[row, column]), ha="center", va="center", fontsize=8)
+    axes.set(xlabel=f"{y.name}, in held-out rows", ylabel="Predicted")
+    figure.savefig(path)
+
+
+def _task_line(examples: Examples) -> str:
+    X, y, classes = examples
+    size = f"from {X.shape[1]:,} columns of {len(X):,} rows"
+    if not classes:
+        return f"Regression of {y.name}, {size}."
+    hint = " Pass --task regression if they are amounts." * (y.dtype.kind == "i" and y.nunique() > 2)
+    return f"Classification of {y.name} into {listed(np.unique(y).tolist(), 10)}, {size}.{hint}"
+
+
+def _importance_lines(model: Any) -> Iterator[str]:
+    shares = pd.Series(model.feature_importances_, model.feature_names_in_).nlargest(LISTED_COLUMNS)
+    yield "\nThe columns that matter:"
+    for name, share in shares[shares >= min(MIN_SHARE, shares.max())].items():
+        yield f"  {share:4.0%}  {name}"
+
+
+def _formula_lines(model: Any, examples: Examples) -> Iterator[str]:
+    X, y, classes = examples
+    if classes and len(model.classes_) > MAX_FORMULAS:
+        yield f"\nNo formula is sought for more than {MAX_FORMULAS} classes."
+    elif classes:
+        found = model.formula(X)
+        kind = "log-odds" if len(found) == 1 else "score"
+        yield "\nA short formula for the model's outputs, with its error against them on held-out rows:"
+        for label, text, error in zip(
+            model.classes_[-len(found) :], found.text(), found.held_out_error, strict=True
+        ):
+            yield f"  {kind} of {label} = {text}    ({error:.0%} of the spread)"
+    else:
+        yield f"\nA short formula:\n{y.name} = {model.formula(X, y)}"
+
+
+def table_run(examples: Examples, folder: Path, seed: int, formula: bool) -> None:
+    X, y, classes = examples
+    lines: list[str] = []
+
+    def say(*more: str) -> None:
+        lines.extend(more)
+        print(*more, sep="\n", flush=True)
+
+    model = (FCKANClassifier if classes else FCKANRegressor)(random_state=seed).fit(X, y)
+    say(_task_line(examples))
+    held = _held_rows(examples, seed)
+    with warnings.catch_warnings(action="ignore"):  # the fit on all rows has given its own
+        trial = clone(model).fit(X[~held], y[~held])
+        scores = trial.score(X[held], y[held]), _linear_score(trial, examples, held)
+        predicted = trial.predict(X[held])
+    measure = "Accuracy" if classes else "R²"
+    say(f"{measure} on {held.sum():,} held-out rows: {scores[0]:.3f} (linear baseline: {scores[1]:.3f})")
+    say(*_importance_lines(model))
+
+    folder.mkdir(parents=True, exist_ok=True)
+    save(model, folder / MODEL, extras={"held_out_score": scores[0], "linear_score": scores[1]})
+    model.plot(X).savefig(folder / EFFECTS)
+    _draw_check(y[held], predicted, model.classes_ if classes else None, folder / CHECK)
+    if formula:
+        say(*_formula_lines(model, examples))
+    (folder / REPORT).write_text("\n".join([*lines, ""]), encoding="utf-8")
+    print(f"\nFitted on all rows, and saved in {folder} with {EFFECTS}, {CHECK} and {REPORT}.")

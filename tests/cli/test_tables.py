@@ -1,0 +1,100 @@
+"""`fckan fit`, `predict` and `discover`, from file to output."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fckan_kernels as fk
+from fckan_kernels.estimators import FCKANRegressor
+
+
+@pytest.fixture
+def cars(fckan):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "name": [f"car {k}" for k in range(150)],
+            "mass": random.uniform(800, 2000, 150).round(),
+            "top speed": random.uniform(5, 40, 150).round(2),
+            "code": random.choice(["007", "12", "x"], 150),
+        }
+    )
+    table["energy"] = table["mass"] * table["top speed"] ** 2 / 2
+    table.to_csv("cars.csv", index=False)
+    return table
+
+
+def test_a_regression_is_scored_explained_saved_and_applied(fckan, cars):
+    cars.assign(energy=cars["energy"].mask(cars.index == 3)).to_csv("cars.csv", index=False)
+    status, output, errors = fckan("fit cars.csv --target energy --out run")
+    assert status == 0 and output.startswith("Regression of energy")
+    assert re.fullmatch(
+        "note: .*left out rows 5, which have no target\nnote: .*names or ids.*'name'\n", errors
+    )
+    ours, linear = map(float, re.search(r"rows: ([\d.]+) \(linear baseline: ([\d.]+)", output).groups())
+    assert ours > 0.99 > 0.95 > linear > 0.8
+    assert re.search(r"%  top speed\n.*%  mass\n", output)
+    assert re.search(r"energy = `top speed`\*\*2\*mass/2 ", Path("run/report.txt").read_text())
+    assert all(
+        Path("run", each).read_bytes().startswith(b"\x89PNG") for each in ("effects.png", "held_out.png")
+    )
+
+    new = cars[cars["code"] == "007"][::-1]
+    new[["code", "top speed", "mass"]].rename(columns=str.upper).to_csv("new.csv", sep=";", decimal=",")
+    status, output, errors = fckan("predict run new.csv")
+    expected = fk.load("run/model.safetensors").predict(new.drop(columns="energy"))
+    assert (status, errors) == (0, "")
+    assert pd.read_csv(io.StringIO(output)).to_dict("list") == {"energy": pytest.approx(expected)}
+
+    new.drop(columns="mass").to_csv("new.csv")
+    assert "expected one column named 'mass'" in fckan("predict run new.csv")[2]
+    assert "already holds a run" in fckan("fit cars.csv --target energy --out run")[2]
+
+
+def test_classes_are_named_and_stay_text_in_a_spreadsheet(fckan, cars):
+    labels = np.where(cars["mass"] > 1400, "=HEAVY()", r"$\light$")
+    cars.assign(**{"@kind": labels}).to_csv("cars.csv", index=False)
+    status, output, _ = fckan("fit cars.csv --target @kind --ignore energy --no-formula")
+    assert status == 0 and output.startswith("Classification of @kind") and "energy" not in output
+    found = pd.read_csv(io.StringIO(fckan("predict runs/cars-1 cars.csv")[1]))
+    assert list(found) == ["'@kind", r"P($\light$)", "P(=HEAVY())"]
+    assert (found["'@kind"] == np.char.replace(labels, "=", "'=")).mean() > 0.95
+
+
+def test_a_model_saved_from_python_predicts_too(fckan, cars):
+    X = cars[["mass", "top speed"]]
+    model = FCKANRegressor(max_iter=3).fit(X.to_numpy(), np.c_[X["mass"], cars["energy"]])
+    fk.save(model, "model")
+    X.set_axis(["x1", "x2"], axis=1).to_csv("new.csv")
+    found = pd.read_csv(io.StringIO(fckan("predict model new.csv")[1]))
+    assert list(found) == ["y1", "y2"]
+    assert found.to_numpy() == pytest.approx(model.predict(X.to_numpy()))
+
+
+def test_discover_prints_the_law_and_its_runners_up(fckan, cars):
+    status, output, _ = fckan("discover cars.csv --target energy --ignore code")
+    assert status == 0
+    assert re.match(r"energy = `top speed`\*\*2\*mass/2 ", output)
+    assert output.count("LaTeX: ") > 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit cars.csv --target name", "column 'name': expected a target of numbers or classes"),
+        ("fit cars.csv --target code --task regression", "column 'code', row .*got 'x'"),
+        ("fit absent.csv --target energy", "absent.csv"),
+        ("fit cars.csv --target energy --out cars.csv", "expected --out to be a folder"),
+        ("discover cars.csv --target price", "expected one column named 'price'"),
+        ("predict cars.csv cars.csv", "cannot load cars.csv"),
+    ],
+)
+def test_a_fault_is_one_line_and_leaves_nothing(fckan, cars, arguments, message):
+    status, output, errors = fckan(arguments)
+    assert (status, output) == (1, "")
+    assert re.fullmatch(f"error: .*{message}.*\n", errors)
+    assert not Path("runs").exists()
