@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from ..functions import RBF, RSWAF, GridBasis, Linear, LocalBasis, RadialBasis, SiLU, Wavelet
-from ..ops.contraction import SILU
+from .term_steps import term_steps
 
 # The distance from its centre, in widths, past which a bump is below 1e-15.
 RADIAL_SUPPORT = {RBF: 6.0, RSWAF: 18.0}
@@ -102,18 +102,17 @@ def sum_edges(
 
     `placement` is a wavelet's scale and translation, or a basis's points (or `None`).
     """
-    if isinstance(function, Wavelet):
-        scale, translation = placement
-        y = ops.edge_sum(x, weight, scale, translation, bias, function, dtype)
-    elif type(function) is Linear:
-        y = nn.functional.linear(x.to(weight.dtype), weight.T, bias).to(dtype)
-    elif type(function) is SiLU:
-        y = ops.contract(x, None, weight, bias, None, function, dtype)
-    elif on_grid is x:
-        return ops.contract(x, weight, base, bias, placement[0], function, dtype)
-    else:
-        y = ops.contract(on_grid, weight, None, bias, placement[0], function, dtype)
-    return y if base is None else y + ops.contract(x, None, base, None, None, SILU, dtype)
+    y = None
+    moved = None if on_grid is x else on_grid
+    for kind, read, tensors, setting in term_steps(function, x, moved, weight, base, bias, placement):
+        if kind == "linear":
+            part = nn.functional.linear(read.to(weight.dtype), weight.T, bias).to(dtype)
+        else:
+            operator: Any = ops.edge_sum if kind == "edge_sum" else ops.contract
+            part = operator(read, *tensors, setting, dtype)
+        y = part if y is None else y + part
+    assert y is not None
+    return y
 
 
 class Curves(NamedTuple):
