@@ -101,7 +101,8 @@ def train(
     named: Record = {"model": model, "recipe": recipe, "functions": _words(functions), "combine": combine}
     named |= {"widths": _widths(widths), "rate": rate, "batch": batch, "epochs": epochs, "seed": seed}
     options = {name: value for name, value in named.items() if value is not None}
-    saved, earlier = None, {"data": "digits", "data_dir": DATA_DIR, "size": None, "options": {}}
+    earlier: Record = {"data": "digits", "data_dir": DATA_DIR, "size": None, "options": {}}
+    saved = None
     if resume:
         out = out or latest_unfinished(RUNS)
         if (saved := read_checkpoint(out)) is None:
@@ -109,12 +110,9 @@ def train(
             return
         earlier = saved["extras"]
         _require_same(earlier, options)
-    data, size, options = data or earlier["data"], size or earlier["size"], earlier["options"] | options
-    data_dir, settings, chosen = (
-        data_dir or Path(earlier["data_dir"]),
-        choose(data, **options),
-        _device(device),
-    )
+    data, size = data or str(earlier["data"]), size or earlier["size"]
+    data_dir, options = data_dir or Path(earlier["data_dir"]), earlier["options"] | options
+    settings, chosen = choose(data, **options), _device(device)
     images = load_images(data, data_dir, size)
     extras: Record = {
         "data": data if data in TITLES else str(Path(data).absolute()),
@@ -125,24 +123,12 @@ def train(
         "device": chosen.type,
         "encoding": images.encoding and images.encoding._asdict(),
     }
-    run, title, model = (
-        Run(settings, images.to(chosen)),
-        Path(extras["data"]).stem,
-        options.get("model", "fc_kan"),
-    )
+    run = Run(settings, images.to(chosen))
     if saved is not None:
-        if images.fingerprint != earlier["fingerprint"]:
-            raise ValueError(
-                f"expected --data to hold the images that the run began with, but {data} differs"
-            )
-        if chosen.type != earlier["device"]:
-            raise ValueError(f"expected --device {earlier['device']}, where the run began, got {chosen}")
-        run.load_state_dict(saved["run"])
-    folder = (
-        RunFolder(out, overwrite=overwrite or resume)
-        if out
-        else RunFolder.numbered(RUNS / f"{title}-{model}")
-    )
+        _resume(run, saved, extras)
+    title, model = Path(extras["data"]).stem, options.get("model", "fc_kan")
+    stem = RUNS / f"{title}-{model}"
+    folder = RunFolder(out, overwrite=overwrite or resume) if out else RunFolder.numbered(stem)
     if run.trainer.epochs_done:
         folder.record = run.record()
     folder.checkpoint(run, extras)
@@ -167,6 +153,15 @@ def _require_same(earlier: Record, options: Record) -> None:
         if choose(data, **before | {name: value}) != choose(data, **before):
             was = before.get(name, "its default")
             raise ValueError(f"expected --{name} to stay {was} with --resume, got {value}")
+
+
+def _resume(run: Run, saved: Record, now: Record) -> None:
+    earlier = saved["extras"]
+    if now["fingerprint"] != earlier["fingerprint"]:
+        raise ValueError(f"expected the images that the run began with, but {now['data']} differs")
+    if now["device"] != earlier["device"]:
+        raise ValueError(f"expected --device {earlier['device']}, where the run began, got {now['device']}")
+    run.load_state_dict(saved["run"])
 
 
 def _train_epochs(run: Run, folder: RunFolder, extras: Record) -> None:

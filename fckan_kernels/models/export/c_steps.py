@@ -144,7 +144,8 @@ class _StepWriter:
             self._fixed_edges(module)
         elif type(module) is SplineActivation:
             self._spline_activation(module)
-        elif type(module) is nn.BatchNorm1d and module.affine and module.running_var is not None:
+        elif type(module) is nn.BatchNorm1d and module.affine and module.track_running_stats:
+            assert module.running_mean is not None and module.running_var is not None
             scale = module.weight * (module.running_var + module.eps).rsqrt()
             self.affine(scale, module.bias - module.running_mean * scale)
         else:

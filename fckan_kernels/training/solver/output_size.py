@@ -36,7 +36,8 @@ def _proportional(model: nn.Module, x: Tensor) -> list[Tensor]:
     doubled = 2 * model(x)
     for module in model.modules():
         for recurse in (False, True):
-            if parameters := [each for each in module.parameters(recurse) if each.requires_grad]:
+            parameters: list[Tensor] = [each for each in module.parameters(recurse) if each.requires_grad]
+            if parameters:
                 with _scaled(parameters, 2):
                     if torch.allclose(model(x), doubled, rtol=1e-9, atol=0):
                         return parameters
