@@ -1,7 +1,6 @@
-"""Discovering formulas, beside pykan (`pip install pykan pandas pyyaml tqdm`).
+"""Seconds to a test RMSE of 3e-4 on exp(sin πx + y²), beside pykan (`pip install pykan pandas pyyaml tqdm`).
 
-python -m bench.discovery race      # seconds to a test RMSE of 3e-4 on exp(sin πx + y²)
-python -m bench.discovery physics   # how many of ten physics formulas come back
+python -m bench.discovery
 """
 
 import argparse
@@ -12,18 +11,15 @@ import os
 import statistics
 import tempfile
 import time
-import warnings
 
 import numpy as np
 import sympy
 import torch
 
 import fckan_kernels as fk
-from bench import physics
 
 TARGET = 3e-4
-# Only what the ten formulas can use: a longer list gives pykan more ways to go wrong.
-PYKAN_LIBRARY = "0 x x^2 1/x 1/x^2 sqrt 1/sqrt(x) exp log sin arcsin tanh arctanh".split()  # noqa: SIM905
+ROWS, HIDDEN = 1000, 5
 
 
 class Finished(Exception):
@@ -56,9 +52,7 @@ def evaluate(expression, x):
 
 def sample(expression, box, seed):
     low, high = torch.tensor(box, dtype=torch.float64).T
-    shares = torch.rand(
-        physics.ROWS, len(box), generator=torch.Generator().manual_seed(seed), dtype=low.dtype
-    )
+    shares = torch.rand(ROWS, len(box), generator=torch.Generator().manual_seed(seed), dtype=low.dtype)
     x = low + (high - low) * shares
     return x, evaluate(expression, x)
 
@@ -82,9 +76,7 @@ def train_pykan(data, seed, grids, watch=None):
     """The steps of pykan's introductory notebook. `watch` sees the model after each step past pruning."""
     import kan
 
-    model = kan.KAN(
-        [data["train_input"].shape[1], physics.HIDDEN, 1], grid=3, k=3, seed=seed, auto_save=False
-    )
+    model = kan.KAN([data["train_input"].shape[1], HIDDEN, 1], grid=3, k=3, seed=seed, auto_save=False)
     model.fit(data, opt="LBFGS", steps=50, lamb=0.001)
 
     def watched():
@@ -151,70 +143,9 @@ def race(seeds, limit):
     print(f"\nMedian ratio {statistics.median(ratios):.0f}, least {min(ratios):.0f}.")
 
 
-def pykan_formulas(x, y, seed):
-    """Its formula with its default preference for simple functions, and with none, on scaled data."""
-    middle, half = (x.amax(0) + x.amin(0)) / 2, (x.amax(0) - x.amin(0)) / 2
-    scaled = (x - middle) / half, (y - y.mean()) / y.std()
-    data, found = dataset(*scaled, *scaled), []
-    with for_pykan():
-        trained = train_pykan(data, seed, (10,))
-        for weight_simple in (0.8, 0.0):
-            model = trained.copy()
-            model.auto_save = False
-            model(scaled[0][:100])  # its search takes time in proportion to these rows
-            model.auto_symbolic(lib=PYKAN_LIBRARY, weight_simple=weight_simple, verbose=0)
-            model.fit(data, opt="LBFGS", steps=50, update_grid=False)
-            units = {
-                "normalizer": [middle.tolist(), half.tolist()],
-                "var": sympy.symbols(f"x1:{len(half) + 1}"),
-            }
-            found.append(model.symbolic_formula(**units)[0][0] * float(y.std()) + float(y.mean()))
-    return found
-
-
-FINDERS = {
-    "same": lambda x, y, seed: fk.discover(x, y, [x.shape[1], physics.HIDDEN, 1], seed=seed),
-    "default": lambda x, y, seed: fk.discover(x, y, seed=seed),
-    "pykan": pykan_formulas,
-}
-
-
-def recovery(seeds, finders):
-    """`same` is `discover` on the widths that pykan gets, and `default` is `discover` left to itself."""
-    print("| Formula | Seed | By | Error outside | Found |\n" + "| --- " * 5 + "|")
-    errors = {finder: [] for finder in finders}
-    for name, (text, inner, outer) in physics.FORMULAS.items():
-        truth = sympy.sympify(text)
-        for seed in range(seeds):
-            (x, y), (far_x, far_y) = sample(truth, inner, 2 * seed), sample(truth, outer, 2 * seed + 1)
-            for finder in finders:
-                found = FINDERS[finder](x, y, seed)
-                misses = [
-                    math.inf if each.has(sympy.nan) else rmse(evaluate(each, far_x), far_y) for each in found
-                ]
-                errors[finder].append(min(misses) / float(far_y.std()))
-                shown = str(found[np.argmin(misses)])[:100]
-                print(f"| {name} | {seed} | {finder} | {errors[finder][-1]:.1e} | `{shown}` |", flush=True)
-    for finder, found in errors.items():
-        recovered, nearly = (
-            sum(error <= bar for error in found) for bar in (physics.RECOVERED, physics.NEARLY)
-        )
-        print(f"\n{finder}: {recovered} of {len(found)} recovered, {nearly} within {physics.NEARLY:g}")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["race", "physics"])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument(
-        "--limit", type=float, default=20, help="seconds that pykan gets for each seed of the race"
-    )
-    parser.add_argument(
-        "--by", nargs="+", choices=FINDERS, default=list(FINDERS), help="who tries the formulas"
-    )
+    parser.add_argument("--limit", type=float, default=20, help="seconds that pykan gets for each seed")
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore", fk.FormulaWarning)
-    if arguments.what == "race":
-        race(arguments.seeds, arguments.limit)
-    else:
-        recovery(arguments.seeds, arguments.by)
+    race(arguments.seeds, arguments.limit)

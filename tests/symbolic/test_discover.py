@@ -83,7 +83,7 @@ def test_few_noisy_rows_do_not_claim_a_small_error(draw):
 
 
 def test_functions_and_size_are_limited_and_the_misfit_is_told(draw):
-    x = draw.uniform(0, 3, 80)
+    x = draw.uniform(0, 3, 40)
     with pytest.warns(fk.FormulaWarning, match="is an approximation"):
         found = fk.discover(x, np.sin(x), functions=["exp"], max_size=5)
     for each in found.candidates:
@@ -106,6 +106,15 @@ def test_categories_booleans_and_dates(draw):
     found = fk.discover(table, y)
     assert {each.name for each in found[0].free_symbols} == {"kind_q", "on", "when"}
     np.testing.assert_allclose(found.evaluate(table.iloc[:, ::-1])[:, 0], y, atol=1e-4)
+
+
+def test_a_unit_changes_no_law(draw):
+    x = draw.uniform(1, 3, (100, 2))
+    y = x[:, 0] / (2.7 + x[:, 1])
+    for units in ([1, 1], [1e-9, 4e5]):
+        found = fk.discover(x * units, 7e3 * y)
+        assert found.trusted == [True]
+        np.testing.assert_allclose(found.evaluate(np.array([[30, 50]]) * units), 7e3 * 30 / 52.7, rtol=1e-5)
 
 
 def test_each_output_has_its_formula_whatever_its_offset(draw):

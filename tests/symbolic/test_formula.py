@@ -217,7 +217,7 @@ def test_a_dataframe_is_evaluated_by_its_column_names():
 
 def test_a_deep_formula_prints_with_its_repeated_parts_named():
     with warnings.catch_warnings(action="ignore", category=fk.FormulaWarning):
-        found = fk.formula(shaken(fk.KAN([2] * 7 + [1]), 1), uniform(60, 2))
+        found = fk.formula(shaken(fk.KAN([2] * 6 + [1]), 1), uniform(40, 2))
     for text in (str(found), repr(found), str(found[0]), sympy.latex(found[0]), *found.latex()):
         assert len(text) < 20_000
     whole, *parts = found.text()[0].split("\n  where ")

@@ -7,18 +7,19 @@ import math
 import numpy as np
 
 from . import prices
-from .moves import Mover, Screen
+from .moves import ALWAYS, Mover, Screen
+from .rewrites import other_powers
 from .rounding import Scored, make_plain, refit, released, removals, score
 from .sample import FLOOR
 from .tree import SUM, Factor, Term
 
 # Of a tree's moves, so many are fitted briefly, with so many of one kind, and so many are then finished.
-TRIED, OF_A_KIND, FINISHED = 22, 3, 4
+TRIED, OF_A_KIND, FINISHED = 22, 3, 6
 # A long tree always fits better, so the next to grow is in turn the best with at most so many inner terms.
 PARTS = (math.inf, 2, 0, 4, 1, 3, 6, 2, 4, 3)
-# A tree without factors also tries every curve along its most promising direction.
-EVERY_CURVE = 45
-MAX_TERMS = 12
+MAX_TERMS, SUMS_KEPT = 12, 3
+# What making a tree plain may still take off its cost.
+NEARLY_AS_GOOD = 40
 
 
 class Beam:
@@ -27,8 +28,10 @@ class Beam:
     def __init__(self, mover: Mover, max_size: int) -> None:
         self.mover, self.sample, self.max_size = mover, mover.sample, max_size
         self.trees: dict[tuple, Scored] = {}
-        self.constant: Scored | None = None
+        level = np.average(self.sample.y, weights=self.sample.weights) or self.sample.y.std() or 1e-300
+        self.constant = score(Term.of(level, np.zeros(self.sample.width)), self.sample)
         self._grown: list[float] = []
+        self._varied: set[tuple] = set()
         self._finished: dict[tuple, float] = {}
         self._parts = itertools.cycle(PARTS)
 
@@ -43,7 +46,8 @@ class Beam:
     def exact(self) -> bool:
         """Many fitted numbers can come near float32's precision without being the law, but not pass it."""
         best = self.best
-        return best.error < FLOOR * (10 if prices.price(best.root, self.sample)[1] <= 3 else 1.04)
+        numbers = prices.price(best.root, self.sample)[1]
+        return best.error * (1 - numbers / self.sample.rows) < FLOOR * (10 if numbers <= 3 else 1.01)
 
     def keep(self, scored: Scored) -> None:
         key = scored.root.key()
@@ -74,8 +78,6 @@ class Beam:
     def start(self) -> Scored:
         """Keep a constant, a product of powers and sums of such. Return the product that `|y|` follows."""
         sample, y = self.sample, self.sample.y
-        constant = Term.of(np.average(y, weights=sample.weights) or y.std() or 1e-300, np.zeros(sample.width))
-        self.constant = score(constant, sample)
         self.keep(self.constant)
         usable = ~sample.has_zero | (sample.x[:, y != 0] != 0).all(1)
         weights = np.sqrt(sample.weights) * abs(y) / np.hypot(y, np.median(abs(y)) + 1e-300)
@@ -94,7 +96,7 @@ class Beam:
         self.keep(score(whole, sample))
         self.finish(refit(released(product, sample), sample, envelope.knee))
         if not self.exact:
-            self._start_sums(constant)
+            self._start_sums(self.constant.root)
         return envelope
 
     def _start_sums(self, constant: Term) -> None:
@@ -138,6 +140,33 @@ class Beam:
                     return each
         return None
 
+    def vary_powers(self, tree: Scored) -> None:
+        for root in other_powers(tree.root, self.sample):
+            fitted = refit(root, self.sample, tree.knee, 6)
+            if fitted.cost < tree.cost + NEARLY_AS_GOOD:
+                self.keep(make_plain(fitted, self.sample))
+
+    def add_curves(self, parent: Scored) -> None:
+        """Build a sum of curves on `parent`, a term at a time, which growing the best trees seldom does."""
+        parents = [parent]
+        for _ in range(min(self.sample.width + 2, MAX_TERMS // 2)):
+            children = []
+            for each in parents:
+                counts: collections.Counter[tuple] = collections.Counter()
+                for move in self.mover.summands(each):
+                    if counts[move.kind] < 2 and counts.total() < TRIED // 2:
+                        counts[move.kind] += 1
+                        children.append((move.kind, refit(move.build(), self.sample, 0, 12)))
+            best_of_kind = dict(sorted(children, key=lambda child: -child[1].cost))
+            best = sorted(best_of_kind.values(), key=lambda each: each.cost)[:SUMS_KEPT]
+            least = parents[0].cost
+            parents = [make_plain(each, self.sample) for each in best if each.cost < least + NEARLY_AS_GOOD]
+            parents = sorted((each for each in parents if each.cost < least), key=lambda each: each.cost)
+            for each in parents:
+                self.keep(each)
+            if self.exact or not parents:
+                return
+
     def is_grown(self, tree: Scored) -> bool:
         """Whether it has been, or another with the same error, which is the same formula in another form."""
         return any(abs(tree.error - error) <= 2e-4 * error for error in self._grown)
@@ -149,15 +178,13 @@ class Beam:
         self._grown.append(parent.error)
         counts: collections.Counter[tuple] = collections.Counter()
         tried: dict[tuple, Scored] = {}
-        for move in self.mover.moves(parent, 0 if parent.root.factors else EVERY_CURVE):
-            if move.kind[0] in ("around", "every") or (
-                counts[move.kind] < OF_A_KIND and counts.total() < TRIED
-            ):
+        for move in self.mover.moves(parent):
+            if move.kind == ALWAYS or (counts[move.kind] < OF_A_KIND and counts.total() < TRIED):
                 root = move.build()
                 if (key := root.key()) not in tried and prices.size(
                     root
                 ) <= self.max_size + 4 * self.sample.width + 8:
-                    counts[move.kind] += move.kind[0] != "every"
+                    counts[move.kind] += move.kind != ALWAYS
                     tried[key] = refit(root, self.sample, parent.knee, 8, 1e-2)
         for _, root in removals(parent, self.sample)[:2]:
             self.finish(refit(root, self.sample, parent.knee))
@@ -170,10 +197,16 @@ class Beam:
         # A slow start may hide the right curve, so the better ones get more steps before they are compared.
         for key in sorted(tried, key=lambda key: tried[key].error)[: len(tried) // 3]:
             tried[key] = refit(tried[key].root, self.sample, tried[key].knee, 12, 1e-2)
+        ranked = sorted((each for each in tried.values() if math.isfinite(each.cost)), key=promise)
+        # Functions imitate plain sums well, so those get places of their own.
+        plain = [each for each in ranked if all(f.function == SUM for f in each.root.all_factors())]
         errors: list[float] = []
-        for each in sorted((each for each in tried.values() if math.isfinite(each.cost)), key=promise):
+        for each in [*ranked[:1], *plain[: FINISHED // 2], *ranked]:
             if len(errors) < FINISHED and all(abs(each.error - error) > 1e-4 * error for error in errors):
                 errors.append(each.error)
                 self.finish(each)
                 if self.exact:
-                    break
+                    return
+        for each in [each for each in self.ranked()[:2] if each.root.key() not in self._varied]:
+            self._varied.add(each.root.key())
+            self.vary_powers(each)

@@ -13,6 +13,7 @@ from . import smoother
 from .beam import Beam
 from .fitting import covariance, evaluate, fit
 from .prices import size
+from .rewrites import familiar
 from .rounding import Scored, make_plain, refit, released
 from .sample import FLOOR, Sample, warped
 from .schedule import EVIDENCE, Search
@@ -77,6 +78,9 @@ class Problem:
         squares = np.average((evaluate(root, sample) - sample.y) ** 2, weights=sample.weights)
         return math.sqrt(squares) / self.spread if math.isfinite(squares) else math.inf
 
+    def size(self, root: Term) -> int:
+        return int(to_sympy(familiar(root, self.fitted), self.symbols, self.whole.signed).count_ops())
+
     def is_tame(self, root: Term) -> bool:
         """Whether it has no gap or pole at any row. This looks at no held-out target."""
         low, high = self.seen.y.min(), self.seen.y.max()
@@ -98,7 +102,7 @@ class Problem:
     def _expression(self, root: Term, knee: int) -> tuple[sympy.Expr, list[tuple[float, float]]]:
         """In sympy, with no more digits than matter, and each constant with its standard error."""
         sample = self.fitted
-        expression = to_sympy(root, self.symbols, sample.signed)
+        expression = to_sympy(familiar(root, sample), self.symbols, sample.signed)
         if (
             not expression.has(sympy.Float)
             and expression.count_ops() < 20
@@ -151,7 +155,7 @@ def _front(problem: Problem, trees: list[Scored], max_size: int) -> list[tuple[i
     front: list[tuple[int, float, Scored]] = []
     for tree in sorted(trees, key=lambda each: (size(each.root), each.error)):
         if (not front or tree.error < 0.98 * front[-1][2].error) and problem.is_tame(tree.root):
-            count = int(to_sympy(tree.root, problem.symbols, problem.whole.signed).count_ops())
+            count = problem.size(tree.root)
             if count <= max_size:
                 front = [each for each in front if each[0] < count]
                 front.append((count, problem.error(tree.root, problem.seen), tree))
@@ -192,10 +196,7 @@ def find(
     problem, beam = min(searched, key=lambda pair: pair[1].best.cost)
 
     for tree in beam.ranked():
-        if (
-            problem.is_tame(tree.root)
-            and to_sympy(tree.root, symbols, problem.whole.signed).count_ops() <= max_size
-        ):
+        if problem.is_tame(tree.root) and problem.size(tree.root) <= max_size:
             break
         del beam.trees[tree.root.key()]
     chosen, trees = beam.best, beam.ranked()

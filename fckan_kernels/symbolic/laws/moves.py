@@ -18,6 +18,13 @@ from .tree import SUM, Array, Factor, Term
 
 # How many directions each way of ranking them contributes at each place in a tree.
 DIRECTIONS = 2
+# So many curves along each are proposed.
+FAMILIES = 4
+# Smooth curves look alike to a linear model, so this many along the best direction are all fitted, as factors
+# of a product of powers and of a longer formula.
+FIRST_FACTORS, LATER_FACTORS = 36, 8
+# The kind of the moves that are fitted whatever their cost.
+ALWAYS = ("always",)
 # The curves of a direction take about 2 kB a row.
 CACHED_ROWS = 20_000
 # Functions to put around a whole formula, with the largest argument that each starts at.
@@ -82,7 +89,7 @@ class Mover:
         mover._along = self._along
         return mover
 
-    def _costs(self, screen: Screen, gains: Array, price: Array, numbers: int) -> Array:
+    def _costs(self, screen: Screen, gains: Array, price: Array | float, numbers: int) -> Array:
         # A linear model's promise of a perfect fit is not worth more than that of a very good one.
         errors = screen.error * np.maximum(1 - gains, 0.002) + 1e-300
         return self.sample.evidence * np.log(errors) + price + numbers * prices.number_price(screen.error)
@@ -105,16 +112,14 @@ class Mover:
         found = [-each if (each[self.sample.has_zero] < 0).any() else each for each in found]
         return list(dict.fromkeys(tuple(each + 0.0) for each in found if each.any()))
 
-    def _best(
-        self, screen: Screen, families: Families, effect: Array, numbers: int, count: int = 4
-    ) -> Iterator[tuple]:
+    def _best(self, screen: Screen, families: Families, effect: Array, numbers: int) -> Iterator[tuple]:
         """The few best families, each with its cost, its best member and that one's coefficient."""
         if families.members:
             gains, slopes = screen(families.bank, effect)
             costs = self._costs(
                 screen, np.maximum.reduceat(gains, families.starts[:-1]), families.prices, numbers
             )
-            for k in np.argsort(costs)[:count]:
+            for k in np.argsort(costs)[:FAMILIES]:
                 start = families.starts[k]
                 member = int(gains[start : families.starts[k + 1]].argmax())
                 yield float(costs[k]), families.members[k], member, float(slopes[start + member])
@@ -142,8 +147,8 @@ class Mover:
         if factor.function == "exp":
             factor.terms[0].coefficient *= power
             bases = evaluate(root.constant(1, factor), self.sample)
-        elif (bases > 0).all() and (free or (family.curve.function == SUM and not family.curve.plus)):
-            factor.power, factor.free = float(np.clip(power, -4, 4)), True
+        elif (bases > 0).all():
+            factor.power, factor.free = float(np.clip(power, -4, 4)), free
         else:
             factor.power = float(np.clip(round(power), -2, 4) or np.sign(power) or 1)
         host = list(root.terms())[j]
@@ -175,36 +180,52 @@ class Mover:
                 if term.has_variables or not term.factors:
                     yield Site(k, j, sums[k] * evaluate(term.bare(), self.sample))
 
-    def _additions(self, root: Term, site: Site, screen: Screen, label: str) -> Iterator[Move]:
+    def _additions(
+        self, root: Term, site: Site, screen: Screen, label: str, directions: list[tuple] | None = None
+    ) -> Iterator[Move]:
         table, effect = self.monomials, np.nan_to_num(site.effect, posinf=0, neginf=0)
         gains, slopes = screen(table.bank, effect)
         costs = self._costs(screen, gains, table.prices + prices.TERM, 1)
         for k in np.argsort(costs)[:2]:
             new = Term.of(slopes[k] * table.units[k], table.exponents[k])
             yield Move(float(costs[k]), (label, "monomial"), functools.partial(self._add, root, site, new))
-        for direction in self._directions(screen, effect, costs):
+        for direction in directions or self._directions(screen, effect, costs):
             for cost, family, member, slope in self._best(screen, self._along(direction)[0], effect, 2):
                 new, kind = root.constant(slope, family.factor(member)), (label, family.curve.function)
                 yield Move(cost, kind, functools.partial(self._add, root, site, new))
                 if family.curve.function in ("sin", "cos"):
                     yield Move(cost, (label, "phase"), functools.partial(self._add, root, site, new, True))
 
+    def _at_plain_powers(self, screen: Screen, families: Families, effect: Array) -> list[tuple]:
+        """Each family at each plain power, with the member that is best at that power. Cheapest first."""
+        gains, slopes = screen(families.bank, effect)
+        options = []
+        for family, start, end in zip(families.members, families.starts, families.starts[1:], strict=False):
+            for size in (1, 0.5, 2) if family.curve.function == SUM and not family.curve.plus else (1,):
+                ratios = size / abs(slopes[start:end])
+                shares = np.nan_to_num(gains[start:end] * ratios * (2 - ratios), nan=-math.inf)
+                member = int(shares.argmax())
+                # Its scale is only near the best, so half of what it falls short by is forgiven.
+                gain = (shares[member] + gains[start:end].max()) / 2
+                cost = self._costs(screen, gain, family.price + prices.exponent_price(size), 1)
+                options.append((float(cost), family, member, size * np.sign(slopes[start + member])))
+        return sorted(options, key=lambda option: option[0])
+
     def _products(
-        self, root: Term, j: int, effect: Array, screen: Screen, offset: float, every: int = 0
+        self, root: Term, j: int, effect: Array, screen: Screen, offset: float, plain: int = 0
     ) -> Iterator[Move]:
         effect = np.nan_to_num(effect, posinf=0, neginf=0)
         costs = self._costs(screen, screen(self.monomials.bank, effect)[0], self.monomials.prices, 1)
-        ranked = [
-            list(self._best(screen, self._along(direction)[1], effect, 1, max(every, 4)))
-            for direction in self._directions(screen, effect, costs)
-        ]
-        for k, options in enumerate(sorted(filter(None, ranked), key=lambda options: options[0][0])):
-            for cost, family, member, power in options[: 4 if k else None]:
-                build = functools.partial(self._multiply, root, j, effect, family, member)
-                kind = j == 0, family.curve.function, family.curve.plus
-                yield Move(cost + offset, ("times", *kind), functools.partial(build, power, True))
-                if every and not k:
-                    yield Move(cost + offset, ("every",), functools.partial(build, np.sign(power), False))
+        least, best = math.inf, None
+        for direction in self._directions(screen, effect, costs):
+            families = self._along(direction)[1]
+            for cost, family, member, power in self._best(screen, families, effect, 1):
+                least, best = (cost, families) if cost < least else (least, best)
+                build = functools.partial(self._multiply, root, j, effect, family, member, power, True)
+                yield Move(cost + offset, ("times", j == 0, family.curve.function, family.curve.plus), build)
+        for cost, *choice in self._at_plain_powers(screen, best, effect)[:plain] if best and plain else ():
+            build = functools.partial(self._multiply, root, j, effect, *choice, False)
+            yield Move(cost + offset, ALWAYS, build)
 
     def _wrapped(self, root: Term, values: Array, cost: float) -> Iterator[Move]:
         largest = abs(values).max()
@@ -213,19 +234,29 @@ class Mover:
                 inner = root.copy()
                 inner.coefficient, inner.exact = inner.coefficient * end / largest, False
                 whole = root.constant(largest / end, Factor(function, [inner]))
-                yield Move(cost, ("around", function), whole.copy)
+                yield Move(cost, ALWAYS, whole.copy)
         if (values > 0).all():
-            yield Move(cost, ("around", SUM), root.constant(1, Factor(SUM, [root], 1.0, True)).copy)
+            yield Move(cost, ALWAYS, root.constant(1, Factor(SUM, [root], 1.0, True)).copy)
 
-    def moves(self, parent: Scored, every: int) -> list[Move]:
-        """Cheapest first, by estimates that leave out the parent's price.
-
-        Smooth curves look alike to a linear model, so up to `every` along one direction are all proposed.
-        """
-        sample, root = self.sample, released(parent.root, self.sample, absent=False, inner=False)
+    def _as_it_is(self, parent: Scored) -> Evaluator:
+        """With its coefficients fitted, and its plain exponents not."""
+        root = released(parent.root, self.sample, absent=False, inner=False)
         for term in root.terms():
             term.free &= term.exponents % 0.5 != 0
-        evaluator, loose = Evaluator(root, sample), Evaluator(released(parent.root, sample), sample)
+        return Evaluator(root, self.sample)
+
+    def summands(self, parent: Scored) -> list[Move]:
+        """The moves that add a monomial, or a curve of one variable, to the whole formula. Cheapest first."""
+        evaluator, outer = self._as_it_is(parent), self.sample.scales[0]
+        screen = Screen(evaluator.jacobian(outer), outer * (self.sample.y - evaluator.point.values))
+        directions = list(map(tuple, np.eye(self.sample.width)))
+        moves = self._additions(evaluator.root, Site(0, None, outer), screen, "sum", directions)
+        return sorted(moves, key=lambda move: move.cost)
+
+    def moves(self, parent: Scored) -> list[Move]:
+        """Cheapest first, by estimates that leave out the parent's price."""
+        sample, evaluator = self.sample, self._as_it_is(parent)
+        root, loose = evaluator.root, Evaluator(released(parent.root, sample), sample)
         values, y = evaluator.point.values, sample.y
         outer = sample.sensitivity(np.sqrt((values**2 + y**2) / 2), parent.knee)
         residuals, jacobian = outer * (y - values), loose.jacobian(outer)
@@ -233,13 +264,12 @@ class Mover:
             "loose": Screen(jacobian, residuals),
             "fixed": Screen(evaluator.jacobian(outer), residuals),
         }
-        moves = []
+        moves: list[Move] = []
+        outer_free = released(parent.root, sample, inner=False)
         for site in self._sites(evaluator, outer):
             moves += self._additions(root, site, screens["fixed"], "fixed")
             if site.term is not None and site.factor in (None, 0):
-                moves += self._additions(
-                    released(parent.root, sample, inner=False), site, screens["loose"], "loose"
-                )
+                moves += self._additions(outer_free, site, screens["loose"], "loose")
 
         # A factor of the whole formula is linear in the logarithm, however far off the formula still is.
         weights = sample.sensitivity(y, parent.knee) * abs(y)
@@ -247,7 +277,9 @@ class Mover:
         misses = weights * np.log(abs(y) / floored + 1e-300).clip(-8, 8)
         whole = Screen(np.vstack([loose.jacobian(weights * np.sign(values) / floored), weights]), misses)
         offset = sample.evidence * math.log(screens["loose"].error / whole.error)
-        moves += self._products(parent.root, 0, weights, whole, offset, every)
+        moves += self._products(
+            parent.root, 0, weights, whole, offset, LATER_FACTORS if parent.root.factors else FIRST_FACTORS
+        )
         effects = evaluator.effects(outer)[0]
         for j, term in enumerate(evaluator.terms):
             if j and not (j == 1 and len(evaluator.inside[0]) == 1) and not term.is_constant:

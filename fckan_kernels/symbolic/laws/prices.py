@@ -9,7 +9,7 @@ import numpy as np
 from .sample import Sample
 from .tree import SUM, Term
 
-TERM, VARIABLE, FUNCTION, RARE_FUNCTION, ABSOLUTE = 3.0, 5.0, 7.0, 10.0, 12.0
+TERM, VARIABLE, FUNCTION, RARE_FUNCTION, ABSOLUTE = 3.0, 5.0, 9.0, 13.0, 12.0
 COMMON_FUNCTIONS = ("exp", "log", "sin", "cos")
 # A fitted exponent is rarer in a law than a fitted coefficient.
 FREE_EXPONENT = 6.0
@@ -68,6 +68,7 @@ def price(root: Term, sample: Sample) -> tuple[float, int]:
         for factor in term.factors:
             total += TERM * (len(factor.terms) - 1)
             if factor.function != SUM:
+                total += exponent_price(factor.power) + 3 * (factor.power < 0)
                 total += FUNCTION if factor.function in COMMON_FUNCTIONS else RARE_FUNCTION
             total += FREE_EXPONENT if factor.free else exponent_price(factor.power)
             numbers += factor.free

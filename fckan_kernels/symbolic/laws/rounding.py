@@ -16,8 +16,9 @@ _EXPONENTS = np.array([0.0, *prices.EXPONENTS])
 _EXPONENT_PRICES = np.array([-prices.VARIABLE, *prices.EXPONENTS.values()])
 # How far the numbers may move on the linear model's word, before it is fitted again.
 TRUST_RADIUS = 0.6
-# A coefficient that is known less closely than this share could only be plain by luck.
-MAX_DOUBT = 0.03
+# A coefficient that is known less closely than this share could only be plain by luck. One known just so
+# closely may cost `LUCK`, and a rarer number has to be known more closely.
+MAX_DOUBT, LUCK = 0.03, 6.0
 # The most that a plain coefficient may be off, in squared standard errors.
 MAX_SURPRISE = 9.0
 REFITS = 5
@@ -111,7 +112,10 @@ def _plan(evaluator: Evaluator, scored: Scored, coefficients: bool) -> list[tupl
         variances, offsets = abs(spread.diagonal())[:, None] + 1e-300, steps - step[:, None]
         losses, doubts = offsets**2 / variances, np.sqrt(variances * error / sample.evidence)
         gains = prices.number_price(error) - costs - sample.evidence * np.log1p(losses / error)
-        unsure = (doubts[:first] > MAX_DOUBT) | (sample.evidence * losses[:first] > MAX_SURPRISE * error)
+        lucky = costs[:first] + 2 * np.log(doubts[:first] / MAX_DOUBT) > LUCK
+        unsure = (
+            (doubts[:first] > MAX_DOUBT) | lucky | (sample.evidence * losses[:first] > MAX_SURPRISE * error)
+        )
         gains[:first][unsure] = -math.inf
         rows, best = np.arange(len(gains)), gains.argmax(1)
         distances = np.where(

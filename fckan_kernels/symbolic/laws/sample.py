@@ -9,8 +9,8 @@ from .tree import Array
 
 # The squared error, as a share of the variance, that float32 data has anyway.
 FLOOR = 1e-13
-# Stands for log 0, so that 0 ** 0 is 1.
-LOG_ZERO = -700.0
+# Stands for log 0, so that 0 ** 0 is 1 and 0 ** 0.01 is 0.
+LOG_ZERO = -1e6
 
 
 def warped(values: Array, knee: float) -> Array:

@@ -13,7 +13,7 @@ from .simplify import simplify
 # Structures are sought on a few rows, which count for fewer still, so that a rough fit does not pay for
 # fitting every exponent. The best are then judged on all the rows.
 ROWS, EVIDENCE = 320, 120
-FIRST, IN_A_VIEW, LATER, LAST = 3, 2, 12, 2
+FIRST, IN_A_VIEW, LATER, LAST = 3, 2, 10, 2
 FINALISTS = 8
 # Residuals whose `pattern` is below this are noise.
 NO_PATTERN = 3.5
@@ -69,12 +69,14 @@ class Search:
                 )
 
     def _try_targets(self, beam: Beam) -> None:
-        for k, (sample, restore) in enumerate(views.targets(beam.sample, beam.best.knee)):
+        for power, sample, restore in views.targets(beam.sample, beam.best.knee):
             if beam.exact or (beam is self.beam and self._done(2)):
                 break
             view = Beam(beam.mover.for_target(sample), self.max_size)
             view.start()
-            for _ in range(IN_A_VIEW if k < 3 else 0):
+            if power == 0 and not view.exact:
+                view.add_curves(view.constant)
+            for _ in range(IN_A_VIEW if power != -2 else 0):
                 if not view.exact:
                     view.grow()
             self._adopt(view, restore, beam)
@@ -110,6 +112,8 @@ class Search:
         for tree in ranked[: 1 if self.beam.exact else FINALISTS]:
             start = released(tree.root, self.sample, absent=False, inner=False)
             final.finish(score(start, self.sample))
+        for tree in final.ranked()[: 0 if final.exact else FINALISTS // 2]:
+            final.vary_powers(tree)
         for _ in range(LAST):
             if not (final.exact or final.is_grown(final.best)):
                 final.grow(final.best)
@@ -117,9 +121,9 @@ class Search:
 
     def run(self) -> Beam:
         self._explore(self.beam, FIRST)
-        if not self._done(2):
-            self.beam.grow(self.beam.constant)
-            self.beam.grow()
+        for step in (self.beam.add_curves, self.beam.grow):
+            if not self._done(2):
+                step(self.beam.constant)
         if not self._done(2):
             self._try_combinations()
         self._try_targets(self.beam)

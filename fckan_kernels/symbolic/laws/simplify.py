@@ -68,7 +68,8 @@ def _share_coefficient(host: Term, factor: Factor) -> None:
         ),
     )
     scale = abs(first.coefficient)
-    if factor.power % 1 == 0 and not factor.free and all(term.coefficient < 0 for term in factor.terms):
+    whole = factor.function == SUM and factor.power % 1 == 0 and not factor.free
+    if whole and all(term.coefficient < 0 for term in factor.terms):
         scale = -scale
     if scale:
         exact = first.exact
@@ -101,6 +102,8 @@ def _place(host: Term, factor: Factor, sample: Sample) -> None:
         host.coefficient *= FUNCTIONS[factor.function][0](np.float64(first.coefficient)) ** factor.power
         host.exact = False
         return
+    if factor.function == "abs" and not factor.free and factor.power % 2 == 0:
+        factor.function = SUM
     if factor.function == SUM:
         whole = factor.power % 1 == 0 and not factor.free
         positive = not first.exponents[sample.signed].any() and all(
@@ -112,6 +115,8 @@ def _place(host: Term, factor: Factor, sample: Sample) -> None:
             return
         if not factor.free:
             _share_variables(host, factor, sample)
+        _share_coefficient(host, factor)
+    elif factor.function == "abs":
         _share_coefficient(host, factor)
     elif factor.function == "exp":
         for term in factor.terms:

@@ -14,9 +14,9 @@ from .schedule import NO_PATTERN, numbers, pattern
 EXACT = 1e-5
 # More noise than this hides whatever a formula leaves out.
 MAX_NOISE = 0.2
-MIN_ROWS, ROWS_A_NUMBER, MAX_NUMBERS = 16, 6, 6
+MIN_ROWS, ROWS_A_NUMBER, MAX_NUMBERS = 16, 6, 5
 # A formula that costs so little more than the best could as well be the law.
-RIVAL = 6.0
+RIVAL = 8.0
 # How far past the data formulas are compared, as a share of each variable's range.
 BEYOND = 0.4
 
@@ -77,7 +77,7 @@ def judge(beam: Beam, seen: float, held_out: float) -> Verdict:
     """Of the best formula, whose errors are `seen` on the rows of the search and `held_out` on the others."""
     best, sample = beam.best, beam.sample
     noise, count = np.sqrt(best.error), numbers(best, sample)
-    if held_out < (EXACT if count <= MAX_NUMBERS // 2 else EXACT**2) and sample.rows >= 3 * count + 3:
+    if held_out < (EXACT if count <= 3 else EXACT**2) and sample.rows >= 3 * count + 3:
         return Verdict(True, "it is exact on rows that the search never saw")
     if noise > MAX_NOISE:
         return Verdict(False, "it leaves too much of the spread unexplained to tell a law from a trend", True)
@@ -87,8 +87,9 @@ def judge(beam: Beam, seen: float, held_out: float) -> Verdict:
         return Verdict(False, "its errors follow a pattern, so it leaves something out", True)
     if not held_out < 3 * max(seen, noise):
         return Verdict(False, "it is much worse on rows that the search never saw")
-    if count > MAX_NUMBERS or _odd_powers(best):
-        return Verdict(False, "it needs more fitted numbers than laws usually do")
+    uses = sum(np.count_nonzero(term.exponents) for term in best.root.terms())
+    if count > MAX_NUMBERS or uses > 2 * best.root.variables().sum() + 2 or _odd_powers(best):
+        return Verdict(False, "it needs more parts or fitted numbers than laws usually do")
     if doubt := _doubt_beyond(beam):
         return Verdict(False, doubt)
     return Verdict(True, "it is short, its errors look like noise, and no different formula comes close")

@@ -11,10 +11,12 @@ from .tree import SUM, Array, Factor, Term
 Restore = Callable[[Term], Term]
 # Two gradients this near to parallel, by the sine of their angle, suggest that the inputs act as one.
 PARALLEL = 0.35
+# Of the target, with 0 for its logarithm.
+POWERS = (2, -1, 0, -2)
 
 
-def targets(sample: Sample, knee: int) -> Iterator[tuple[Sample, Restore]]:
-    """The sample with `y²`, `1/y`, `log y` and `1/y²` as its target, and the way back to `y` from each."""
+def targets(sample: Sample, knee: int) -> Iterator[tuple[int, Sample, Restore]]:
+    """Each of the `POWERS`, the sample with that of `y` as its target, and the way back to `y`."""
     sign = np.sign(np.median(sample.y))
     usable = sign * sample.y > 0
     if usable.mean() < 0.9:
@@ -22,7 +24,7 @@ def targets(sample: Sample, knee: int) -> Iterator[tuple[Sample, Restore]]:
     usual = np.median(abs(sample.y))
     y = np.where(usable, abs(sample.y) / usual, 1)
     precision = usable * sample.sensitivity(sample.y, knee) ** 2
-    for power in (2, -1, 0, -2):
+    for power in POWERS:
 
         def restore(root: Term, power: int = power) -> Term:
             return root.constant(
@@ -33,7 +35,11 @@ def targets(sample: Sample, knee: int) -> Iterator[tuple[Sample, Restore]]:
         weights = precision * y ** (2 - 2 * power)
         weights = np.minimum(weights, np.quantile(weights, 0.9))
         if np.isfinite(weights).all() and weights.any():
-            yield sample.with_target(y**power if power else np.log(y), weights / weights.max()), restore
+            yield (
+                power,
+                sample.with_target(y**power if power else np.log(y), weights / weights.max()),
+                restore,
+            )
 
 
 def _pairs(gradients: Array) -> list[tuple[float, int, int, float]]:
