@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 
-from ..program import Program, finish
+from ..program import Program, finish, substitute
 from ..result import Candidate, Constant, origin, spreads
 from . import smoother
 from .beam import Beam
@@ -124,12 +124,15 @@ class Problem:
             for s, at in zip(self.symbols, self.origins.tolist(), strict=True)
             if at
         }
-        rebuilt = (
-            program.rebuild(constants.tolist(), finish, shifted)
-            if shifted
-            else program.rebuild(constants.tolist(), _evaluated)
-        )
-        return rebuilt[0], list(zip(constants.tolist(), doubts.tolist(), strict=True))
+        # Multiplying out may have made a whole number of two fitted ones.
+        whole = (constants % 1 == 0) & (abs(constants) < 1e4) & (doubts < 1e-6)
+        numbers = [
+            int(each) if exact else each for each, exact in zip(constants.tolist(), whole, strict=True)
+        ]
+        (expression,) = program.rebuild(numbers, _evaluated)
+        if shifted:
+            expression = substitute(expression, shifted, finish)
+        return expression, list(zip(constants[~whole].tolist(), doubts[~whole].tolist(), strict=True))
 
     def report(self, tree: Scored, output: int, knee: int) -> tuple[Candidate, list[Constant]]:
         """The tree with its held-out error, and only then its constants fitted on all the rows."""
