@@ -65,9 +65,7 @@ struct Curve {
 };
 
 FCKAN_INLINE void add_moments(Vec* powers, IntVec piece, int order, Quad* moments) {
-  Int offsets[kLanes];
-  const IntVec scaled = piece * Int(kQuad * quads(order));
-  std::memcpy(offsets, &scaled, sizeof scaled);
+  Bits offsets = Bits(piece) * Unsigned(kQuad * quads(order) * sizeof(Quad));
   for (int quad = 0; quad < quads(order); ++quad, powers += kQuad) {
     constexpr auto kAll = std::make_integer_sequence<int, kLanes>{};
     exchange<1>(powers[0], powers[1], kAll);
@@ -75,11 +73,13 @@ FCKAN_INLINE void add_moments(Vec* powers, IntVec piece, int order, Quad* moment
       exchange<1>(powers[2], powers[3], kAll);
       exchange<kQuad / 2>(powers[0], powers[2], kAll), exchange<kQuad / 2>(powers[1], powers[3], kAll);
     }
-    asm("" : : "r"(offsets), "r"(powers) : "memory");  // loads are cheaper than extracting each lane
+    asm("" : : "r"(&offsets), "r"(powers) : "memory");  // loads are cheaper than extracting each lane
     FCKAN_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane)
-      moments[offsets[lane] + lane % kQuad * quads(order) + quad] +=
+    for (int lane = 0; lane < kLanes; ++lane) {
+      char* copies = reinterpret_cast<char*>(moments) + reinterpret_cast<const Unsigned*>(&offsets)[lane];
+      reinterpret_cast<Quad*>(copies)[lane % kQuad * quads(order) + quad] +=
           reinterpret_cast<const Quad*>(powers + lane % kQuad)[lane / kQuad];
+    }
   }
 }
 
@@ -109,8 +109,9 @@ void curve_line(const Pieces& pieces, Curve curve, const Real* x, const Real* ot
     if (Backward && curve.moments) {
       Vec powers[kQuad * quads(Usual ? 3 : kMaxOrder)];
       powers[0] = given;
+      const int terms = kQuad * quads(order);
 #pragma GCC unroll 4
-      for (int power = 1; power < kQuad * quads(order); ++power) powers[power] = powers[power - 1] * fraction;
+      for (int power = 1; power < terms; ++power) powers[power] = powers[power - 1] * fraction;
       add_moments(powers, piece, order, curve.moments);
     }
   });

@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardtanh
 
+from .distances import distances
 from .grid_basis import GridBasis, GridRange, GridSize
 
 
@@ -46,7 +48,7 @@ class RadialBasis(GridBasis):
         return grid.gather(1, torch.stack([torch.ones_like(counts), counts], dim=1))
 
     def on_grid(self, x: Tensor, grid: Tensor) -> Tensor:
-        return self.formula((x[..., None] - grid[:, 1:]) * grid[:, :1])
+        return self.formula(distances(x, grid[:, 1:]) * grid[:, :1])
 
     def formula(self, x: Tensor) -> Tensor:
         """The bump, element by element, at a distance `x` from its centre in widths."""
@@ -57,7 +59,7 @@ class RBF(RadialBasis, built_in="rbf"):
     """Gaussians, `exp(-u²)`."""
 
     def formula(self, x: Tensor) -> Tensor:
-        return torch.exp(-(x.clamp(-9, 9) ** 2))  # exp(-81) is nothing, and not yet a denormal
+        return torch.exp(-(hardtanh(x, -9, 9) ** 2))  # exp(-81) is nothing, and not yet a denormal
 
 
 class RSWAF(RadialBasis, built_in="rswaf"):

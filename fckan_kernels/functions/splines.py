@@ -1,10 +1,13 @@
 """Bases on knots, of which only `spline_order + 1` are non-zero at any point."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardtanh, leaky_relu
 
+from .distances import distances
 from .grid_basis import GridBasis, GridRange, GridSize
 
 # Knots closer than this count as one, which keeps the squared reciprocal of a gap finite in float32.
@@ -57,6 +60,8 @@ class LocalBasis(GridBasis):
         return self.knots(grid).gather(1, torch.stack([0 * sizes, sizes], dim=1) + self.spline_order)
 
     def on_grid(self, x: Tensor, grid: Tensor) -> Tensor:
+        if self.built_in and not self.uneven:
+            return self.on_even_knots(self._from_centres((x - grid[:, 0]) * grid[:, 1]))
         if self.uneven:
             x, knots = x[..., None], grid
         else:
@@ -69,9 +74,22 @@ class LocalBasis(GridBasis):
         """The curves at `x` (`[..., in, 1]`), given the interval that it is `inside`."""
         raise NotImplementedError
 
+    def on_even_knots(self, distance: Tensor) -> Tensor:
+        """A built-in curve in closed form, at a signed `distance` from its centre, in intervals."""
+        raise NotImplementedError
+
+    def _from_centres(self, steps: Tensor) -> Tensor:
+        order, count = self.spline_order, self.coefficients
+        steps = hardtanh(steps, -order - 1, count + 1)
+        # A closed form's kinks are on the knots, so a point moves a few roundings into its own interval.
+        fraction, margin = (steps - steps.floor()).detach(), torch.finfo(steps.dtype).eps * (count + order)
+        steps = steps + (fraction.clamp(margin, 1 - margin) - fraction)
+        centres = torch.arange((1 - order) / 2, count - order / 2, dtype=steps.dtype, device=steps.device)
+        return distances(steps, centres[None])
+
 
 class BSpline(LocalBasis, built_in="bs"):
-    """B-splines of degree `spline_order`, by the Cox-de Boor recurrence."""
+    """B-splines of degree `spline_order`: the Cox-de Boor recurrence or, on even knots, truncated powers."""
 
     def on_knots(self, x: Tensor, knots: Tensor, inside: Tensor) -> Tensor:
         values = inside.to(x.dtype)
@@ -81,6 +99,14 @@ class BSpline(LocalBasis, built_in="bs"):
             values = rising + (knots[..., degree + 1 :] - x) * shares[..., 1:]
         return values
 
+    def on_even_knots(self, distance: Tensor) -> Tensor:
+        order = self.spline_order
+        size = leaky_relu(distance, -1)  # `abs`, but with a slope at 0, which second derivatives need
+        total, *inner = (((order + 1) / 2 - j - size).relu() ** order for j in range(order // 2 + 1))
+        for j, power in enumerate(inner, 1):
+            total = total.add(power, alpha=(-1) ** j * math.comb(order + 1, j))
+        return total * (1 / math.factorial(order))
+
 
 class ReLUBump(LocalBasis, built_in="relu"):
     """ReLU-KAN's bump `(relu(e - x) · relu(x - s))² · 16 / (e - s)⁴` on each B-spline's support."""
@@ -89,3 +115,6 @@ class ReLUBump(LocalBasis, built_in="relu"):
         start, end = knots[..., : -self.spline_order - 1], knots[..., self.spline_order + 1 :]
         along = torch.where((x < start) | (x >= end), 0, (x - start) * _reciprocal(end - start))
         return (4 * along * (1 - along)) ** 2
+
+    def on_even_knots(self, distance: Tensor) -> Tensor:
+        return (1 - (distance * (2 / (self.spline_order + 1))) ** 2).relu() ** 2

@@ -11,13 +11,17 @@ from .base import Wavelet
 GAUSSIAN_REACH = 12.0  # exp(-12² / 2) is 5e-32
 
 
+def _window(square: Tensor) -> Tensor:
+    return torch.exp(square * -0.5)
+
+
 class DoG(Wavelet, built_in="dog"):
     """The derivative of a Gaussian, `-u · exp(-u² / 2)`."""
 
     reach = GAUSSIAN_REACH
 
     def formula(self, u: Tensor) -> Tensor:
-        return -u * torch.exp(-(u**2) / 2)
+        return -u * _window(u * u)
 
 
 class MexicanHat(Wavelet, built_in="mexican_hat"):
@@ -26,7 +30,8 @@ class MexicanHat(Wavelet, built_in="mexican_hat"):
     reach = GAUSSIAN_REACH
 
     def formula(self, u: Tensor) -> Tensor:
-        return 2 / (math.sqrt(3) * math.pi**0.25) * (u**2 - 1) * torch.exp(-(u**2) / 2)
+        square = u * u
+        return 2 / (math.sqrt(3) * math.pi**0.25) * (square - 1) * _window(square)
 
 
 class Morlet(Wavelet, built_in="morlet"):
@@ -35,7 +40,7 @@ class Morlet(Wavelet, built_in="morlet"):
     reach = GAUSSIAN_REACH
 
     def formula(self, u: Tensor) -> Tensor:
-        return torch.cos(5 * u) * torch.exp(-(u**2) / 2)
+        return torch.cos(5 * u) * _window(u * u)
 
 
 class Shannon(Wavelet, built_in="shannon"):
@@ -59,6 +64,7 @@ class Meyer(Wavelet, built_in="meyer"):
     reach = 1.0
 
     def formula(self, u: Tensor) -> Tensor:
-        t = (2 * u.abs() - 1).clamp(min=0)
-        fade = t**4 * (35 - 84 * t + 70 * t**2 - 20 * t**3)
-        return torch.sin(math.pi * u.abs()) * torch.cos(math.pi / 2 * fade)
+        size = u.abs()
+        t = (2 * size - 1).relu()
+        fade = (t * t) ** 2 * (35 + t * (-84 + t * (70 - 20 * t)))
+        return torch.sin(math.pi * size) * torch.cos(math.pi / 2 * fade)

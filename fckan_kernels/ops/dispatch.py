@@ -63,11 +63,7 @@ def serves(backend: Any, operator: str, function: Any, derivative: int, grouped:
     """Whether `backend` has kernels for more than an operator's plain forward and backward passes."""
     if backend is reference:
         return True
-    if derivative > MAX_DERIVATIVE:
-        return False
-    if hasattr(backend, "serves"):
-        return backend.serves(operator, function, derivative, grouped)
-    return operator == "contraction" and function.name in ("bs", "base") and not grouped
+    return derivative <= MAX_DERIVATIVE and backend.serves(operator, function, derivative, grouped)
 
 
 class Operator:

@@ -11,9 +11,7 @@ def calls(monkeypatch):
     made = []
 
     def watch(backend, operator, name):
-        module = getattr(ops.backend.load(backend), operator, None)
-        if module is None:
-            return
+        module = getattr(ops.backend.load(backend), operator)
         original = getattr(module, name)
         monkeypatch.setattr(
             module, name, lambda *a: made.append((backend, operator, name, a)) or original(*a)

@@ -95,7 +95,7 @@ TRANSFORMS = {
 def assert_on_the_kernels(backend, calls, compute):
     with fk.use_backend(backend):
         found = compute()
-    assert {call[0] for call in calls} == {backend} or backend == "triton"  # which may decline some
+    assert {call[0] for call in calls} == {backend}
     with fk.use_backend("reference"):
         assert_near(found, compute())
 

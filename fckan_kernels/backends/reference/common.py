@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import overload
 
 import torch
@@ -17,6 +18,10 @@ def widened(tensor: None, dtype: torch.dtype) -> None: ...
 def widened(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     """`tensor` in the precision that a result of `dtype` is computed in."""
     return None if tensor is None else tensor.to(torch.promote_types(dtype, torch.float32))
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager[object]:
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
 def plus_bias(y: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:

@@ -1,13 +1,12 @@
 """A linear map of a basis expansion, with its SiLU term."""
 
-from contextlib import nullcontext
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from ...functions import Basis, SiLU
-from .common import differentiated, gradients, plus_bias, widened
+from .common import differentiated, gradients, plus_bias, widened, without_autocast
 
 _SILU = SiLU()
 
@@ -37,9 +36,8 @@ def forward(
     `weight` is `None` just when `function` is `base`. `factor` and `derivative` make the operator closed
     under differentiation.
     """
-    x, device = widened(x, dtype), x.device.type
-    products = []
-    with torch.autocast(device, enabled=False) if device != "meta" else nullcontext():
+    x, products = widened(x, dtype), []
+    with without_autocast(x):
         for basis, points, weights in ((function, grid, weight), (_SILU, None, base_weight)):
             if weights is not None:
                 values = differentiated(partial(_expand, basis, widened(points, dtype)), derivative)(x)

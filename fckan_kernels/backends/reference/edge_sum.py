@@ -4,7 +4,11 @@ import torch
 from torch import Tensor
 
 from ...functions import Wavelet
-from .common import differentiated, gradients, plus_bias, widened
+from .common import differentiated, gradients, plus_bias, widened, without_autocast
+
+
+def _by_column(matrix: Tensor, dtype: torch.dtype) -> Tensor:
+    return widened(matrix, dtype).transpose(-1, -2).contiguous()
 
 
 def forward(
@@ -22,15 +26,19 @@ def forward(
 
     `derivative` differentiates each ψ so many times by `x`, and so many by `scale`.
     """
-    weight, scale, translation = (widened(each, dtype).unsqueeze(-3) for each in (weight, scale, translation))
+    # Values are `[out, in, rows]`, so that broadcasts run along the rows and the sum is a matrix product.
+    weight, scale, translation = (_by_column(each, dtype) for each in (weight, scale, translation))
 
     def curves(x: Tensor) -> Tensor:
-        return differentiated(lambda s: function.evaluate(x, s, translation), derivative[1])(scale)
+        by_scale = differentiated(lambda s: function.evaluate(x, s, translation[..., None]), derivative[1])
+        return by_scale(scale[..., None])
 
-    values = differentiated(curves, derivative[0])(widened(x, dtype)[..., None])
+    values = differentiated(curves, derivative[0])(_by_column(x, dtype).unsqueeze(-3))
     if factor is not None:
-        values = values * widened(factor, dtype)[..., None]
-    return plus_bias((weight * values).sum(-2), bias, dtype)
+        values = values * _by_column(factor, dtype).unsqueeze(-3)
+    with without_autocast(x):
+        y = (weight.unsqueeze(-2) @ values).squeeze(-2)
+    return plus_bias(_by_column(y, dtype), bias, dtype)
 
 
 def backward(
