@@ -48,7 +48,10 @@ class RadialBasis(GridBasis):
         return grid.gather(1, torch.stack([torch.ones_like(counts), counts], dim=1))
 
     def on_grid(self, x: Tensor, grid: Tensor) -> Tensor:
-        return self.formula(distances(x, grid[:, 1:]) * grid[:, :1])
+        # Scaled before they are spread over the centres, from an origin near enough to keep the precision.
+        sharpness, origin = grid[:, 0], grid[:, grid.shape[1] // 2]
+        centres = (grid[:, 1:] - origin[:, None]) * sharpness[:, None]
+        return self.formula(distances((x - origin) * sharpness, centres))
 
     def formula(self, x: Tensor) -> Tensor:
         """The bump, element by element, at a distance `x` from its centre in widths."""

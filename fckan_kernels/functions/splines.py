@@ -102,10 +102,11 @@ class BSpline(LocalBasis, built_in="bs"):
     def on_even_knots(self, distance: Tensor) -> Tensor:
         order = self.spline_order
         size = leaky_relu(distance, -1)  # `abs`, but with a slope at 0, which second derivatives need
-        total, *inner = (((order + 1) / 2 - j - size).relu() ** order for j in range(order // 2 + 1))
+        edges = [(order + 1) / 2 - j for j in range(order // 2 + 1)]
+        total, *inner = (hardtanh(size - edge, -2 * edge, 0) ** order for edge in edges)
         for j, power in enumerate(inner, 1):
             total = total.add(power, alpha=(-1) ** j * math.comb(order + 1, j))
-        return total * (1 / math.factorial(order))
+        return total * ((-1) ** order / math.factorial(order))
 
 
 class ReLUBump(LocalBasis, built_in="relu"):
