@@ -96,6 +96,7 @@ struct Kernels {
   void (*combine_backward)(const Combine<T>&);
   void (*activation_forward)(const Activation<T>&);
   void (*activation_backward)(const Activation<T>&);
+  void (*contraction_per_sample)(const Contraction<T>&, Index samples);  // of fewer than 16 rows each
 };
 
 struct InstructionSet {

@@ -42,11 +42,13 @@ void contraction(const Kernels<T>& kernels, Index groups, Index rows, Index inpu
                       xs.packed() && factors.packed() && grads.packed();
   const bool forward = grad_y.is_none();
   Stacked<T> y{}, grad_x{}, grad_weight{}, grad_base_weight{};
+  const auto problem = [&](Index g, Shape shape) -> Contraction<T> {
+    return {shape,    Basis(basis), coefficients, order,           derivative,         uneven,
+            xs[g],    factors[g],   weights[g],   base_weights[g], biases[g],          grids[g],
+            grads[g], y[g],         grad_x[g],    grad_weight[g],  grad_base_weight[g]};
+  };
   const auto run = [&](Index g, Shape shape) {
-    (forward ? kernels.contraction_forward : kernels.contraction_backward)(
-        {shape, Basis(basis), coefficients, order, derivative, uneven, xs[g], factors[g], weights[g],
-         base_weights[g], biases[g], grids[g], grads[g], y[g], grad_x[g], grad_weight[g],
-         grad_base_weight[g]});
+    (forward ? kernels.contraction_forward : kernels.contraction_backward)(problem(g, shape));
   };
   const Shape shape = {rows, inputs, outputs, threads};
   if (forward) {
@@ -55,13 +57,17 @@ void contraction(const Kernels<T>& kernels, Index groups, Index rows, Index inpu
   }
   grad_x = call.write("a gradient", results[0], rows, inputs);
   // A few rows fill vectors badly, so what is not a sum over each group's own is done for all at once.
-  if (grad_x.data && joined && (rows < 16 || (results[1].is_none() && results[2].is_none()))) {
+  const bool samples = joined && groups > 1 && rows < 16;
+  if (grad_x.data && joined && (samples || (results[1].is_none() && results[2].is_none()))) {
     call.launch(shape, true, run);
     grad_x = {};
   }
   grad_weight = call.write("a gradient", results[1], inputs, coefficients, outputs);
   grad_base_weight = call.write("a gradient", results[2], inputs, outputs);
-  if (grad_x.data || grad_weight.data || grad_base_weight.data) call.launch(shape, false, run);
+  if (!grad_x.data && !grad_weight.data && !grad_base_weight.data) return;
+  if (!samples) return call.launch(shape, false, run);
+  call.launch(shape, true,
+              [&](Index, Shape all) { kernels.contraction_per_sample(problem(0, all), groups); });
 }
 
 template <class T>

@@ -40,10 +40,21 @@ FCKAN_INLINE Angle quarter_turns(Angle angle, int n) {
   return n & 2 ? Angle{-angle.sin, -angle.cos} : angle;
 }
 
+// A basis whose order the compiler knows, so that it unrolls the loops and drops what is not read.
+template <class Basis, int Order>
+struct AtOrder {
+  template <class Emit>
+  FCKAN_INLINE static void at(Vec x, BasisSettings settings, const Emit& emit) {
+    settings.derivative = Order;
+    Basis::at(x, settings, emit);
+  }
+};
+
 // Hermite's recurrence.
 FCKAN_INLINE Point of_gaussian_bump(Vec u, int n) {
   u = clamp(u, -kGaussianBumpReach, kGaussianBumpReach);
-  Point bump = gaussian_bump(u);
+  const Vec bell = exp2(-kLog2E, u * u);
+  Point bump = {bell, -2 * u * bell};
   for (int k = 1; k <= n; ++k) bump = {bump.slope, -2 * (u * bump.slope + Real(k) * bump.value)};
   return bump;
 }

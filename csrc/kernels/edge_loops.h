@@ -70,10 +70,12 @@ struct DerivedEdgeLoops {
   static void forward(const DerivedEdges& shared, const Real* x, Vec* __restrict y, Index steps) {
     const DerivedEdges edges = shared;
     const Vec weight = edges.weight * edges.gain;
-    for (Index step = 0; step < steps; ++step) {
-      const Vec value = edges.derivative.at<Psi, false>(argument(edges, x, step)).value;
-      y[step] += weight * (edges.factor ? value * fetch(edges.factor, step) : value);
-    }
+    edges.derivative.with_order([&](auto order) FCKAN_LAMBDA {
+      for (Index step = 0; step < steps; ++step) {
+        const Vec value = edges.derivative.at<Psi, false, order>(argument(edges, x, step)).value;
+        y[step] += weight * (edges.factor ? value * fetch(edges.factor, step) : value);
+      }
+    });
   }
 
   static void backward(const DerivedEdges& shared, const Real* x, const Vec* grad_y, Vec* __restrict grad_x,
@@ -81,16 +83,18 @@ struct DerivedEdgeLoops {
     const DerivedEdges edges = shared;
     const Vec rate = edges.weight * edges.gain * edges.inverse_scale;
     Vec by_value{}, by_stretch{}, by_slope{};
-    for (Index step = 0; step < steps; ++step) {
-      const Vec u = argument(edges, x, step);
-      const Point phi = edges.derivative.at<Psi, true>(u);
-      grad_x[step] += grad_y[step] * phi.slope * rate;
-      const Vec grad = edges.factor ? grad_y[step] * fetch(edges.factor, step) : grad_y[step];
-      const Vec slope = grad * phi.slope;
-      by_value += grad * phi.value;
-      by_stretch += slope * u;
-      by_slope += slope;
-    }
+    edges.derivative.with_order([&](auto order) FCKAN_LAMBDA {
+      for (Index step = 0; step < steps; ++step) {
+        const Vec u = argument(edges, x, step);
+        const Point phi = edges.derivative.at<Psi, true, order>(u);
+        grad_x[step] += grad_y[step] * phi.slope * rate;
+        const Vec grad = edges.factor ? grad_y[step] * fetch(edges.factor, step) : grad_y[step];
+        const Vec slope = grad * phi.slope;
+        by_value += grad * phi.value;
+        by_stretch += slope * u;
+        by_slope += slope;
+      }
+    });
     sums[0] = edges.gain * by_value;
     sums[1] = -rate * (by_stretch + Real(edges.derivative.n + edges.derivative.m) * by_value);
     sums[2] = -rate * by_slope;

@@ -43,7 +43,12 @@ void expand_all(const Expansion& shared) {
 
 template <class Basis, class Derivative>
 void expand_any_order(const Expansion& job) {
-  job.derivative ? expand_all<Derivative>(job) : expand_all<Basis>(job);
+  switch (job.derivative) {  // a Laplacian's orders have loops of their own
+    case 0: return expand_all<AtOrder<Basis, 0>>(job);
+    case 1: return expand_all<AtOrder<Derivative, 1>>(job);
+    case 2: return expand_all<AtOrder<Derivative, 2>>(job);
+    default: return expand_all<Derivative>(job);
+  }
 }
 
 template <Point Bump(Vec), Point Derivative(Vec, int)>
@@ -172,7 +177,7 @@ inline Expander expander(Basis basis, int coefficients, int order, bool uneven) 
     case Basis::fourier: return {expand_any_order<Fourier, FourierDerivative>, coefficients, 0};
     case Basis::base: break;
   }
-  return {expand_all<SiLU>, 1, 0};
+  return {expand_any_order<SiLU, SiLU>, 1, 0};
 }
 
 }  // namespace fckan::FCKAN_ISA

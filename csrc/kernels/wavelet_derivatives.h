@@ -97,11 +97,19 @@ struct MixedDerivative {
       }
   }
 
-  template <class Psi, bool Sloped>
+  // Call `body(order)` with a Laplacian's orders as constants, which unroll `at`, and with 0 for the rest.
+  template <class Body>
+  FCKAN_INLINE void with_order(const Body& body) const {
+    if (m || n < 1 || n > 2) return body(Constant<0>{});
+    n == 1 ? body(Constant<1>{}) : body(Constant<2>{});
+  }
+
+  template <class Psi, bool Sloped, int Order>
   FCKAN_INLINE Point at(Vec u) const {
+    const int n = Order ? Order : this->n, m = Order ? 0 : this->m;
     Vec d[kOrders];
     derivatives(Psi{}, u, n + m + Sloped, d);
-    if (__builtin_expect(!m, 1)) return {d[n], d[n + Sloped]};
+    if (!m) return {d[n], d[n + Sloped]};
     Point phi{};
     for (int k = m; k >= 0; --k)
       phi = {phi.value * u + terms[0][k] * d[n + k], phi.slope * u + terms[1][k] * d[n + k + Sloped]};

@@ -61,6 +61,25 @@ def test_expanded_tensors_serve_every_group(target, function, needs, shared):
         torch.testing.assert_close(found, expected, rtol=1e-12, atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("function", "groups", "shape"),
+    [(SiLU(), 3, (1, 2, 1)), large(BSpline(50), 90, (3, 2, 17)), large(RBF(), 20, (15, 131, 2))],
+    ids=label,
+)
+def test_samples_that_share_their_weights_get_gradients_of_their_own(target, function, groups, shape):
+    case = layers(target, function, 1, (groups * shape[0], *shape[1:]), F64)[0]
+    case = replace(case, factor=torch.randn_like(case.x), derivative=1)
+    for name, value in vars(case).items():
+        if torch.is_tensor(value):
+            value = value.to(target.device)
+            vars(case)[name] = (
+                value.view(groups, shape[0], -1) if name in PER_ROW else value.expand(groups, *value.shape)
+            )
+    operator, *arguments = case.backward()
+    found, expected = (call(backend, operator, arguments) for backend in (target.backend, reference))
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
+
+
 @pytest.mark.parametrize("function", [RBF(), "dog"], ids=["rbf", "dog"])
 def test_derivatives_have_groups_too(target, function):
     case = stacked(layers(target, function, 3, (7, 2, 3), F64))
