@@ -55,6 +55,11 @@ def _structure(steps: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
     return [(*step[:4], _as_kernels_see(step[4])) for step in steps]
 
 
+def _alike(first: Sequence[Sequence[Any]], second: Sequence[Sequence[Any]]) -> bool:
+    # Networks of one structure share their plan. torch 2.11 cannot trace `is` on lists.
+    return (not is_dynamo_compiling() and first is second) or _structure(first) == _structure(second)
+
+
 def _lowered(layer: Network) -> tuple[Any, list[Tensor]]:
     """Its steps and their tensors, of which there are none if its modules have to be called."""
     if type(layer).forward is not Network.forward or has_hooks(layer) or not is_called_plainly(layer):
@@ -81,7 +86,7 @@ def stack(layers: Sequence[Network], x: Tensor) -> Stacked | None:
     for layer in layers:
         own_steps, tensors = _lowered(layer)
         steps = own_steps if steps is None else steps
-        if not tensors or (own_steps is not steps and _structure(own_steps) != _structure(steps)):
+        if not (tensors and _alike(own_steps, steps)):
             return None
         rows.append(tensors)
     assert steps is not None

@@ -57,7 +57,7 @@ class FullPrecision(nn.Module):
 
     def _unrounded(self) -> dict[str, Tensor]:
         tensors = self._exact()
-        parts = _from_bits(self._buffers[BITS]).split([each[0].numel() for each in tensors.values()], dim=1)
+        parts = _from_bits(buffer(self, BITS)).split([each[0].numel() for each in tensors.values()], dim=1)
         return {
             name: _unrounded(tensor, part.to(tensor.device).reshape(tensor.shape))
             for (name, tensor), part in zip(tensors.items(), parts, strict=True)

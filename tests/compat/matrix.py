@@ -61,7 +61,7 @@ class Outcomes:
             return "fails"
         if len(passed) == len(layers):
             return "✓"
-        return f"{len(passed)} of {len(layers)}" if passed else "not run"
+        return f"{len(passed)} of {len(layers)}" if passed else "-"
 
     def table(self):
         from .layers import LAYERS

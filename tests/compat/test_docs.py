@@ -16,7 +16,7 @@ def test_the_docs_have_every_row_no_failure_and_no_gpu_result_without_a_gpu():
     assert [row[0] for row in cells(printed[1])] == [row[0] for row in cells(Outcomes().table())]
     assert "fails" not in printed[1]
     if "no GPU" in printed[0]:
-        assert {row[2] for row in cells(printed[1])[2:] if len(row) == 4} == {"not run"}
+        assert {row[2] for row in cells(printed[1])[2:] if len(row) == 4} == {"-"}
 
 
 def test_nothing_is_ticked_before_a_test_has_run():
@@ -48,4 +48,4 @@ def test_only_a_pass_of_every_layer_gives_a_tick(when, outcome, shown):
     report("KAN-native-dtype0", "call", "passed")
     report("tiled-conv-native-dtype0", when, outcome)
     assert outcomes.cell("test_modules", "test_casting", "native", ["KAN", "tiled-conv"]) == shown
-    assert outcomes.cell("test_modules", "test_casting", "triton", ["KAN", "tiled-conv"]) == "not run"
+    assert outcomes.cell("test_modules", "test_casting", "triton", ["KAN", "tiled-conv"]) == "-"
