@@ -125,6 +125,12 @@ def constant_when_compiled(function: AnyCallable) -> AnyCallable:
     return function
 
 
+@constant_when_compiled
+def is_exporting() -> bool:
+    """Asked outside the trace: within it, torch 2.11 says so of any `torch.compile`."""
+    return torch.compiler.is_exporting()
+
+
 def allow_inductor_fallback(operator: str) -> None:
     """Where `CI` is set, Inductor refuses an operator that has a decomposition unless it is listed."""
     listed: set[str] = getattr(sys.modules.get("torch._inductor.lowering"), "FALLBACK_ALLOW_LIST", set())

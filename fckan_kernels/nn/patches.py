@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from .. import ops
-from .._torch import constant_when_compiled, in_func_transform
+from .._torch import in_func_transform, is_exporting
 from .groups import Stacked, stack
 from .inputs import is_wrapped
 from .network import Network
@@ -117,16 +117,10 @@ def _of_groups(stacked: Stacked, window: Window) -> _Pass:
     return _Pass(lambda x: window.gather_groups(x, stacked.groups), apply, stacked.tensors)
 
 
-@constant_when_compiled
-def _exporting() -> bool:
-    """Asked outside the trace: within it, torch 2.11 says so of any `torch.compile`."""
-    return torch.compiler.is_exporting()
-
-
 def convolve(layers: Sequence[Network], window: Window, x: Tensor) -> Tensor:
     """Each of `layers` on the patches of its equal share of the channels of `x`."""
     groups = len(layers)
-    recorded = x.is_meta or _exporting() or torch.jit.is_tracing()
+    recorded = x.is_meta or is_exporting() or torch.jit.is_tracing()
     stacked = None if recorded else stack(layers, x)
     if stacked is not None:
         return _convolve(layers[0], window, x, groups, stacked)

@@ -9,10 +9,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function_unary
 
-from .._torch import constant_when_compiled, dispatch_modes, in_func_transform, is_lazy, is_wanted, profiling
+from .._torch import (
+    constant_when_compiled,
+    dispatch_modes,
+    in_func_transform,
+    is_exporting,
+    is_lazy,
+    is_wanted,
+    profiling,
+)
 from ..backends.reference.plan import Operators, walk
 from ..backends.steps import Plan, decode
 from .backend import choice, resolve, use_backend
