@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..analysis.probe import finite_trace
 from ..nn import Network
-from ..nn.devices import in_float64
+from ..nn.devices import in_float64, on_cpu
 from ..nn.reparametrized import deep_copy
 from ..training.arguments import as_network, as_rows, column_names, require_finite
 from .result import Formulas, frame_names, spreads
@@ -34,7 +34,12 @@ def _in_units(values: Tensor, units: Any, name: str) -> tuple[np.ndarray, np.nda
     """`offset + scale · values` as `[width, rows]`, the offsets and the scales."""
     pair = (0.0, 1.0) if units is None else units
     width = values.shape[1]
-    parts = [torch.as_tensor(part, dtype=torch.float64).detach().cpu().flatten() for part in pair]
+    parts = [
+        on_cpu(
+            part.detach() if isinstance(part, Tensor) else torch.tensor(np.array(part, dtype=float))
+        ).flatten()
+        for part in pair
+    ]
     if len(parts) != 2 or any(len(part) not in (1, width) for part in parts):
         raise ValueError(
             f"expected {name} to be (offset, scale), {width} of each, got {[len(part) for part in parts]}"

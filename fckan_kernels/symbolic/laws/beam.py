@@ -7,17 +7,19 @@ import math
 import numpy as np
 
 from . import prices
-from .moves import ALWAYS, Mover, Screen
+from .moves import ALWAYS, Mover
 from .rewrites import other_powers
 from .rounding import Scored, make_plain, refit, released, removals, score
 from .sample import FLOOR
-from .tree import SUM, Factor, Term
+from .sparse_sums import sparse_sums
+from .tree import SUM, Term
 
 # Of a tree's moves, so many are fitted briefly, with so many of one kind, and so many are then finished.
 TRIED, OF_A_KIND, FINISHED = 22, 3, 6
 # A long tree always fits better, so the next to grow is in turn the best with at most so many inner terms.
 PARTS = (math.inf, 2, 0, 4, 1, 3, 6, 2, 4, 3)
-MAX_TERMS, SUMS_KEPT = 12, 3
+# A sum of curves has up to so many, and so many sums are kept at each length.
+MAX_CURVES, SUMS_KEPT = 6, 3
 # What making a tree plain may still take off its cost.
 NEARLY_AS_GOOD = 40
 
@@ -96,41 +98,15 @@ class Beam:
         self.keep(score(whole, sample))
         self.finish(refit(released(product, sample), sample, envelope.knee))
         if not self.exact:
-            self._start_sums(self.constant.root)
+            self._start_sums()
         return envelope
 
-    def _start_sums(self, constant: Term) -> None:
-        """Sparse regression on the monomials: add the best one by one, then take the least needed away."""
-        sample, table, knee = self.sample, self.mover.monomials, min(self.best.knee, 1)
-        outer = sample.sensitivity(sample.y, knee)
-        target, chosen = outer * sample.y, [0]
-
-        def columns(rows: list[int]) -> np.ndarray:
-            return sample.monomials(table.exponents[rows], table.exponents[rows] % 2 == 1, True) * outer
-
-        def best_added(rows: list[int]) -> int:
-            gains = Screen(columns(rows), target)(table.bank, outer)[0].clip(0, 0.999)
-            gains[rows] = -1
-            return int((sample.evidence * np.log1p(-gains) + table.prices).argmin())
-
-        while len(chosen) < min(MAX_TERMS, sample.rows // 3, len(table.prices)):
-            chosen.append(best_added(chosen))
-        found = []
-        while chosen:
-            for k in range(len(chosen) if 1 < len(chosen) <= MAX_TERMS // 2 else 0):
-                chosen[k] = best_added(chosen[:k] + chosen[k + 1 :])
-            if not np.isfinite(values := columns(chosen)).all():
-                break
-            sizes = np.linalg.norm(values, axis=1) + 1e-300
-            inverse = np.linalg.pinv(values.T / sizes, 1e-10)
-            slopes = inverse @ target
-            terms = list(map(Term.of, slopes / sizes * table.units[chosen], table.exponents[chosen]))
-            found.append(score(constant.constant(1, Factor(SUM, terms), exact=True), sample))
-            del chosen[int((slopes**2 / ((inverse**2).sum(1) + 1e-300)).argmin())]
+    def _start_sums(self) -> None:
+        found = sparse_sums(self.mover, min(self.best.knee, 1))
         found = [each for each in found if prices.size(each.root) <= self.max_size + 10]
         picks = (min(found, key=lambda each: each.cost + extra * each.price) for extra in (0, 3, 9) if found)
         for each in {id(each): each for each in picks}.values():
-            self.keep(make_plain(refit(each.root, sample, each.knee), sample))
+            self.keep(make_plain(refit(each.root, self.sample, each.knee), self.sample))
 
     def _next(self) -> Scored | None:
         waiting = [each for each in self.ranked() if not self.is_grown(each)]
@@ -149,7 +125,7 @@ class Beam:
     def add_curves(self, parent: Scored) -> None:
         """Build a sum of curves on `parent`, a term at a time, which growing the best trees seldom does."""
         parents = [parent]
-        for _ in range(min(self.sample.width + 2, MAX_TERMS // 2)):
+        for _ in range(min(self.sample.width + 2, MAX_CURVES)):
             children = []
             for each in parents:
                 counts: collections.Counter[tuple] = collections.Counter()

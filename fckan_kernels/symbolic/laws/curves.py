@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .monomials import Bank
 from .prices import COMMON_FUNCTIONS, FUNCTION, RARE_FUNCTION, TERM, VARIABLE, exponent_price
 from .sample import Sample
+from .screen import Bank
 from .tree import FUNCTIONS, SUM, Array, Factor, Term
 
 # A wave is tried with up to this many radians over the middle 90 % of the rows, or half as many as rows.
@@ -121,6 +121,7 @@ CURVES = [
     Curve("exp", _rates(1, 1, 1), powers=(1, -1, 2, -2, 0.5)),
     Curve("exp", _rates(0.2, 6, 7, signs=(1, -1)), multiplies=False, added=(1,)),
     Curve("exp", _rates(0.05, 5, 9), plus=-1),
+    Curve("exp", _rates(0.1, 5, 8, signs=(-1,)), plus=-1),
     Curve("exp", _rates(0.3, 8, 6), plus=1, powers=_ONE),
     Curve("exp", _features, added=(-1,), plus=1, powers=(1,)),
     Curve("exp", _features, multiplies=False, added=(1,), squared=True, powers=(1,)),

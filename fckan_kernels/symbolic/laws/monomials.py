@@ -7,12 +7,12 @@ import numpy as np
 
 from .prices import VARIABLE, exponent_price
 from .sample import Sample
+from .screen import Bank
 from .tree import Array
 
 COUNT = 6000
 # The most directions whose rows are kept in order, which shows a curve of any shape along them.
 SORTED = 1500
-LIMIT = 1e8
 
 
 @functools.cache
@@ -36,15 +36,6 @@ def _exponents(choices: tuple[tuple[float, ...], ...]) -> tuple[Array, Array]:
 def _choices(signed: bool, has_zero: bool, binary: bool) -> tuple[float, ...]:
     sizes = (1.0,) if binary else (1.0, 2.0, 3.0, 4.0) if signed else (1.0, 2.0, 0.5, 3.0, 4.0)
     return 0.0, *(sign * size for size, sign in itertools.product(sizes, (1,) if has_zero else (1, -1)))
-
-
-class Bank:
-    """Candidate columns `[count, rows]` in float32, to be tried all at once against a residual."""
-
-    def __init__(self, values: Array) -> None:
-        self.values = np.fmin(np.fmax(values, -LIMIT, dtype=np.float32), LIMIT)
-        self.values *= abs(self.values) > 1 / LIMIT  # the squares of the others would be slow denormals
-        self.squares = self.values * self.values
 
 
 class Monomials:

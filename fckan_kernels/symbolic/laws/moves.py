@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import qr
 
 from . import prices
 from .curves import Families, Family, along
 from .fitting import Evaluator, evaluate
-from .monomials import Bank, Monomials
+from .monomials import Monomials
 from .rounding import Scored, release, released
 from .sample import Sample
+from .screen import Screen
 from .tree import SUM, Array, Factor, Term
 
 # How many directions each way of ranking them contributes at each place in a tree.
@@ -22,7 +22,7 @@ DIRECTIONS = 2
 FAMILIES = 4
 # Smooth curves look alike to a linear model, so this many along the best direction are all fitted, as factors
 # of a product of powers and of a longer formula.
-FIRST_FACTORS, LATER_FACTORS = 36, 8
+FIRST_FACTORS, LATER_FACTORS = 40, 8
 # The kind of the moves that are fitted whatever their cost.
 ALWAYS = ("always",)
 # The curves of a direction take about 2 kB a row.
@@ -37,33 +37,6 @@ class Move(NamedTuple):
     cost: float
     kind: tuple
     build: Callable[[], Term]
-
-
-class Screen:
-    """What one more column would take off `residuals`, as the parameters of `jacobian` are fitted along."""
-
-    def __init__(self, jacobian: Array, residuals: Array) -> None:
-        sizes = np.linalg.norm(jacobian, axis=1)
-        usable = (sizes > 0) & np.isfinite(sizes)
-        self.basis = np.zeros((len(residuals), 0))
-        if usable.any():
-            q, r, _ = qr(
-                (jacobian[usable] / sizes[usable, None]).T, mode="economic", pivoting=True, check_finite=False
-            )
-            self.basis = q[:, abs(r.diagonal()) > 1e-7]
-        self.residuals = residuals - self.basis @ (residuals @ self.basis)
-        self.error = float(self.residuals @ self.residuals) + 1e-300
-        self._columns = np.column_stack([self.residuals / math.sqrt(self.error), self.basis])
-
-    def __call__(self, bank: Bank, effect: Array) -> tuple[Array, Array]:
-        """For each `effect · column`, the share of the error that it takes away, and its coefficient."""
-        size = abs(effect).max() + 1e-300
-        effect = np.where(abs(effect) > 1e-6 * size, effect / size, 0)
-        products = bank.values @ (self._columns * effect[:, None]).astype(np.float32)
-        whole = bank.squares @ (effect * effect).astype(np.float32)
-        known = np.einsum("ij,ij->i", products[:, 1:], products[:, 1:])
-        slopes = products[:, 0] / (np.maximum(whole - known, 0) + 3e-6 * whole + 1e-30)
-        return slopes * products[:, 0], slopes.astype(float) * (math.sqrt(self.error) / size)
 
 
 class Site(NamedTuple):

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from .fitting import evaluate
 from .prices import VARIABLE, exponent_price, plain_coefficient
 from .sample import Sample
 from .tree import FUNCTIONS, SUM, Factor, Term
@@ -94,6 +95,12 @@ def _reduce_phase(host: Term, factor: Factor) -> None:
             factor.terms.remove(phase)
 
 
+def _has_positive_parts(term: Term, sample: Sample) -> bool:
+    """Whether any power of it is the product of its parts' powers."""
+    bases = (evaluate(term.constant(1, Factor(each.function, each.terms)), sample) for each in term.factors)
+    return not term.exponents[sample.signed].any() and all((base > 0).all() for base in bases)
+
+
 def _place(host: Term, factor: Factor, sample: Sample) -> None:
     """Multiply `host` by `factor`, whose terms are simplified."""
     factor.terms = _merged(factor.terms)
@@ -106,10 +113,9 @@ def _place(host: Term, factor: Factor, sample: Sample) -> None:
         factor.function = SUM
     if factor.function == SUM:
         whole = factor.power % 1 == 0 and not factor.free
-        positive = not first.exponents[sample.signed].any() and all(
-            each.function == "exp" for each in first.factors
-        )
-        if len(factor.terms) == 1 and (whole or (positive and not (factor.free and first.factors))):
+        if len(factor.terms) == 1 and (whole or _has_positive_parts(first, sample)):
+            for each in first.factors:
+                each.free |= factor.free
             first.free |= factor.free & (first.exponents != 0)
             host.multiply(first, factor.power)
             return
