@@ -14,15 +14,19 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
+
+import fckan_kernels as fk
 
 from .peers import peers
-from .workloads import HEADLINE, Step, Workload
+from .rivals import PlainDefaultFCKAN
+from .workloads import HEADLINE, Step, Workload, laplacian_loss
 
 ROOT = Path(__file__).parent.parent
 WORKERS = min(os.cpu_count() or 1, 16)
@@ -48,9 +52,47 @@ LARGE = tuple(
 Case = tuple[Workload, str]
 
 
+@dataclass(frozen=True)
+class DefaultFCKAN(Workload):
+    """`FCKAN(widths)`, where a plain workload without a function is the paper's network."""
+
+    note: str = "default"
+
+    def ours(self) -> nn.Module:
+        return fk.FCKAN(self.widths, dtype=self.dtype)
+
+    def rival(self) -> nn.Module:
+        plain = PlainDefaultFCKAN(list(self.widths)).to(self.dtype)
+        return plain if self.run is laplacian_loss else torch.compile(plain, dynamic=False)
+
+
+# These share launches.
+NETWORKS = (
+    Workload(32, (4, 8, 1), "bs", True),
+    Workload(128, (10, 16, 16, 1), "bs", True),
+    Workload(4096, (10, 16, 16, 1), "bs", True),
+    DefaultFCKAN(32, (4, 8, 1), None),
+    DefaultFCKAN(128, (10, 16, 16, 1), None),
+    DefaultFCKAN(64, (784, 64), None),
+    Workload(64, (784, 64, 10), None),
+)
+DERIVATIVES = (
+    DefaultFCKAN(4096, (2, 16, 16, 1), None, run=laplacian_loss),
+    *(Workload(4096, (2, 16, 16, 1), function, run=laplacian_loss) for function in ("dog", "rbf")),
+)
+OURS = ("ours", "modules")
+
+
+def module_by_module(model: nn.Module) -> nn.Module:
+    """`model`, kept off the shared launches by a hook that does nothing."""
+    for stage in model.stages:
+        stage.register_forward_pre_hook(lambda *_: None)
+    return model
+
+
 def cases() -> Iterator[Case]:
     for precision in ("float32", "tf32", "bfloat16"):
-        for workload in (*HEADLINE, *LARGE):
+        for workload in (*HEADLINE, *LARGE, *NETWORKS, *DERIVATIVES):
             if (workload.function, precision) != ("dog", "tf32"):  # it has no matrix product
                 yield workload, precision
 
@@ -58,7 +100,7 @@ def cases() -> Iterator[Case]:
 def contenders(workload: Workload, precision: str) -> dict[str, Step]:
     """Each contender's step, compiled and warm."""
     typed = replace(workload, dtype=torch.bfloat16) if precision == "bfloat16" else workload
-    models = {"ours": typed.ours(), "rival": typed.rival()}
+    models = {"ours": typed.ours(), "modules": module_by_module(typed.ours()), "rival": typed.rival()}
     if inkan := peers(workload).get("inkan"):
         models["inkan"] = inkan.to(typed.dtype)
     steps = {name: typed.step(model, "cuda") for name, model in models.items()}
@@ -138,17 +180,23 @@ def measure(share: list[Case], compiled: Any, turn: Any) -> list[dict[str, Any] 
 
 
 def row(result: dict[str, Any]) -> str:
-    """A line of a Markdown table: our time, and how many times as long the best other contender takes."""
+    """A line of a Markdown table: our time, and how many times as long the best rival takes.
+
+    After each comes the same for our own layers, module by module, which shows what sharing launches gains.
+    """
     cells = [result["work"], result["precision"]]
     for times in (result["eager_us"], result["graph_us"]):
-        best = min(time for name, time in times.items() if name != "ours")
-        cells += [f"{times['ours']:,.0f} µs", f"{best / times['ours']:.2f}x"]
+        best = min(time for name, time in times.items() if name not in OURS)
+        cells += [
+            f"{times['ours']:,.0f} µs",
+            *(f"{t / times['ours']:.2f}x" for t in (best, times["modules"])),
+        ]
     return f"| {' | '.join(cells)} |"
 
 
 def benchmark(chosen: list[Case]) -> list[dict[str, Any] | None]:
     workers, context = min(WORKERS, len(chosen)), multiprocessing.get_context("spawn")
-    print("| Work | Precision | Eager | Speed-up | Graph | Speed-up |", flush=True)
+    print("| Work | Precision | Eager | Rival | Modules | Graph | Rival | Modules |", flush=True)
     with context.Manager() as manager, ProcessPoolExecutor(workers, context) as pool:
         compiled, turn = manager.Barrier(workers), manager.Lock()
         shares = [pool.submit(measure, chosen[k::workers], compiled, turn) for k in range(workers)]

@@ -148,7 +148,7 @@ def test_every_wavelet_compiles_at_odd_sizes_and_misaligned(architecture, name):
     compiled(architecture, edge_sum(name, (301, 37, 67)), offset=1)
 
 
-@pytest.mark.parametrize(("architecture", "dtype"), sweep(ARCHITECTURES, [F32, F64], default=[(100, F64)]))
+@pytest.mark.parametrize(("architecture", "dtype"), sweep(ARCHITECTURES, [F32, F64]))
 def test_sizes_of_one_compile_misaligned(architecture, dtype):
     calls = contraction(BSpline(), (1, 1, 1), dtype) + edge_sum("dog", (1, 1, 1), dtype)
     compiled(architecture, calls + combiner("cubic", 2, (1, 1), dtype), offset=1)

@@ -9,33 +9,22 @@ import pytest
 
 pytest.importorskip("triton")
 
+OPERATORS = ("contraction", "edge_sum", "combine", "derivatives", "groups", "activation")
+PATHS = [*(f"kernels/test_{name}.py" for name in OPERATORS), "triton/test_layers.py", "triton/test_plans.py"]
 
-@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+
 @pytest.mark.parametrize(
-    "path",
+    ("paths", "marks"),
     [
-        "kernels/test_contraction.py",
-        "kernels/test_edge_sum.py",
-        "kernels/test_combine.py",
-        "triton/test_layers.py",
-        "triton/test_plans.py",
+        pytest.param(PATHS, "not slow", id="default"),
+        *(pytest.param([path], "slow", id=path, marks=pytest.mark.slow) for path in PATHS),
     ],
 )
-def test_the_kernels_are_right_in_the_interpreter(path, marks):
+def test_the_kernels_are_right_in_the_interpreter(paths, marks):
+    command = [sys.executable, "-m", "pytest", "-q", "-m", marks, *(f"tests/{path}" for path in paths)]
+    command += ["-p", "tests.triton.quick_interpreter", "-p", "tests.triton.selection"]
     # numpy warns of the overflows and divisions by zero that the formulas select away.
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "tests.triton.quick_interpreter",
-        "-m",
-        marks,
-        "-W",
-        "ignore::RuntimeWarning",
-        f"tests/{path}",
-    ]
+    command += ["-W", "ignore::RuntimeWarning"]
     environment = {**os.environ, "TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
     result = subprocess.run(
         command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True

@@ -105,7 +105,7 @@ MORE = {
     "heavy": lambda: fk.FCKAN([9, 33, 3], (BSpline(5, 7), BSpline(uneven=True), "meyer", "legendre")),
     "branches": lambda: fk.FCKANLayer(5, 130, ["base"] * 16, "max"),
     "fine": lambda: fk.KAN([2, 5, 1], grid_size=200),
-    "ones": lambda: fk.FCKAN([1, 1, 1], norm="layer"),
+    "ones": lambda: fk.FCKAN([1, 1, 1]),
 }
 
 
@@ -122,3 +122,13 @@ def test_every_kind_of_network_compiles(name, work, architecture):
     with compiler.compiling_for(architecture) as driver:
         both_passes(MORE[name](), *work)
     checked(driver, work[1])
+
+
+def test_a_tensor_of_another_shape_is_refused_before_any_launch():
+    plan, tensors = lower(fk.KANLayer(3, 2))
+    with (
+        compiler.compiling_for(90) as driver,
+        pytest.raises(ValueError, match=r"\[3, 8, 2\] .* got \[2, 8, 2\]"),
+    ):
+        plans.forward(plan, torch.empty(4, 3), [tensors[0][:2], *tensors[1:]], F32, False)
+    assert not driver.launched

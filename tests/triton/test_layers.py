@@ -18,7 +18,9 @@ anywhere = pytest.mark.parametrize("device", ["cpu"]) if INTERPRETED else on_gpu
 
 
 @anywhere
-def test_training_converges_as_it_does_on_the_reference(device):
+def test_training_converges_as_it_does_on_the_reference(device, monkeypatch):
+    if INTERPRETED:  # which takes as long over a block of 2 rows
+        monkeypatch.setattr(backend.plan_schedule, "chain_height", lambda _: 16)
     x = torch.rand(16, 2, device=device) * 2 - 1
     y = torch.sin(3 * x[:, :1]) + x[:, 1:] ** 2
     start, losses = fk.FCKANLayer(2, 1, device=device), {}

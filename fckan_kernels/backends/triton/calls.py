@@ -5,6 +5,7 @@ A *job* is a constant that names the kernel, says where among those its `argumen
 `constants`. What varies with the batch is among the numbers, so that a job is compiled once.
 """
 
+import functools
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -43,6 +44,12 @@ class Described:
         return isinstance(other, Described) and other._hash == self._hash
 
 
+@functools.lru_cache(maxsize=4096)
+def described(**fields: Any) -> Described:
+    """A new batch size mostly describes the same jobs again."""
+    return Described(**fields)
+
+
 def _text(value: Any) -> str:
     if type(value) is tuple:
         return f"({','.join(map(_text, value))})"
@@ -75,7 +82,7 @@ class Number:
 
 def several(members: Iterable[Any]) -> Described:
     """A tuple of pointers or numbers."""
-    return Described(kind="tuple", members=tuple(members))
+    return described(kind="tuple", members=tuple(members))
 
 
 class Numbers:

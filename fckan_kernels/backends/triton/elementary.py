@@ -45,7 +45,7 @@ def hermite(u, N: tl.constexpr, RATE: tl.constexpr):
     """Derivative `N` of `exp(-RATE · u² / 2)`, divided by that function."""
     previous, current = tl.zeros_like(u) + 1, u * -RATE
     for k in tl.static_range(1, N):
-        previous, current = current, (u * current + k * previous) * -RATE
+        previous, current = current, u * -RATE * current - (k * RATE) * previous
     return previous if N == 0 else current
 
 

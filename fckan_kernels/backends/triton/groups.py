@@ -7,7 +7,7 @@ from typing import Any
 import triton.language as tl
 from torch import Tensor
 
-from .calls import Described, Numbers, Pointer, call, number, several
+from .calls import Numbers, Pointer, call, described, number, several
 from .launch import Launch, contiguous, kernel
 
 
@@ -50,7 +50,7 @@ class Grouped:
             return Pointer(next(places), per_block=unit, block_stride=numbers.add(stride // unit))
 
         arguments = (*map(pointer, strides), *map(numbers.argument, one.sizes))
-        job = Described(
+        job = described(
             kernel=one.kernel,
             arguments=arguments,
             constants=one.constants,

@@ -27,10 +27,24 @@ def row_limit(plan: Plan, dtype: torch.dtype) -> int:
     return min(limits, default=0)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=1024)
 def _launches(direction: type[Forward | Backward], plan: Plan, *settings: object) -> Launches:
     built = direction(plan, *settings)  # type: ignore[arg-type]
     return Launches(built.schedule, built.count)
+
+
+def _checked(plan: Plan, x: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """`x` and the `tensors`, contiguous. The kernels see only addresses, and trust the plan's sizes."""
+    device, found = x.get_device(), []
+    for tensor, shape in zip((x, *tensors), ((x.shape[0], plan.in_features), *plan.shapes), strict=True):
+        if tensor.shape != shape:
+            raise ValueError(
+                f"expected a tensor of shape {list(shape)} in the model, got {list(tensor.shape)}"
+            )
+        if tensor.get_device() != device:
+            raise RuntimeError(f"expected all of the model on {x.device}, got a tensor on {tensor.device}")
+        found.append(tensor.contiguous())
+    return found
 
 
 def _run(launches: Launches, dtype: torch.dtype, x: Tensor, *others: Tensor | None) -> None:
@@ -41,13 +55,13 @@ def _run(launches: Launches, dtype: torch.dtype, x: Tensor, *others: Tensor | No
 def forward(
     plan: Plan, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype, save: bool
 ) -> tuple[Tensor, Tensor | None]:
-    rows, saved = x.shape[0], None
+    (x, *tensors), rows, saved = _checked(plan, x, tensors), x.shape[0], None
     y = x.new_empty((rows, plan.out_features), dtype=dtype)
     if save and plan.saved_width:
         saved = x.new_empty(rows * plan.saved_width, dtype=compute_dtype(dtype))
     if rows:
         launches = _launches(Forward, plan, rows, dtype, allows_tf32(), saved is not None)
-        _run(launches, dtype, x.contiguous(), saved, *[tensor.contiguous() for tensor in tensors], y)
+        _run(launches, dtype, x, saved, *tensors, y)
     return y, saved
 
 
@@ -60,7 +74,7 @@ def backward(
     needed: Sequence[bool],
 ) -> list[Tensor | None]:
     rows, dtype = x.shape[0], grad_output.dtype
-    x, *tensors = sources = [tensor.contiguous() for tensor in (x, *tensors)]
+    x, *tensors = sources = _checked(plan, x, tensors)
     grads = [torch.empty_like(source) if need else None for source, need in zip(sources, needed, strict=True)]
     if not rows:
         return [None if grad is None else grad.zero_() for grad in grads]

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .calls import Described, Number, Numbers, Pointer, several
+from .calls import Described, Number, Numbers, Pointer, described, several
 from .launch import Launch
 from .plan_kernel import run_jobs
 from .plan_tiles import WARPS, chain_height
@@ -96,8 +96,8 @@ class _SharedLaunch:
                 others.append(self._job(job, start=self._numbers.add(start), end=self._numbers.add(programs)))
         sizes = (schedule.rows, schedule.height, tuple(self._numbers.scaled))
         stages = 1 if chain else max(job.launch.stages for job in jobs)
-        described = Described(jobs=(*chain, *others), chained=len(chain), count=len(jobs))
-        self.launch = Launch(run_jobs, programs, sizes, (described,), 1, WARPS, stages)
+        constant = described(jobs=(*chain, *others), chained=len(chain), count=len(jobs))
+        self.launch = Launch(run_jobs, programs, sizes, (constant,), 1, WARPS, stages)
 
     def _pointer(self, buffer: Any, chained: bool) -> Any:
         if buffer is None or type(buffer) is tuple:
@@ -117,7 +117,7 @@ class _SharedLaunch:
         launch = job.launch
         pointers = [self._pointer(buffer, job.chained) for buffer in job.buffers]
         rows = Number(None) if job.chained else self._numbers.argument(launch.sizes[0])
-        return Described(
+        return described(
             kernel=launch.kernel,
             arguments=(*pointers, rows, *map(self._numbers.argument, launch.sizes[1:])),
             constants=launch.constants,
