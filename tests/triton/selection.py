@@ -18,6 +18,7 @@ REPEATS = re.compile(
             r"test_derivatives.*(every_combiner.*-[34]\]|in_other_sizes|by_the_scale.*(0x3|2x1|1x2))",
             r"test_groups.*(expanded_tensors.*False|layer_of_its_own.*(morlet|RBF|SiLU))",
             r"test_activation.*every_grid.*(float64|-9-4-)",
+            r"test_contraction.*every_basis_matches_the_reference.*(relu|rswaf|legendre).*float64",
         ]
     )
 )

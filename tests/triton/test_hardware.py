@@ -51,6 +51,17 @@ def test_other_gpus_take_the_kernels_without_a_word(architecture):
         assert backend_name("cuda") == "triton"
 
 
+@pytest.mark.parametrize("architecture", [75, "gfx90a"])
+def test_grouped_bases_take_the_reference_on_turing_and_amd_and_say_so_once(architecture):
+    serves = compiler.backend.serves
+    compiler.backend.hardware._warn_of_groups.cache_clear()
+    with compiler.compiling_for(architecture), pytest.warns(UserWarning, match="slower reference") as caught:
+        assert [serves(name, None, 0, True) for name in ["contraction", "edge_sum"] * 2] == [False, True] * 2
+    assert len(caught) == 1
+    with compiler.compiling_for(80):
+        assert serves("contraction", None, 0, True)
+
+
 @pytest.mark.parametrize(
     ("version", "architecture", "examined", "documented"),
     [("3.6", 90, 1, 0), ("3.8", 90, 1, 1), ("3.9", 90, 3, 0), ("3.6", "gfx90a", 3, 0)],

@@ -1,6 +1,7 @@
 """What the GPU at hand can run."""
 
 import functools
+import warnings
 from typing import Any
 
 import torch
@@ -43,13 +44,30 @@ def has_tensor_cores(tensor: torch.Tensor) -> bool:
     return INTERPRETED or _is_ampere_or_later(internals.driver(), tensor.get_device())
 
 
+@functools.cache
+def _all_are_ampere_or_later(driver: Any) -> bool:
+    vendor, version = internals.architecture()
+    # Asking PyTorch opens no context on the other GPUs.
+    majors = [torch.cuda.get_device_capability(k)[0] for k in range(torch.cuda.device_count())]
+    return vendor == "cuda" and int(version) >= AMPERE and all(10 * major >= AMPERE for major in majors)
+
+
 def all_have_tensor_cores() -> bool:
     """`has_tensor_cores` for every GPU of this machine, where there is no tensor to ask about."""
-    if INTERPRETED:
-        return True
     try:
-        vendor, version = internals.architecture()
-    except Exception:  # there is no GPU, and a model is only being traced
+        return INTERPRETED or _all_are_ampere_or_later(internals.driver())
+    except RuntimeError:  # there is no GPU, and a model is only being traced
         return False
-    others = (torch.cuda.get_device_capability(k)[0] * 10 for k in range(torch.cuda.device_count()))
-    return vendor == "cuda" and min(int(version), *others, AMPERE) == AMPERE
+
+
+@functools.cache
+def _warn_of_groups() -> None:
+    warnings.warn("on this GPU a basis with groups takes the slower reference backend", stacklevel=2)
+
+
+def serves(operator: str, function: object, derivative: int, grouped: bool) -> bool:
+    """Whether the kernels take a call that has a derivative or groups. The BLAS route has no groups."""
+    if grouped and operator == "contraction" and not all_have_tensor_cores():
+        _warn_of_groups()
+        return False
+    return True

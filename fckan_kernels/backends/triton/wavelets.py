@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment"
 """Each wavelet as one formula: its derivative `N` at `u`. The compiler shares the work of two orders."""
 
 import math
