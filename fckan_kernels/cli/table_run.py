@@ -81,7 +81,7 @@ def _draw_check(y: pd.Series, predicted: Any, classes: Any, path: Path) -> None:
 
 def _task_line(examples: Examples) -> str:
     X, y, classes = examples
-    size = f"from {X.shape[1]:,} columns of {len(X):,} rows"
+    size = f"from {len(X):,} rows of {X.shape[1]:,} column" + "s" * (X.shape[1] > 1)
     if not classes:
         return f"Regression of {y.name}, {size}."
     hint = " Pass --task regression if they are amounts." * (y.dtype.kind == "i" and y.nunique() > 2)

@@ -21,7 +21,7 @@ from ..nn.layers import Functions
 from ..nn.layout import Width
 from ..symbolic import Formulas
 from ..training import predict
-from ..training.columns import Array, describe_columns, read_columns
+from ..training.columns import Array, describe_columns, listed, read_columns, warn
 from . import saving, screening
 from .arguments import as_table, as_targets, as_weights, check_settings
 from .distribution import Distribution
@@ -200,7 +200,15 @@ class FCKANEstimator(BaseEstimator):
         check_is_fitted(self)
         frame = as_table(X)
         validate_data(self, frame, reset=False, skip_check_array=True)
-        return read_columns(self.columns_, frame)
+        cells = read_columns(self.columns_, frame)
+        whole = {each.column for each in self.features_} - {
+            each.column for each in self.features_ if each.missing
+        }
+        if gaps := [self.columns_[k].name for k in np.flatnonzero(np.isnan(cells).any(0)) if k in whole]:
+            warn(
+                f"a typical value stands in for the empty cells of {listed(gaps)}, which had none in training"
+            )
+        return cells
 
     def _cells_or_drawn(self, X: Any) -> Array:
         check_is_fitted(self)

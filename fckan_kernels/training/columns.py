@@ -178,6 +178,9 @@ class Column:
             values = np.where(np.isnan(values), _days_of_words(words, "ISO8601"), values)
             expected = "a date such as 2024-01-31"
         if (bad := (np.isnan(values) & ~_missing(words))[codes]).any():
+            own = describe(self.name, cells) if self.kind == "date" else self
+            if own.kind == "date" and own != self:  # they are written in another way, and a clear one
+                return own.read(cells)
             raise cell_error(self.name, cells, bad, expected)
         return values[codes]
 

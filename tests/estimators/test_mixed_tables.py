@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from sklearn.feature_selection import SelectFromModel
 import fckan_kernels as fk
 from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor, TableWarning
 from fckan_kernels.functions import BSpline
+
+from ..stored.write import table as stored_table
 
 AREA = r"area $\frac{m^2$, which is measured at the outer walls"
 PRICES = {"north": 0.0, "south": 3.0, "=east": -2.0}
@@ -54,6 +57,7 @@ def test_every_kind_of_column_is_learned_from(model):
         lambda dates: dates.dt.as_unit("s"),
         lambda dates: dates.dt.as_unit("ns"),
         lambda dates: dates.dt.strftime("%Y-%m-%d"),
+        lambda dates: dates.dt.strftime("%d.%m.%Y"),
         lambda dates: dates.dt.date,
         lambda dates: dates.dt.to_period("D"),
         lambda dates: dates.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
@@ -69,6 +73,12 @@ def test_an_unseen_category_is_an_average_one_and_is_reported(model):
     with pytest.warns(TableWarning, match="column 'side'.* 20 rows.*'west'"):
         found = model.predict(table.assign(side="west"))
     assert found == pytest.approx(np.mean([model.predict(table.assign(side=s)) for s in PRICES], 0), abs=0.5)
+
+
+def test_a_gap_where_training_had_none_is_filled_and_reported(model):
+    table = houses(3, 1)[0]
+    with pytest.warns(TableWarning, match="empty cells of 'garden'"):
+        assert (model.predict(table.assign(garden=None)) == model.predict(table.assign(garden=False))).all()
 
 
 @pytest.mark.parametrize(
@@ -140,3 +150,14 @@ def test_a_saved_classifier_keeps_its_labels_and_settings(labels, tmp_path):
     assert repr(twin) == repr(model)
     texts = {text.get_text().replace("\n", " ") for text in twin.plot(columns=["garden"]).findobj(Text)}
     assert any(text.startswith("Change in probability") for text in texts)
+
+
+def test_a_pickle_from_the_first_release_loses_its_rows_and_gains_a_file(tmp_path):
+    old = (Path(__file__).parents[1] / "stored/format1/regressor.pickle").read_bytes()
+    model, (table, _) = pickle.loads(old), stored_table(60)
+    cells = [cell.tobytes() for cell in table["mass"].to_numpy()]
+    assert all(cell in old for cell in cells)
+    assert not any(cell in pickle.dumps(model) for cell in cells)
+    fk.save(model, tmp_path / "model")
+    assert (fk.load(tmp_path / "model").predict(table) == model.predict(table)).all()
+    assert len(model.plot().axes) == 3
