@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..training.columns import cell_error, listed, loosely, tidy
+from ..training.cells import cell_error, loosely, tidy
+from ..training.columns import listed
 
 MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 2**30, 100_000_000, 10_000
 # The header is looked for in this many rows.
@@ -162,7 +163,8 @@ def _refuse_totals(table: pd.DataFrame) -> None:
 
 def _matched(table: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:
     """With the `wanted` columns under those very names."""
-    names, places = list(table.columns), {}
+    names = list(table.columns)
+    places: dict[str, list[str]] = {}
     for name in names:
         places.setdefault(loosely(name), []).append(name)
     if twice := list(table.columns[table.columns.duplicated()]):

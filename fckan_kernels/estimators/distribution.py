@@ -31,7 +31,7 @@ class Distribution:
     def of(cls, cells: Array, shuffled: NDArray[np.intp]) -> Self:
         """`cells` are from `read_columns`, and `shuffled` has some of their rows in no order."""
         cells = cells[shuffled[:MEASURED_ROWS]]
-        whole = ~(np.nan_to_num(cells) % 1).any(0)
+        whole = np.count_nonzero(np.nan_to_num(cells) % 1, axis=0) == 0
         percentiles, scores = np.zeros((cells.shape[1], len(SHARES))), np.zeros(cells.shape)
         for k, column in enumerate(cells.T):
             present = ~np.isnan(column)

@@ -106,7 +106,7 @@ def _draw_categories(axes: Axes, column: Column, found: Effect, changes: Array, 
 
     labels = [label(point) for point in found.points]
     crowded = len(labels) * max(map(len, labels)) > 28
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axes.set_xticks(places, [_wrapped(each, 24) for each in labels], parse_math=False, **slant)
     axes.set_xlim(-0.6, len(places) - 0.4)
 

@@ -1,6 +1,6 @@
 """Several small networks, each stopped on its own held-out rows, as the parts of one hidden layer.
 
-Their mean is steadier than one wide network. On four of nine tables it scored 0.015 to 0.035 higher.
+Over ten tables the mean of three scored 0.012 higher than one network. A wider network gained less.
 """
 
 from collections.abc import Sequence

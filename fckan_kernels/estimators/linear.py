@@ -34,7 +34,8 @@ class LinearPath:
 
     @classmethod
     def zero(cls, features: int, outputs: int) -> Self:
-        return cls(np.zeros(outputs), *np.zeros((2, features, outputs)), np.zeros(features))
+        scaled, raw = np.zeros((2, features, outputs))
+        return cls(np.zeros(outputs), scaled, raw, np.zeros(features))
 
     def __call__(self, r: Array, z: Array) -> Array:
         with np.errstate(over="ignore"):
@@ -118,7 +119,8 @@ def fit_linear(
     x *= root
     pairs = torch.tensor([(k, count + place) for place, k in enumerate(curved)], dtype=torch.int64)
     bends = torch.tensor([scales[k].bends for k in curved], dtype=torch.bool)
-    kept, ridge = _select(*map(torch.from_numpy, (x, (y - y_mean) * root, shares)), pairs, bends)
+    targets = torch.from_numpy((y - y_mean) * root)
+    kept, ridge = _select(torch.from_numpy(x), targets, torch.from_numpy(shares), pairs, bends)
 
     slopes, scaled = np.zeros((len(centre), y.shape[1])), np.zeros((count, y.shape[1]))
     slopes[kept.numpy()] = ridge.weights.numpy()

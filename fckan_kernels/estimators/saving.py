@@ -19,8 +19,8 @@ from .scaling import Scale
 Estimator = TypeVar("Estimator")
 
 # Attributes that are lists of records, and those that are a record of arrays.
-LISTS = {"columns_": Column, "features_": Feature, "scales_": Scale}
-ARRAYS = {"linear_": LinearPath, "_distribution": Distribution}
+LISTS: dict[str, Any] = {"columns_": Column, "features_": Feature, "scales_": Scale}
+ARRAYS: dict[str, Any] = {"linear_": LinearPath, "_distribution": Distribution}
 FITTED = (
     *("n_features_in_", "feature_names_in_", "target_names_", "loss_curve_", "n_iter_", "alpha_"),
     *("target_offset_", "target_unit_", "_target_shape", "_zoom", "classes_", "_multilabel", "_label_dtype"),
@@ -30,8 +30,8 @@ FITTED = (
 def _encoded(value: Any) -> Any:
     """As JSON, in which a dict stands for each type that it lacks."""
     if isinstance(value, np.ndarray):
-        items = value.astype(str) if value.dtype.kind in "MmS" else value
-        return {"array": _encoded(items.tolist()), "dtype": value.dtype.str}
+        plain = value.astype(str) if value.dtype.kind in "MmS" else value
+        return {"array": _encoded(plain.tolist()), "dtype": value.dtype.str}
     if isinstance(value, np.dtype):
         return {"dtype": value.str}
     if isinstance(value, Function):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..training.columns import Array
 
@@ -72,7 +73,7 @@ def _log_shift(ordered: Array) -> float | None:
     return float(trials[abs(skews).argmin()] * (median - kept[0]) - kept[0])
 
 
-def _knots(distinct: Array, inside: Array) -> tuple[Array, Array]:
+def _knots(distinct: Array, inside: NDArray[np.intp]) -> tuple[Array, Array]:
     """A few straight pieces that follow the values' ranks. `inside` has the ranks of all but outliers."""
     last = len(distinct) - 1
     ends = [0, inside[0] - 1, inside[0], inside[-1], inside[-1] + 1, last]

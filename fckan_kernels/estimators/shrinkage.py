@@ -55,7 +55,7 @@ class Shrinkage:
             for weight in _weights(term):
                 weight *= widened * (OUTPUT_START if last else HIDDEN_START)
         for term in self.wavelets:
-            term.scale *= WIDE
+            term.scale.mul_(WIDE)
         for weight in self.first:
             weight /= self.doubts.sqrt()
 

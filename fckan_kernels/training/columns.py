@@ -1,31 +1,37 @@
 """A table in memory as one float for each cell. The estimators and `discover` both read tables here."""
 
-import numbers
 import re
-import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from .arguments import column_names
+from .cells import (
+    Array,
+    are_missing,
+    cell_error,
+    date_formats,
+    days_of_stamps,
+    days_of_words,
+    distinct_words,
+    loosely,
+    numbers_of_words,
+    timestamps,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Array = NDArray[np.float64]
 
 DAYS_A_YEAR = 365.2425
 # The code of a category that the table did not have when it was first read.
 UNSEEN = -1.0
 # Text with more different values than this can be names, or numbers with a stray word among them.
 FEW_VALUES = 10
-MISSING_WORDS = frozenset(["", "?", "-", ".", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"])
-TRUTH = {"true": 1, "false": 0}
 ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]|(?i:index|rownames?)|Unnamed: \d+")
 # Such as 1,200.50, 12,5 %, $30 or 4 kg, which Python does not parse.
 DRESSED_NUMBER = re.compile(
@@ -47,16 +53,6 @@ def listed(values: Iterable[Any], most: int = 5) -> str:
     return ", ".join(map(repr, values[:most])) + rest
 
 
-def tidy(text: Any) -> str:
-    """Without the differences that a reader cannot see."""
-    return " ".join(unicodedata.normalize("NFC", str(text)).split())
-
-
-def loosely(text: Any) -> str:
-    """What two spellings of one word have in common."""
-    return unicodedata.normalize("NFKC", tidy(text)).casefold().rstrip(".")
-
-
 def as_frame(table: Any, argument: str = "X") -> "pd.DataFrame":
     """A DataFrame of any library, an array, a tensor or a list of rows. Masked cells become missing."""
     import pandas as pd
@@ -71,67 +67,6 @@ def as_frame(table: Any, argument: str = "X") -> "pd.DataFrame":
     if table.ndim not in (1, 2):
         raise ValueError(f"expected {argument} to have shape [rows, columns], got {list(table.shape)}")
     return pd.DataFrame(table, copy=False)
-
-
-def cell_error(name: str, cells: "pd.Series", bad: Any, expected: str) -> ValueError:
-    first, count = int(np.argmax(bad)), int(np.sum(bad))
-    more = f", and {count - 1:,} more like it" if count > 1 else ""
-    cell = cells.iloc[first : first + 1].tolist()[0]
-    return ValueError(f"column {name!r}, row {cells.index[first]}: expected {expected}, got {cell!r}{more}")
-
-
-def _words(name: str, cells: "pd.Series") -> tuple[NDArray[np.intp], "pd.Series"]:
-    """Each cell's place among the column's different values, and those as text. The last is the empty one."""
-    import pandas as pd
-
-    try:
-        codes, values = pd.factorize(cells)
-    except TypeError as error:
-        raise TypeError(
-            f"column {name!r}: each argument must be a string, date or number ({error})"
-        ) from None
-    whole = (
-        int(v) if isinstance(v, numbers.Real) and repr(v).rstrip(")").endswith(".0") else v for v in values
-    )
-    return codes % (len(values) + 1), pd.Series([*(tidy(value) for value in whole), ""], dtype=object)
-
-
-def _missing(words: "pd.Series") -> Any:
-    return words.str.lower().isin(MISSING_WORDS).to_numpy()
-
-
-def _parsed(words: "pd.Series") -> Array:
-    import pandas as pd
-
-    truth = words.str.lower().map(TRUTH)
-    return (
-        pd.to_numeric(words.str.replace("\u2212", "-"), errors="coerce")
-        .fillna(truth)
-        .to_numpy(float, na_value=np.nan)
-    )
-
-
-def _days(stamps: "pd.Series") -> Array:
-    """Since 1970, in UTC, whatever the unit that they are stored in."""
-    naive = stamps.dt.tz_convert(None) if stamps.dt.tz else stamps
-    return (naive.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-
-
-def _days_of_words(words: "pd.Series", date_format: str) -> Array:
-    import pandas as pd
-
-    return _days(pd.to_datetime(words, format=date_format, errors="coerce", utc=True))
-
-
-def _date_formats(word: str) -> list[str]:
-    """The ways in which `word` can be a date."""
-    from pandas.tseries.api import guess_datetime_format
-
-    if re.match(r"\d{4}-\d\d", word):
-        return ["ISO8601"]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        guesses = {guess_datetime_format(word, dayfirst=first) for first in (False, not word[:4].isdigit())}
-    return sorted(guess for guess in guesses if guess and "%Y" in guess and guess != "%Y")
 
 
 def _is_numeric(cells: "pd.Series") -> bool:
@@ -158,7 +93,7 @@ class Column:
         if cells.dtype.kind == "c":
             raise ValueError(f"Complex data not supported, in column {self.name!r}")
         if self.kind == "date" and cells.dtype.kind == "M":
-            return _days(cells)
+            return days_of_stamps(cells)
         if self.kind == "number" and cells.dtype.kind == "m":
             return cells.to_numpy("timedelta64[us]") / np.timedelta64(1, "D")
         if self.kind == "number" and _is_numeric(cells):
@@ -170,14 +105,14 @@ class Column:
         return values
 
     def _from_text(self, cells: "pd.Series") -> Array:
-        codes, words = _words(self.name, _timestamps(cells))
+        codes, words = distinct_words(self.name, timestamps(cells))
         if self.kind == "number":
-            values, expected = _parsed(words), "a plain number such as 1234.5"
+            values, expected = numbers_of_words(words), "a plain number such as 1234.5"
         else:
-            values = _days_of_words(words, self.date_format)
-            values = np.where(np.isnan(values), _days_of_words(words, "ISO8601"), values)
+            values = days_of_words(words, self.date_format)
+            values = np.where(np.isnan(values), days_of_words(words, "ISO8601"), values)
             expected = "a date such as 2024-01-31"
-        if (bad := (np.isnan(values) & ~_missing(words))[codes]).any():
+        if (bad := (np.isnan(values) & ~are_missing(words))[codes]).any():
             own = describe(self.name, cells) if self.kind == "date" else self
             if own.kind == "date" and own != self:  # they are written in another way, and a clear one
                 return own.read(cells)
@@ -185,21 +120,17 @@ class Column:
         return values[codes]
 
     def _codes(self, cells: "pd.Series") -> Array:
-        codes, words = _words(self.name, cells)
+        codes, words = distinct_words(self.name, cells)
         places = {loosely(word): float(k) for k, word in reversed(list(enumerate(self.categories)))}
         places |= {word: float(k) for k, word in enumerate(self.categories)} | {"": np.nan}
         found = np.array([places.get(word, places.get(loosely(word), UNSEEN)) for word in words])
-        found[(found == UNSEEN) & _missing(words)] = np.nan
+        found[(found == UNSEEN) & are_missing(words)] = np.nan
         return found[codes]
-
-
-def _timestamps(cells: "pd.Series") -> "pd.Series":
-    return cells.dt.to_timestamp() if cells.dtype.name.startswith("period") else cells
 
 
 def _date_column(name: str, cells: "pd.Series", words: "pd.Series", counts: Any) -> Column | None:
     """`words` are the different values of `cells` that are not missing."""
-    readings = {form: _days_of_words(words, form) for form in _date_formats(words.iloc[0])}
+    readings = {form: days_of_words(words, form) for form in date_formats(words.iloc[0])}
     shares = {form: counts @ ~np.isnan(days) / counts.sum() for form, days in readings.items()}
     best = [form for form, share in shares.items() if share == max(shares.values()) and share >= 0.9]
     if len(best) > 1 and (differ := np.abs(readings[best[0]] - readings[best[1]]) > 0).any():
@@ -211,13 +142,13 @@ def _date_column(name: str, cells: "pd.Series", words: "pd.Series", counts: Any)
 def _text_column(name: str, cells: "pd.Series") -> Column:
     import pandas as pd
 
-    codes, words = _words(name, cells)
+    codes, words = distinct_words(name, cells)
     counts = pd.Series(np.bincount(codes, minlength=len(words))).groupby(words, sort=False).sum()
     counts = counts[(counts > 0) & (counts.index != "")]
     words = counts.index.to_series()
     if cells.dtype.name != "category":
-        present = ~_missing(words)
-        plain, shares = ~np.isnan(_parsed(words[present])), counts.to_numpy()[present]
+        present = ~are_missing(words)
+        plain, shares = ~np.isnan(numbers_of_words(words[present])), counts.to_numpy()[present]
         if plain.all():
             return Column(name)
         if dated := _date_column(name, cells, words[present], shares):
@@ -237,7 +168,7 @@ def _text_column(name: str, cells: "pd.Series") -> Column:
 
 def describe(name: str, cells: "pd.Series") -> Column:
     """What kind of column `cells` are."""
-    if _timestamps(cells).dtype.kind == "M":
+    if timestamps(cells).dtype.kind == "M":
         return Column(name, "date")
     if not _is_numeric(cells) and cells.dtype.kind != "m":
         return _text_column(name, cells)

@@ -155,7 +155,7 @@ def test_a_saved_classifier_keeps_its_labels_and_settings(labels, tmp_path):
 def test_a_pickle_from_the_first_release_loses_its_rows_and_gains_a_file(tmp_path):
     old = (Path(__file__).parents[1] / "stored/format1/regressor.pickle").read_bytes()
     model, (table, _) = pickle.loads(old), stored_table(60)
-    cells = [cell.tobytes() for cell in table["mass"].to_numpy()]
+    cells = [cell.tobytes() for cell in table["mass"].to_numpy()[1:]]  # the first is 1
     assert all(cell in old for cell in cells)
     assert not any(cell in pickle.dumps(model) for cell in cells)
     fk.save(model, tmp_path / "model")
