@@ -21,6 +21,8 @@ CROWDED = 0.008
 # This many different outliers are a group with a shape of its own.
 GROUP = 8
 MAX_KNOTS = 16
+# Values this close, as a share of the 10-90 % spread, are one: a weekday's sines differ by 1e-12.
+ROUNDING = 1e-10
 
 
 def quantiles(ordered: Array, shares: Array | tuple[float, ...]) -> Array:
@@ -31,7 +33,8 @@ def quantiles(ordered: Array, shares: Array | tuple[float, ...]) -> Array:
 
 
 def _distinct(ordered: Array) -> Array:
-    return ordered[np.append(True, ordered[1:] > ordered[:-1])]
+    first, ninth = quantiles(ordered, (0.1, 0.9))
+    return ordered[np.append(True, np.diff(ordered) > ROUNDING * (ninth - first))]
 
 
 def _deciles(ordered: Array) -> Array:

@@ -112,3 +112,9 @@ def test_a_few_columns_are_found_among_hundreds(random):
     model = fitted(X[:600], y[:600])
     assert model.score(X[600:], y[600:]) > 0.9
     assert set(np.argsort(-model.feature_importances_)[:3]) == {17, 99, 250}
+
+
+def test_rounding_noise_is_not_stretched_into_a_signal():
+    weekdays = np.sin(2 * np.pi * np.arange(18_000, 20_000) / 7)
+    scaled = Scale.of(weekdays)(weekdays)
+    assert scaled[7:] == pytest.approx(scaled[:-7], abs=1e-9)
