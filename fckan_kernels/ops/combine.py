@@ -7,17 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .arithmetic import added, bias_gradient, bias_tangent
 from .backend import choice
-from .dispatch import (
-    BackwardOperator,
-    Gradients,
-    Operator,
-    Settings,
-    Tensors,
-    added,
-    bias_gradient,
-    bias_tangent,
-)
+from .dispatch import BackwardOperator, Gradients, Operator, Settings, Tensors
 
 
 def _in_sets(flat: Sequence[Any], order: int) -> list[Any]:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from ..functions import Basis, SiLU
+from .arithmetic import bias_gradient, bias_tangent
 from .backend import choice
-from .dispatch import Gradients, Operator, Settings, Tensors, bias_gradient, bias_tangent, prepare
+from .dispatch import Gradients, Operator, Settings, Tensors, prepare
 from .sums import Change, Sum, SumBackward
 
 SILU = prepare(SiLU())

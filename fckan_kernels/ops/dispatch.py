@@ -4,8 +4,7 @@
 the operators are registered by hand.
 """
 
-import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -258,26 +257,3 @@ class BackwardOperator(Operator):
     def _unpack(self, result: Any, tensors: Tensors, settings: Settings) -> Any:
         found = iter(result)
         return tuple(None if source is None else next(found) for source in self.sources(tensors, settings))
-
-
-def added(parts: Iterable[Tensor | None]) -> Tensor | None:
-    """The sum of those that are there."""
-    present = [part for part in parts if part is not None]
-    return functools.reduce(torch.add, present) if present else None
-
-
-def bias_tangent(others: Tensor | None, bias: Tensor | None, x: Tensor, dtype: torch.dtype) -> Tensor | None:
-    """An output's tangent, from its `bias`'s and what the `others` give."""
-    if bias is None:
-        return others
-    bias = bias.to(dtype).unsqueeze(-2)
-    return bias.expand(*x.shape[:-1], -1).contiguous() if others is None else others + bias
-
-
-def bias_gradient(grad: Tensor, bias: Tensor | None, needed: bool) -> Tensor | None:
-    """Summed in the wider of the two dtypes, which under autocast is the bias's."""
-    return (
-        grad.sum(-2, dtype=torch.promote_types(grad.dtype, bias.dtype))
-        if needed and bias is not None
-        else None
-    )

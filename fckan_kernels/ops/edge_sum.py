@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ..functions import Wavelet
+from .arithmetic import bias_gradient, bias_tangent
 from .backend import choice
 from .contraction import flops
-from .dispatch import Gradients, Operator, Settings, Tensors, bias_gradient, bias_tangent
+from .dispatch import Gradients, Operator, Settings, Tensors
 from .sums import Change, Sum, SumBackward
 
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .dispatch import BackwardOperator, Gradients, Settings, Tensors, added
+from .arithmetic import added
+from .dispatch import BackwardOperator, Gradients, Settings, Tensors
 
 Multiplier = Tensor | int
 """A tensor, or the 1 or 0 that spares a multiplication."""
