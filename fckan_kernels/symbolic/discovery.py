@@ -176,7 +176,7 @@ def discover(
     result.unfitted = []
     result.relative_error = [each.chosen.held_out_error for each in found]
     result.held_out_error = result.relative_error.copy()
-    result.rmse = (result.relative_error * spreads(targets.T, shares.T)).tolist()
+    result.rmse = (spreads(targets.T, shares.T) * result.relative_error).tolist()
     result.trusted = [each.verdict.trusted for each in found]
     result.verdicts = [str(each.verdict) for each in found]
     result.candidates = [candidate for each in found for candidate in each.candidates]

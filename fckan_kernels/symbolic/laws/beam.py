@@ -9,7 +9,7 @@ import numpy as np
 from . import prices
 from .moves import ALWAYS, Mover
 from .rewrites import other_powers
-from .rounding import Scored, make_plain, refit, released, removals, score
+from .rounding import Scored, make_plain, refit, release, released, removals, score
 from .sample import FLOOR
 from .sparse_sums import sparse_sums
 from .tree import SUM, Term
@@ -142,6 +142,15 @@ class Beam:
                 self.keep(each)
             if self.exact or not parents:
                 return
+
+    def regrow(self, tree: Scored) -> None:
+        """Grow its plain sums alone: the other factors may only be imitating what one move would give."""
+        for k, factor in enumerate(tree.root.factors if len(tree.root.factors) > 1 else ()):
+            if not self.exact and factor.function == SUM and not any(term.factors for term in factor.terms):
+                root = tree.root.copy()
+                root.factors = [root.factors[k]]
+                release(root, self.sample)
+                self.grow(refit(root, self.sample, tree.knee, 25))
 
     def is_grown(self, tree: Scored) -> bool:
         """Whether it has been, or another with the same error, which is the same formula in another form."""

@@ -176,7 +176,8 @@ class Families:
 
 def along(direction: Array, sample: Sample, functions: frozenset[str]) -> tuple[Families, Families]:
     """The curves of powers of `direction`: the values of those to add, and the logarithms of the factors."""
-    added, factors = [], []
+    added: list[tuple[Family, Array]] = []
+    factors: list[tuple[Family, Array]] = []
     for power in (1, -1, 2, -2, 0.5):
         exponents = power * direction + 0.0
         if (exponents[sample.has_zero] < 0).any() or (exponents[sample.signed] % 1).any():

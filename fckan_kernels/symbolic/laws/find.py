@@ -28,6 +28,8 @@ JUDGED_ROWS, FITTED_ROWS = 2000, 20_000
 NEAR_ENOUGH = 400
 # Fewer held-out rows than this measure an error too roughly alone.
 FEW_HELD_OUT = 30
+# A ratio of polynomials with fewer operations is also tried in factors.
+MAX_FACTORED = 20
 
 
 class Found(NamedTuple):
@@ -50,7 +52,7 @@ def _useful(x: Array, y: Array) -> Array:
         links = np.maximum(abs(ranks[:-1] @ ranks[-1]), abs((ranks[:-1] ** 2 - 1) @ ranks[-1]))
         kept = kept[np.argsort(-links)[:MAX_SMOOTHED]]
     while len(kept) > MAX_VARIABLES:
-        slopes = smoother.gradients(x[kept], warped(y, np.median(abs(y)) or math.inf))[1]
+        slopes = smoother.gradients(x[kept], warped(y, float(np.median(abs(y))) or math.inf))[1]
         effects = np.linalg.norm(slopes, axis=1) * x[kept].std(1)
         kept = kept[np.argsort(-effects)[: max(MAX_VARIABLES, len(kept) // 3)]]
     return np.sort(kept) if len(kept) else np.zeros(1, dtype=int)
@@ -103,12 +105,10 @@ class Problem:
         """In sympy, with no more digits than matter, and each constant with its standard error."""
         sample = self.fitted
         expression = to_sympy(familiar(root, sample), self.symbols, sample.signed)
-        if (
-            not expression.has(sympy.Float)
-            and expression.count_ops() < 20
-            and not expression.has(sympy.Function)
-        ):
-            expression = min(expression, sympy.factor(expression), key=sympy.count_ops)
+        scale, rest = expression.as_coeff_Mul()
+        roots = any(not each.exp.is_Integer for each in rest.atoms(sympy.Pow))
+        if not (roots or rest.has(sympy.Float, sympy.Function)) and rest.count_ops() < MAX_FACTORED:
+            expression = min(expression, scale * sympy.factor(rest), key=sympy.count_ops)
         program, columns = Program([expression]), dict(zip(self.symbols, sample.x, strict=True))
         (values,), slopes = program.jacobian(columns, program.constants)
         error = float((sample.residuals(values, knee) ** 2).sum())

@@ -196,8 +196,9 @@ class Mover:
                 least, best = (cost, families) if cost < least else (least, best)
                 build = functools.partial(self._multiply, root, j, effect, family, member, power, True)
                 yield Move(cost + offset, ("times", j == 0, family.curve.function, family.curve.plus), build)
-        for cost, *choice in self._at_plain_powers(screen, best, effect)[:plain] if best and plain else ():
-            build = functools.partial(self._multiply, root, j, effect, *choice, False)
+        options = self._at_plain_powers(screen, best, effect)[:plain] if best and plain else []
+        for cost, family, member, power in options:
+            build = functools.partial(self._multiply, root, j, effect, family, member, power, False)
             yield Move(cost + offset, ALWAYS, build)
 
     def _wrapped(self, root: Term, values: Array, cost: float) -> Iterator[Move]:

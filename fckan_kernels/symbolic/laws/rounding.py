@@ -106,7 +106,8 @@ def _plan(evaluator: Evaluator, scored: Scored, coefficients: bool) -> list[tupl
     if not np.isfinite(costs).any():
         return []
     spread = covariance(evaluator.jacobian(sample.sensitivity(evaluator.point.values, scored.knee)))
-    error, step, plan = scored.error, np.zeros(evaluator.count), []
+    error, step = scored.error, np.zeros(evaluator.count)
+    plan: list[tuple[int, float, Array]] = []
     costs[abs(steps) > TRUST_RADIUS] = math.inf
     while True:
         variances, offsets = abs(spread.diagonal())[:, None] + 1e-300, steps - step[:, None]

@@ -127,8 +127,12 @@ class Search:
         if not self._done(2):
             self._try_combinations()
         self._try_targets(self.beam)
+        if not self._done(2):
+            self.beam.regrow(self.beam.best)
         for k in range(LATER):
             if self._done(2 if k < LATER // 2 else 99):
                 break
             self.beam.grow()
+            if k == LATER // 2:
+                self.beam.regrow(self.beam.best)
         return self._judge()

@@ -90,7 +90,7 @@ def _reduce_phase(host: Term, factor: Factor) -> None:
         turns = (quarters + (factor.function == "cos")) % 4
         phase.coefficient -= quarters * math.pi / 2
         factor.function = "cos" if turns % 2 else "sin"
-        host.coefficient *= (-1) ** factor.power if turns >= 2 else 1
+        host.coefficient *= -1 if turns >= 2 and factor.power % 2 else 1
         if abs(phase.coefficient) < 1e-12:
             factor.terms.remove(phase)
 

@@ -47,7 +47,8 @@ def _pairs(gradients: Array) -> list[tuple[float, int, int, float]]:
     sizes = np.linalg.norm(gradients, axis=1) + 1e-300
     units = gradients / sizes[:, None]
     units = units / (np.linalg.norm(units, axis=0) + np.median(np.linalg.norm(units, axis=0)) + 1e-300)
-    found, taken = [], set()
+    found = []
+    taken: set[int] = set()
     for i, j in itertools.combinations(range(len(units)), 2):
         cosine = units[i] @ units[j] / (np.linalg.norm(units[i]) * np.linalg.norm(units[j]) + 1e-300)
         ratio = sizes[j] / sizes[i]
@@ -89,7 +90,7 @@ def combinations(sample: Sample, gradients: Array) -> Iterator[tuple[Sample, Res
         chosen = pairs[:count]
         kept = [k for k in range(sample.width) if all(k not in pair[1:3] for pair in chosen)]
         sums = np.array([sample.x[i] + b * sample.x[j] for _, i, j, b in chosen])
-        signed = (sums < 0).any(1) & (sums > 0).any(1)
+        signed = np.asarray((sums < 0).any(1) & (sums > 0).any(1))
         x = np.vstack([sample.x[kept], np.where(signed[:, None], sums, abs(sums))])
         flags = np.append(sample.signed[kept], signed), np.append(sample.has_zero[kept], (sums == 0).any(1))
 
