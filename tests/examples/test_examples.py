@@ -47,7 +47,8 @@ def test_the_transformer_learns_and_runs_in_eval_mode(run):
 
 def test_the_formula_is_discovered(run, capsys):
     run("discover_formula.py")
-    error, first, second = capsys.readouterr().out.splitlines()
+    error, first, second, verdict = capsys.readouterr().out.splitlines()
+    assert "looks like the law" in verdict
     assert float(error.split()[-1]) < 3e-4
     for line, law in ((first, "exp(sin(pi*x) + y**2)"), (second, "2*pi*sqrt(L/g)")):
         ratio = sympy.sympify(line.split("(RMSE")[0]) / sympy.sympify(law)
