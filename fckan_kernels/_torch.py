@@ -17,10 +17,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.overrides import has_torch_function_unary
 
 AnyCallable = TypeVar("AnyCallable", bound=Callable[..., Any])
 
 MISSING: list[str] = []
+PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def _optional(module: str, name: str, stand_in: Any) -> Any:
@@ -90,6 +92,28 @@ def in_forward_ad() -> bool:
 def is_lazy(grad: Tensor) -> bool:
     """Whether `grad`'s values are not in its memory, as under `is_grads_batched` or after `sgn`."""
     return _is_legacy_batched(grad) or _is_zero(grad) or grad.is_neg()
+
+
+_is_tracing = _optional("torch._C", "_is_tracing", torch.jit.is_tracing)
+
+
+def needs_operators(tensor: Tensor) -> bool:
+    """Whether something has to see each operator on `tensor`, or `tensor` is more than its memory.
+
+    It is one function because each Python call is 1 % of a small network's step.
+    """
+    return bool(
+        MISSING
+        or type(tensor) not in PLAIN
+        or in_func_transform()
+        or forward_ad._current_level >= 0
+        or _is_tracing()
+        or dispatch_modes()
+        or has_torch_function_unary(tensor)
+        or _is_legacy_batched(tensor)
+        or _is_zero(tensor)
+        or tensor.is_neg()
+    )
 
 
 def is_fake(tensor: Tensor) -> bool:

@@ -29,17 +29,26 @@ struct Tensor {
   std::uint64_t byte_offset;
 };
 
+struct Managed {
+  std::uint32_t major, minor;
+  void* context;
+  void (*release)(Managed* self);
+  std::uint64_t flags;
+  Tensor tensor;
+};
+
 struct Exchange {
   std::uint32_t major, minor;
   const Exchange* older;
-  void* unused[3];
+  void* unused[2];
+  int (*adopt)(Managed* tensor, void** object);
   int (*describe)(void* object, Tensor* out);
 };
 
 inline const Exchange* torch_exchange() {
   const py::capsule capsule = py::module_::import("torch").attr("Tensor").attr("__dlpack_c_exchange_api__");
   for (const Exchange* found = capsule; found; found = found->older)
-    if (found->major == 1 && found->describe) return found;
+    if (found->major == 1 && found->describe && found->adopt) return found;
   throw py::import_error("this PyTorch does not offer version 1 of DLPack");
 }
 
@@ -87,6 +96,14 @@ class Arguments {
     if (!data && !std::count(shape.begin(), shape.end(), 0))
       throw py::value_error(std::string("expected ") + name + " to hold data, but its storage is empty");
     return data;
+  }
+
+  // Whether any tensor had to be copied.
+  bool copied() const { return !copies_.empty(); }
+
+  static fckan::Index rows_of(py::handle tensor) {
+    const dlpack::Tensor found = describe(tensor);
+    return found.dimensions ? found.shape[0] : 0;
   }
 
   static std::vector<fckan::Index> shape_of(py::handle tensor) {

@@ -172,7 +172,8 @@ void activation(const Kernels<T>& kernels, Index rows, Index features, Index cur
 template <class T>
 void bind(py::module_& module, const char* name) {
   py::class_<Kernels<T>>(module, name)
-      .def("plan", run_plan<T>)
+      .def("plan_forward", plan_forward<T>)
+      .def("plan_backward", plan_backward<T>)
       .def("expand", expand<T>)
       .def("adamw", adamw<T>)
       .def("contraction", contraction<T>)

@@ -6,7 +6,8 @@
 #include <array>
 #include <optional>
 
-#include "arguments.h"
+#include "results.h"
+#include "runtime.h"
 #include "steps.h"
 
 // A plan's steps, and the shape of each of its tensors.
@@ -37,39 +38,78 @@ class NativePlan {
     steps_.push_back(step);
   }
 
-  // With `grad_y` it is a backward pass, and `results` are the gradients of `x` and of each tensor.
+  // The output, and with `save` the saved values if there are any.
   template <class T>
-  void run(const fckan::Kernels<T>& kernels, Index rows, int threads, py::handle x, py::handle tensors,
-           py::handle saved, py::handle grad_y, py::handle results) const {
-    Arguments<T> arguments;
-    const Items given(tensors, shapes_.size());
-    std::vector<T*> pointers(2 * shapes_.size());
-    T** const grads = pointers.data() + shapes_.size();
-    for (std::size_t k = 0; k < shapes_.size(); ++k)
-      pointers[k] = const_cast<T*>(arguments.read("a weight", required(given[k]), shapes_[k]));
-    const Index outputs = width_of(int(steps_.size()));
-    fckan::Network<T> p = {
-        {rows, inputs_, outputs, threads}, steps_.data(), int(steps_.size()), pointers.data()};
-    p.x = arguments.read("the input", required(x), {rows, inputs_});
-    if (grad_y.is_none()) {
-      p.saved = arguments.write("the saved values", saved, {rows * saved_width_});
-      p.y = arguments.write("the output", required(results), {rows, outputs});
-    } else {
-      if (saved_width_)
-        p.saved = const_cast<T*>(arguments.read("the saved values", required(saved), {rows * saved_width_}));
-      const Items found(results, shapes_.size() + 1);
-      p.grad_y = arguments.read("the output's gradient", grad_y, {rows, outputs});
-      p.grad_x = arguments.write("a gradient", found[0], {rows, inputs_});
-      for (std::size_t k = 0; k < shapes_.size(); ++k)
-        grads[k] = arguments.write("a gradient", found[k + 1], shapes_[k]);
-      p.grad_tensors = grads;
+  py::tuple forward(const fckan::Kernels<T>& kernels, int threads, py::handle x, py::handle tensors,
+                    bool save) const {
+    Call<T> call(*this, threads, x, tensors);
+    const Result<T> y(std::array{call.p.rows, call.p.outputs}, false);
+    py::object saved = py::none();
+    if (save && saved_width_) {
+      const Result<T> values(std::array{call.p.rows * saved_width_}, true);
+      saved = values.tensor, call.p.saved = values.data;
     }
-    if (!rows) return;
-    const py::gil_scoped_release release;
-    (p.grad_y ? kernels.plan_backward : kernels.plan_forward)(p);
+    call.p.y = y.data;
+    call.run(kernels.plan_forward);
+    return py::make_tuple(y.tensor, saved);
+  }
+
+  // The `needed` gradients of `x` and of each tensor, and whether they may be of another type than those.
+  template <class T>
+  py::tuple backward(const fckan::Kernels<T>& kernels, int threads, py::handle grad_y, py::handle x,
+                     py::handle saved, py::handle tensors, py::handle needed) const {
+    Call<T> call(*this, threads, x, tensors);
+    fckan::Network<T>& p = call.p;
+    const bool cast = call.arguments.copied();
+    if (saved_width_)
+      p.saved =
+          const_cast<T*>(call.arguments.read("the saved values", required(saved), {p.rows * saved_width_}));
+    p.grad_y = call.arguments.read("the output's gradient", required(grad_y), {p.rows, p.outputs});
+    const Items needs(needed, shapes_.size() + 1);
+    const fckan::Buffer<T*> grads(needs.size);
+    py::list found(needs.size);
+    for (std::size_t k = 0; k < needs.size; ++k) {
+      grads[k] = nullptr;
+      py::object gradient = py::none();
+      if (needs[k].ptr() == Py_True) {
+        Result<T> result = k ? Result<T>(shapes_[k - 1], true) : Result<T>(std::array{p.rows, inputs_}, true);
+        grads[k] = result.data, gradient = std::move(result.tensor);
+        if (!p.rows) gradient.attr("zero_")();
+      }
+      PyList_SET_ITEM(found.ptr(), k, gradient.release().ptr());
+    }
+    p.grad_x = grads[0], p.grad_tensors = grads + 1;
+    call.run(kernels.plan_backward);
+    return py::make_tuple(found, cast);
   }
 
  private:
+  // What the two passes read alike.
+  template <class T>
+  struct Call {
+    Arguments<T> arguments;
+    fckan::Buffer<const T*> pointers;
+    fckan::Network<T> p;
+
+    Call(const NativePlan& plan, int threads, py::handle x, py::handle tensors)
+        : pointers(plan.shapes_.size()),
+          p{{arguments.rows_of(required(x)), plan.inputs_, plan.width_of(int(plan.steps_.size())), threads},
+            plan.steps_.data(),
+            int(plan.steps_.size()),
+            pointers} {
+      const Items given(tensors, plan.shapes_.size());
+      for (std::size_t k = 0; k < given.size; ++k)
+        pointers[k] = arguments.read("a weight", required(given[k]), plan.shapes_[k]);
+      p.x = arguments.read("the input", x, {p.rows, p.inputs});
+    }
+
+    void run(void (*kernel)(const fckan::Network<T>&)) const {
+      if (!p.rows) return;
+      const py::gil_scoped_release release;
+      kernel(p);
+    }
+  };
+
   Index width_of(int value) const { return value ? steps_.at(value - 1).width : inputs_; }
 
   static py::handle required(py::handle tensor) {
@@ -111,6 +151,9 @@ std::vector<int> adamw(const fckan::Kernels<T>& kernels, int threads, const py::
 }
 
 inline void bind_plans(py::module_& module) {
+  module.def("allocate_with", [](py::object floats, py::object doubles) {
+    Result<float>::new_empty() = floats.release(), Result<double>::new_empty() = doubles.release();
+  });
   py::class_<NativePlan>(module, "Plan")
       .def(py::init<fckan::Index, fckan::Index, std::vector<std::vector<fckan::Index>>>())
       .def("add_step", &NativePlan::add_step);
@@ -121,7 +164,14 @@ inline void bind_plans(py::module_& module) {
 }
 
 template <class T>
-void run_plan(const fckan::Kernels<T>& kernels, const NativePlan& plan, fckan::Index rows, int threads,
-              py::handle x, py::handle tensors, py::handle saved, py::handle grad_y, py::handle results) {
-  plan.run(kernels, rows, threads, x, tensors, saved, grad_y, results);
+py::tuple plan_forward(const fckan::Kernels<T>& kernels, const NativePlan& plan, int threads, py::handle x,
+                       py::handle tensors, bool save) {
+  return plan.forward(kernels, threads, x, tensors, save);
+}
+
+template <class T>
+py::tuple plan_backward(const fckan::Kernels<T>& kernels, const NativePlan& plan, int threads,
+                        py::handle grad_y, py::handle x, py::handle saved, py::handle tensors,
+                        py::handle needed) {
+  return plan.backward(kernels, threads, grad_y, x, saved, tensors, needed);
 }

@@ -4,6 +4,7 @@
 #include "dense.h"
 #include "few_rows.h"
 #include "local.h"
+#include "narrow.h"
 
 namespace fckan::FCKAN_ISA {
 
@@ -30,13 +31,17 @@ struct Blocking {
 
   explicit Blocking(const Contraction<Real>& p, bool all_lines = false) {
     const double row_waste = double(padded(p.rows)) / p.rows, vectors = ceil_div(p.outputs, kLanes);
-    along_rows = p.outputs < 3 * kLanes && p.outputs * row_waste * 1.1 < padded(p.outputs);
+    const double margin = p.outputs <= kLanes ? 0.9 : 1.1;
+    along_rows = p.outputs < 3 * kLanes && p.outputs * row_waste * margin < padded(p.outputs);
     const double per_line =
-        (along_rows ? p.outputs * row_waste / kLanes : vectors) / 2 + 3 * row_waste / kLanes;
+        along_rows ? (p.outputs / 2.0 + 1.5) * row_waste / kLanes : vectors / 2 + 3 * row_waste / kLanes;
+    // Of one live curve. With few outputs, finding its weights costs more than multiplying them.
+    const double per_live = vectors < 3 ? 0.4 * vectors + 1 : 0.6 * vectors + 0.6;
+    const double per_point = p.outputs % kLanes ? 2.2 : 1.5;
     const auto add = [&](Basis basis, int coefficients, const Real* weight) {
       const Expander found = expander(basis, coefficients, p.order, p.uneven);
       const double dense = coefficients * per_line * (p.rows < kLanes ? 2 : 1),
-                   local = found.live * (0.6 * vectors + 0.6) + 1.5;
+                   local = found.live * per_live + per_point;
       terms[term_count++] = {found, coefficients, weight,
                              !all_lines && found.live < coefficients && local < dense};
       cycles += double(p.rows) * p.inputs * (terms[term_count - 1].local ? local : dense);
@@ -136,8 +141,8 @@ inline void contraction_forward(const Contraction<Real>& p) {
                         if (job.starts)
                           gather(job, weight, y.at(row, 0), p.outputs);
                         else if (blocking.along_rows)
-                          multiply({weight.data, 1, p.outputs}, {job.values, stride}, y_lines, p.outputs,
-                                   padded(rows), depth, Write::add);
+                          multiply_narrow({weight.data, 1, p.outputs}, {job.values, stride}, y_lines,
+                                          p.outputs, padded(rows), depth);
                         else
                           multiply({job.values, 1, stride}, weight, y.at(row, 0), rows, p.outputs, depth,
                                    Write::add);
@@ -196,7 +201,9 @@ inline void contraction_backward(const Contraction<Real>& p) {
                 Target{p.grad_x ? static_cast<Real*>(grad_lines) : nullptr, stride}.at(input - first, 0);
             if (job.starts) return scatter(job, grad_y, weight, grad_weight, how, grad_x, columns);
             const Index lines = job.inputs * job.lines;
-            if (p.grad_x) {
+            if (p.grad_x && columns <= kNarrowOutputs) {
+              add_narrow_input_gradients(job, weight, {transposed, stride}, grad_x, columns);
+            } else if (p.grad_x) {
               multiply({weight.data, p.outputs, 1}, {transposed, stride}, {grad_values, stride}, lines,
                        padded(rows), columns, Write::assign);
               add_input_gradients(job, grad_values, grad_x);

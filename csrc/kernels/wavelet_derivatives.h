@@ -53,7 +53,7 @@ FCKAN_INLINE void derivatives(Shannon, Vec u, int last, Vec* d) {
       sinc_series(0), sinc_series(1), sinc_series(2), sinc_series(3), sinc_series(4), sinc_series(5)};
   const auto near = abs(u) < 2;
   const Angle angle = Angle::moderate(u);
-  const Vec inverse = near | (abs(u) >= Shannon::kReach) ? Vec{} : 1 / u, small = near ? u : Vec{};
+  const Vec inverse = (near | (abs(u) >= Shannon::kReach)) ? Vec{} : 1 / u, small = near ? u : Vec{};
   d[0] = angle.sin * inverse;
   for (int k = 1; k <= last; ++k) d[k] = (quarter_turns(angle, k).sin - Real(k) * d[k - 1]) * inverse;
   Vec current = kSeries[last](small * small) * (last % 2 ? small : splat(1));

@@ -83,9 +83,12 @@ class Network(Pretrainable):
         return stored_parameter(module, "weight")
 
     def forward(self, x: Tensor) -> Tensor:
+        compiling = is_dynamo_compiling()
+        found = None if compiling else self.__dict__.get(CACHE)
+        if found is not None and (y := found.repeat(self._modules, x)) is not None:
+            return y
         if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
             return forward_other(self, x)
-        compiling = is_dynamo_compiling()
         found, tensors = (None, ()) if compiling else planned(self)
         weight = tensors[found.first_weight] if found and tensors else self._first_weight()
         dtype, flat = result_dtype(self, x, weight), x.dim() == 2

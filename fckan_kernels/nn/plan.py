@@ -1,19 +1,22 @@
 """A network's plan: made at its first call and whenever its structure changes, and run as one operator."""
 
+import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._torch import constant_when_compiled, has_hooks, is_replica
+from .._torch import constant_when_compiled, has_hooks, is_replica, needs_operators, profiling
 from ..backends.steps import Plan, Step, decode, encode
-from ..ops.plan import plan_kernels, run_plan, trace_plan, traces_plans
+from ..ops.backend import choice
+from ..ops.plan import FusedPlan, plan_kernels, repeatable, run_plan, trace_plan, traces_plans
 from .lowering import Lowering, Unplanned
 from .precision import FullPrecision
 from .term import Term
 from .watch import quickest_current_tensors, watch
 
 CACHE = "_planned"
+_REQUIRES_GRAD = operator.attrgetter("requires_grad")
 _NOWHERE = ({"": None}, "")
 
 
@@ -34,6 +37,7 @@ class Planned:
 
     def __init__(self, network: Any) -> None:
         self.modules, self.fetch = network._modules, quickest_current_tensors()
+        self.last_call: Any = None
         try:
             self.lowering = lowering = Lowering(network._modules["stages"], network.in_features)
         except Unplanned:
@@ -77,11 +81,40 @@ class Planned:
             return None
         if self.lowering.recipes:
             tensors = self.lowering.fill(tensors[: len(self.plan.shapes)])
+        else:
+            self.last_call = repeatable(self.plan, kernels, x, dtype)
         if torch.is_grad_enabled():
             for k in self.buffers:  # as `parameters.buffer` does
                 if not tensors[k].requires_grad:
                     tensors[k] = tensors[k].data
         return run_plan(self.plan, kernels, x, tensors, dtype)
+
+    def repeat(self, modules: dict[str, Any], x: Tensor) -> Tensor | None:
+        """`run` for a call like the last, without the layers of Python that cost more than a small network.
+
+        It gives `None` for anything else, bad input included, and the usual route then finds the cause.
+        """
+        call = self.last_call
+        if call is None or modules is not self.modules or call[3] is not choice.forced or needs_operators(x):
+            return None
+        tensors, dtype = self.fetch(self.watch), call[2]
+        if not (tensors and x.dim() == 2 and x.dtype is dtype is tensors[self.first_weight].dtype):
+            return None
+        if profiling() or torch.is_autocast_enabled("cpu"):
+            return None
+        with_grad = torch.is_grad_enabled()
+        for k in self.buffers:
+            buffer = tensors[k]
+            if buffer.requires_grad or buffer.dtype is not dtype:
+                return None
+            if with_grad:
+                tensors[k] = buffer.data
+        try:
+            if with_grad and (x.requires_grad or any(map(_REQUIRES_GRAD, tensors))):
+                return FusedPlan.apply(call, x, *tensors)
+            return call[1].forward(call[0], x, tensors, dtype, False)[0]
+        except (ValueError, RuntimeError, BufferError):
+            return None
 
 
 def planned(network: Any) -> tuple[Any, list[Any]]:

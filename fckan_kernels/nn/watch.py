@@ -36,7 +36,9 @@ def watch(root: nn.Module, called: Iterable[nn.Module], sources: Sequence[Source
     _, *inner = root.modules()
     dicts = [root._modules]
     for module in inner:
-        dicts += [vars(module), module._modules, module._parameters, module._buffers]
+        dicts.append(module._modules)
+        if type(module) not in (nn.ModuleList, nn.ModuleDict):
+            dicts += [vars(module), module._parameters, module._buffers]
     return Watch(
         [*inner, *dicts],
         [*map(type, inner), *map(_snapshot, dicts)],

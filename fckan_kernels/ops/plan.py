@@ -10,15 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.overrides import has_torch_function_unary
 
 from .._torch import (
     constant_when_compiled,
     dispatch_modes,
     in_func_transform,
     is_exporting,
-    is_lazy,
     is_wanted,
+    needs_operators,
     profiling,
 )
 from ..backends.reference.plan import Operators, walk
@@ -26,11 +25,9 @@ from ..backends.steps import Plan, decode
 from .backend import choice, resolve, use_backend
 from .combine import combine
 from .contraction import contract
-from .dispatch import transformed
 from .edge_sum import edge_sum
 
 _OPERATORS = Operators(contract, edge_sum, combine)
-_PLAIN = (Tensor, torch.nn.Parameter)
 _ANY_ROWS = 2**62
 
 
@@ -43,17 +40,6 @@ def _kernels(plan: Plan, dtype: torch.dtype, forced: str | None, device_type: st
         limit = 0 if kernels is None else kernels.row_limit(plan, dtype)
         plan.prepared[key] = kernels, _ANY_ROWS if limit is None else limit or -1
     return plan.prepared[key]
-
-
-def _needs_steps(tensor: Tensor) -> bool:
-    """Whether something is watching the operators, or `tensor` is more than its memory."""
-    return (
-        type(tensor) not in _PLAIN
-        or transformed()
-        or dispatch_modes() > 0
-        or has_torch_function_unary(tensor)
-        or is_lazy(tensor)
-    )
 
 
 def _gradients_by_steps(ctx: Any, grad_output: Tensor) -> list[Tensor | None]:
@@ -91,7 +77,7 @@ class FusedPlan(torch.autograd.Function):
         if is_dynamo_compiling():  # compiled autograd
             kernels = _Registered(plan.token, forced)
         elif torch.is_grad_enabled() or (
-            _needs_steps(grad_output) and not (type(kernels) is _Registered and dispatch_modes())
+            needs_operators(grad_output) and not (type(kernels) is _Registered and dispatch_modes())
         ):
             return None, *_gradients_by_steps(ctx, grad_output)
         x, saved, *tensors = ctx.saved_tensors
@@ -110,7 +96,7 @@ def _apply(
 
 def plan_kernels(plan: Plan, x: Tensor, dtype: torch.dtype) -> Any:
     """The backend's `plan` module, or `None` if the caller has to take the steps one by one."""
-    if _needs_steps(x):
+    if needs_operators(x):
         return None
     kernels, limit = _kernels(plan, dtype, choice.forced, "cpu" if x.is_cpu else x.device.type)
     return kernels if limit == _ANY_ROWS or x.shape[0] <= limit else None
@@ -121,6 +107,13 @@ def run_plan(plan: Plan, kernels: Any, x: Tensor, tensors: Sequence[Tensor], dty
     if profiling():
         kernels = _Registered(plan.token, choice.forced)
     return _apply(plan, kernels, x, tensors, dtype, choice.forced)
+
+
+def repeatable(plan: Plan, kernels: Any, x: Tensor, dtype: torch.dtype) -> Any:
+    """The first argument of `FusedPlan`, if any later CPU input of this dtype would take the same route."""
+    usual = x.is_cpu and x.dtype is dtype and dtype.itemsize >= 4
+    any_rows = usual and _kernels(plan, dtype, choice.forced, "cpu")[1] == _ANY_ROWS
+    return (plan, kernels, dtype, choice.forced) if any_rows else None
 
 
 @constant_when_compiled

@@ -76,7 +76,7 @@ def backward(
     need_weights: bool,
 ) -> list[Tensor | None]:
     matrices, grad_output = _matrices(weight, base_weight), grad_output.contiguous()
-    grad_x = output(*x.shape, torch.float32) if need_input else None
+    grad_x = output(x.shape[0], x.shape[1], torch.float32) if need_input else None
     sums: list[Tensor] = []
     for rows in _chunks(len(x), matrices):
         grad = grad_output[rows]

@@ -1,19 +1,26 @@
 """A whole plan in one call; `reference.plan` defines it."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_num_threads
 
 from ...functions.base import MIN_SCALE
 from ..steps import Plan, Step
 from . import _kernels, expanded
-from .launch import basis_settings, gradients, narrowed, output, select
+from .launch import basis_settings, narrowed, select
 
 # A larger plain matrix product is left to PyTorch's libraries.
 MAX_LINEAR_WEIGHTS = 2**14
-_CPU = torch.device("cpu")
+
+
+def _allocator(dtype: torch.dtype) -> Any:
+    return functools.partial(torch.empty, dtype=dtype, device=torch.device("cpu"))
+
+
+_kernels.allocate_with(_allocator(torch.float32), _allocator(torch.float64))
 
 
 def row_limit(plan: Plan, dtype: torch.dtype) -> int | None:
@@ -55,13 +62,9 @@ def forward(
     plan: Plan, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype, save: bool
 ) -> tuple[Tensor, Tensor | None]:
     kernels, precision = select(dtype)
-    rows, saved = x.shape[0], None
-    y = output(rows, plan.out_features, precision)
-    if save and plan.saved_width:
-        saved = torch.empty(rows * plan.saved_width, dtype=precision, device=_CPU)
     native = plan.prepared.get("native") or _prepare(plan)
-    kernels.plan(native, rows, torch.get_num_threads(), x, tensors, saved, None, y)
-    return y if dtype is precision else y.to(dtype), saved
+    found = kernels.plan_forward(native, get_num_threads(), x, tensors, save)
+    return found if dtype is precision else (found[0].to(dtype), found[1])
 
 
 def backward(
@@ -72,10 +75,6 @@ def backward(
     tensors: Sequence[Tensor],
     needed: Sequence[bool],
 ) -> list[Tensor | None]:
-    kernels, precision = select(grad_output.dtype)
-    rows = x.shape[0]
-    sources = [source if need else None for source, need in zip((x, *tensors), needed, strict=True)]
-    found = gradients(sources, rows, precision)
-    native = plan.prepared.get("native") or _prepare(plan)
-    kernels.plan(native, rows, torch.get_num_threads(), x, tensors, saved, grad_output, found)
-    return narrowed(found, sources)
+    native, kernels = plan.prepared.get("native") or _prepare(plan), select(grad_output.dtype)[0]
+    found, cast = kernels.plan_backward(native, get_num_threads(), grad_output, x, saved, tensors, needed)
+    return narrowed(found, (x, *tensors)) if cast else found
