@@ -1,10 +1,54 @@
 """Kolmogorov-Arnold network layers for PyTorch, on fused CPU and GPU kernels."""
 
-# ruff: noqa: F403
-from . import functions  # noqa: F401
-from .analysis import *
-from .models import *
-from .nn import *
-from .ops import use_backend  # noqa: F401
-from .symbolic import *
-from .training import *
+from . import functions
+from .analysis import edge, fit_grid, importance, plot, prune, refine, regularization, sparsity_penalty
+from .models import export_c, from_state_dict, load, load_extras, preset, save
+from .nn import (
+    FCKAN,
+    KAN,
+    FCKANConv1d,
+    FCKANConv2d,
+    FCKANLayer,
+    KANActivation,
+    KANLayer,
+    Network,
+    param_groups,
+)
+from .ops import use_backend
+from .symbolic import Formulas, FormulaWarning, discover, formula, from_formula
+from .training import fit, solve
+
+__all__ = [
+    "FCKAN",
+    "KAN",
+    "FCKANConv1d",
+    "FCKANConv2d",
+    "FCKANLayer",
+    "FormulaWarning",
+    "Formulas",
+    "KANActivation",
+    "KANLayer",
+    "Network",
+    "discover",
+    "edge",
+    "export_c",
+    "fit",
+    "fit_grid",
+    "formula",
+    "from_formula",
+    "from_state_dict",
+    "functions",
+    "importance",
+    "load",
+    "load_extras",
+    "param_groups",
+    "plot",
+    "preset",
+    "prune",
+    "refine",
+    "regularization",
+    "save",
+    "solve",
+    "sparsity_penalty",
+    "use_backend",
+]

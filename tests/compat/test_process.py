@@ -57,3 +57,14 @@ def test_the_environment_forces_a_backend():
         "import fckan_kernels as fk; assert fk.ops.backend_name('cpu') == 'reference'",
         FCKAN_BACKEND="reference",
     )
+
+
+def test_losing_private_names_of_pytorch_costs_speed_and_not_the_import():
+    run(f"""
+import pytest, torch
+del torch._C._AutoDispatchBelowAutograd, torch._C._will_engine_execute_node, torch._fused_adamw_
+del torch._C._functorch.is_legacy_batchedtensor
+import fckan_kernels as fk
+with pytest.warns(UserWarning, match="this PyTorch has no .* using the slower reference"):
+    {STEP}
+""")

@@ -211,3 +211,27 @@ def test_one_call_a_pass_on_the_forward_pass_backend_for_just_the_wanted_gradien
         y.sum().backward()
     _, (*_, (for_input, *for_tensors)) = calls
     assert (for_input, any(for_tensors)) == (frozen, not frozen)
+
+
+def test_a_repeated_call_checks_its_input_and_follows_the_context_as_the_first_did():
+    model, x = fk.FCKAN([3, 4, 2]), torch.randn(5, 3)
+    y = model(x)
+    assert vars(model)[plan.CACHE].repeat(model._modules, x).equal(y)
+    for bad, error, message in [
+        (torch.randn(5, 4), ValueError, "expected 3 features"),
+        (x.double(), TypeError, "the model's dtype"),
+        (x.to("meta"), RuntimeError, "where the model is"),
+        (x.numpy(), TypeError, "expected a tensor"),
+    ]:
+        with pytest.raises(error, match=message):
+            model(bad)
+    assert model(x.to_sparse()).equal(y) and model(x[None]).equal(y[None])
+    assert model(torch.nested.nested_tensor([x[0], x[1]])).is_nested
+    with torch.autocast("cpu", torch.bfloat16):
+        assert model(x).dtype == torch.bfloat16
+    assert model(x).equal(y)
+    with fk.use_backend("reference"):
+        assert not is_one_node(model(x))
+    assert model(x).equal(y) and not model.requires_grad_(False)(x).requires_grad
+    with pytest.raises(TypeError, match="the model's dtype"):
+        model.double()(x)

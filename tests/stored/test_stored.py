@@ -10,7 +10,7 @@ import torch
 
 import fckan_kernels as fk
 
-from .write import MODELS, OWN_FUNCTIONS, inputs, new_rows
+from .write import MODELS, OWN_FUNCTIONS, inputs, new_rows, with_text_and_dates
 
 
 def each(pattern):
@@ -76,3 +76,13 @@ def test_pickled_formulas_evaluate_and_print(path):
     formulas = pickle.loads(path.read_bytes())
     assert_recorded(formulas.evaluate(new_rows()[["mass", "speed"]]), path)
     assert str(formulas[0]) in str(formulas)
+
+
+@each("*.estimator")
+def test_a_saved_estimator_predicts_as_it_did(path):
+    assert_recorded(fk.load(path).predict(with_text_and_dates(new_rows())), path)
+
+
+@each("*.convolution")
+def test_a_saved_convolution_gives_its_outputs(path):
+    assert_recorded(fk.load(path)(inputs()), path)

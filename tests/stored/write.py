@@ -37,6 +37,7 @@ MODELS = {
     },
     "conv": lambda: nn.Sequential(nn.Unflatten(1, (1, 3)), fk.FCKANConv1d(1, 2, 2), nn.Flatten()),
     "grouped": lambda: nn.Sequential(nn.Unflatten(1, (3, 1, 1)), fk.FCKANConv2d(3, 3, 1, groups=3)),
+    "activation": lambda: nn.Sequential(nn.Linear(3, 4), fk.KANActivation(4, groups=2)),
     "inside": lambda: nn.Sequential(nn.Linear(3, 4), fk.KANLayer(4, 2)),
 }
 
@@ -59,6 +60,13 @@ def new_rows():
     return table(90)[0][70:] * 1.2
 
 
+def with_text_and_dates(frame):
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(frame.index * 3, "D")
+    return frame.assign(
+        mass=frame.mass.mask(frame.index % 7 == 0), gear=[f"g{k % 4}" for k in frame.index], day=days
+    )
+
+
 def _models():
     for name, build in MODELS.items():
         model = build()
@@ -72,6 +80,11 @@ def _models():
     fk.fit_grid(model, x, tolerance=None)
     fk.refine(model, x, grid_size=8, tolerance=None)
     yield "regridded", model.eval()
+    edited = fk.FCKAN([3, 2, 2], combine="quadratic")
+    fk.fit(edited, 9 * x, 300 + x[:, :2].sin(), steps=2)
+    fk.edge(edited, 0, 1, 0).remove()
+    fk.edge(edited, 1, 0, 1, branch=1).fix("sin", 9 * x)
+    yield "edited", edited.eval()
     yield "pruned", fk.prune(fk.KAN([3, 5, 2]), x, threshold=0.25, polish=False).eval()
 
 
@@ -97,6 +110,11 @@ def write(folder):
     outputs["formulas"] = torch.tensor(formulas.evaluate(new_rows()[["mass", "speed"]]))
     for name, value in {"regressor": regressor, "classifier": classifier, "formulas": formulas}.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
+    mixed = FCKANRegressor(**settings).fit(with_text_and_dates(frame), y)
+    outputs["mixed"] = torch.tensor(mixed.predict(with_text_and_dates(new_rows())))
+    fk.save(mixed, folder / "mixed.estimator")
+    fk.save(conv := fk.FCKANConv1d(12, 6, 2, groups=2), folder / "signal.convolution")
+    outputs["signal"] = conv(inputs()).detach()
     safetensors.torch.save_file(outputs, folder / "outputs")
 
 

@@ -66,7 +66,7 @@ def test_an_equation_is_solved_in_place_and_the_model_is_otherwise_as_it_was(bui
     before = [(p, p.data_ptr()) for p in model.parameters()]
     with torch.no_grad():
         found = fk.solve(model, [(TIMES.numpy(), decay), START], steps=40)
-    assert isinstance(found, fk.Fit) and found.rmse < 1e-4 and error(model, torch.exp(-TIMES)) < 1e-5
+    assert isinstance(found, fk.training.Fit) and found.rmse < 1e-4 and error(model, torch.exp(-TIMES)) < 1e-5
     assert all(p.dtype == torch.float32 and p.data_ptr() == at and p.grad is None for p, at in before)
     assert model.training and "forward" not in vars(model) and torch.get_default_dtype() == torch.float32
 
