@@ -1,3 +1,4 @@
+import signal
 import sys
 from urllib.error import URLError
 
@@ -28,4 +29,7 @@ def fckan(tmp_path, monkeypatch, capsys):
             cli.main()
         return stop.value.code, *capsys.readouterr()
 
-    return run
+    # A background job starts with Ctrl-C ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield run
+    signal.signal(signal.SIGINT, previous)
