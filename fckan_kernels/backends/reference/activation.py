@@ -9,9 +9,10 @@ from .common import gradients, widened
 def forward(x: Tensor, offset: Tensor, weight: Tensor, grid: Tensor, function: BSpline) -> Tensor:
     """`y[b,f] = offset[b,f] + Σ_c weight[g,c] · φ_c(x[b,f])`, on the grid of `f`'s group `g`."""
     x, weight, grid = (widened(tensor, offset.dtype) for tensor in (x, weight, grid))
-    width = x.shape[1] // weight.shape[0]
-    weight, grid = (each[:, None].expand(-1, width, -1).flatten(0, 1) for each in (weight, grid))
-    return (offset + (function.evaluate(x, grid) * weight).sum(-1)).to(offset.dtype).contiguous()
+    groups, width = weight.shape[0], x.shape[1] // weight.shape[0]
+    values = function.evaluate(x, grid[:, None].expand(-1, width, -1).flatten(0, 1))
+    curves = (values.unflatten(1, (groups, width)) * weight[:, None]).sum(-1).flatten(1)
+    return (offset + curves).to(offset.dtype).contiguous()
 
 
 def backward(
