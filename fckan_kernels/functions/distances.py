@@ -9,4 +9,6 @@ def distances(x: Tensor, points: Tensor) -> Tensor:
     The samples lie innermost in memory, since broadcasts and sums are slow along a short last axis.
     """
     lines = x.movedim(-1, 0).contiguous()[:, None]
-    return (lines - points[(..., *[None] * (x.dim() - 1))]).permute(*range(2, x.dim() + 1), 0, 1)
+    gaps = lines - points[(..., *[None] * (x.dim() - 1))]
+    # As one matrix: onnxruntime wakes its threads for each matrix that it transposes.
+    return gaps.flatten(0, 1).movedim(0, -1).unflatten(-1, gaps.shape[:2])
