@@ -42,10 +42,6 @@ class Feature:
             cells = np.sin(2 * math.pi * (cells / self.period + self.phase))
         return np.where(empty, self.fill, cells)
 
-    @property
-    def is_value(self) -> bool:
-        return not (self.missing or self.table or self.period)
-
 
 def feature_values(features: Sequence[Feature], cells: Array) -> Array:
     """`[rows, columns]` to `[rows, features]`."""

@@ -5,6 +5,7 @@ dispatch mode, gets the same steps from the three operators.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -52,7 +53,7 @@ def _gradients_by_steps(ctx: Any, grad_output: Tensor) -> list[Tensor | None]:
     with torch.enable_grad():
         # Aliases, so that a weight which also made `x`, or is passed twice, is counted once for each use.
         inputs = [t.view_as(t) if need else t for t, need in zip((x, *tensors), needed, strict=True)]
-        with use_backend(forced) if forced else torch.enable_grad():
+        with use_backend(forced) if forced else nullcontext():
             y = walk(plan, inputs[0], inputs[1:], dtype, _OPERATORS)
     chosen = [tensor for tensor, need in zip(inputs, needed, strict=True) if need]
     found = iter(torch.autograd.grad(y, chosen, grad_output, create_graph=again) if chosen else ())
