@@ -79,6 +79,8 @@ struct Activation : Shape {
 template <class T>
 struct Network;
 template <class T>
+struct NetworkDerivative;
+template <class T>
 struct AdamW;
 struct Expanded;
 
@@ -86,6 +88,7 @@ template <class T>
 struct Kernels {
   void (*plan_forward)(const Network<T>&);
   void (*plan_backward)(const Network<T>&);
+  void (*plan_derivative)(const NetworkDerivative<T>&);
   void (*adamw)(const AdamW<T>&);
   void (*expand_to_memory)(const Contraction<T>&, const Expanded&);
   void (*contraction_forward)(const Contraction<T>&);

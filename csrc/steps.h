@@ -36,6 +36,18 @@ struct Network : Shape {
   T* const* grad_tensors;  // null where it is not wanted
 };
 
+// The gradients of `grad_y · Dⁿy[directions]`, where `n = order`. That of `grad_y` itself goes to `y`, and
+// nothing is `saved`. Each array of rows but `x` holds `repeats` sets of them, which are that many problems
+// on the same input and weights. A stride of 0 gives all of them the same set.
+template <class T>
+struct NetworkDerivative : Network<T> {
+  int order;
+  const T* directions[kMaxDerivative];  // each [rows, inputs]
+  T* grad_directions[kMaxDerivative];   // null where it is not wanted
+  Index repeats, direction_strides[kMaxDerivative], grad_y_stride;
+  bool per_row;  // each of `grad_tensors` has a leading axis of `rows`, instead of their sum; one repeat
+};
+
 // The values of a contraction's terms in bfloat16, each `[inputs * coefficients, rows]`. If the contraction
 // has a `grad_x`, they come holding their own gradients.
 struct Expanded {

@@ -97,10 +97,16 @@ def is_lazy(grad: Tensor) -> bool:
 _is_tracing = _optional("torch._C", "_is_tracing", torch.jit.is_tracing)
 
 
-def needs_operators(tensor: Tensor) -> bool:
-    """Whether something has to see each operator on `tensor`, or `tensor` is more than its memory.
+def is_watched(tensor: Tensor) -> bool:
+    """Whether something has to see each operator on `tensor`, or `tensor` is more than its memory."""
+    subclass = type(tensor) not in PLAIN or has_torch_function_unary(tensor)
+    return bool(MISSING or subclass or _is_tracing() or dispatch_modes() or is_lazy(tensor))
 
-    It is one function because each Python call is 1 % of a small network's step.
+
+def needs_operators(tensor: Tensor) -> bool:
+    """`is_watched(tensor) or in_func_transform() or in_forward_ad()`.
+
+    It is spelled out because each Python call is 1 % of a small network's step.
     """
     return bool(
         MISSING

@@ -131,12 +131,12 @@ class Arguments {
     return reinterpret_cast<T*>(found.data + found.byte_offset);
   }
 
- private:
   static dlpack::Tensor describe(py::handle tensor) {
     dlpack::Tensor found;
     if (dlpack::exchange->describe(tensor.ptr(), &found)) throw py::error_already_set();
     return found;
   }
 
+ private:
   std::vector<py::object> copies_;
 };

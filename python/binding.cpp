@@ -3,7 +3,7 @@
 // tensors have no group axis.
 #include "expanded.h"
 #include "groups.h"
-#include "plan.h"
+#include "plan_derivative.h"
 #include "runtime.h"
 #include "watch.h"
 
@@ -174,6 +174,7 @@ void bind(py::module_& module, const char* name) {
   py::class_<Kernels<T>>(module, name)
       .def("plan_forward", plan_forward<T>)
       .def("plan_backward", plan_backward<T>)
+      .def("plan_derivative", plan_derivative<T>)
       .def("expand", expand<T>)
       .def("adamw", adamw<T>)
       .def("contraction", contraction<T>)

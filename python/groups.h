@@ -1,6 +1,9 @@
 // The group axis: one call that is many problems of the same shape.
 #pragma once
 
+#include <functional>
+#include <numeric>
+
 #include "arguments.h"
 #include "runtime.h"
 
@@ -30,6 +33,23 @@ class Groups {
     return {arguments_.read(name, tensor, {count_, sizes...}), (Index(1) * ... * sizes)};
   }
 
+  // The same for a tensor that may lack the axis, and is then shared.
+  Stacked<const T> read_any(const char* name, py::handle tensor, std::vector<Index> shape) {
+    if (tensor.is_none()) return {};
+    if (!has_axis_ || Arguments<T>::describe(tensor).dimensions == std::int32_t(shape.size()))
+      return {arguments_.read(name, tensor, shape), 0};
+    if (is_expanded(tensor)) return {arguments_.read(name, tensor.attr("select")(0, 0), shape), 0};
+    const Index size = std::accumulate(shape.begin(), shape.end(), Index(1), std::multiplies<>());
+    return {arguments_.read(name, tensor, with_axis(std::move(shape))), size};
+  }
+
+  std::vector<Index> with_axis(std::vector<Index> shape) const {
+    if (has_axis_) shape.insert(shape.begin(), count_);
+    return shape;
+  }
+
+  bool copied() const { return arguments_.copied(); }
+
   template <class... Sizes>
   Stacked<T> write(const char* name, py::handle tensor, Sizes... sizes) {
     if (!has_axis_ || tensor.is_none()) return {arguments_.write(name, tensor, {sizes...}), 0};
@@ -40,12 +60,17 @@ class Groups {
   // rows, which follow one another, and so make a single problem.
   template <class Run>
   void launch(fckan::Shape shape, bool joined, const Run& run) const {
+    launch(shape, joined, double(shape.inputs) * std::max<Index>(shape.outputs, 4), run);
+  }
+
+  // A row costs about a cycle for each of its `edges`, and a thread repays waking for 30,000.
+  template <class Run>
+  void launch(fckan::Shape shape, bool joined, double edges, const Run& run) const {
     if (!count_ || !shape.rows || !shape.inputs || !shape.outputs) return;
     const py::gil_scoped_release release;
     if (joined) shape.rows *= count_;
     if (joined || count_ == 1) return run(0, shape);
-    // A group costs about a cycle an edge, and a thread repays waking for 30,000.
-    const double each = 1000 + double(shape.rows) * shape.inputs * std::max<Index>(shape.outputs, 4);
+    const double each = 1000 + shape.rows * edges;
     const int threads = shape.threads;
     if (count_ < 4 * threads && count_ % threads && each > 1e5 * threads) {
       for (Index group = 0; group < count_; ++group) run(group, shape);  // too few to share out evenly
@@ -62,8 +87,7 @@ class Groups {
 
  private:
   bool is_expanded(py::handle tensor) const {
-    dlpack::Tensor found;
-    if (dlpack::exchange->describe(tensor.ptr(), &found)) throw py::error_already_set();
+    const dlpack::Tensor found = Arguments<T>::describe(tensor);
     return count_ > 1 && found.dimensions && found.shape[0] == count_ && !found.strides[0];
   }
 

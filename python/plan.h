@@ -84,6 +84,9 @@ class NativePlan {
   }
 
  private:
+  template <class T>
+  friend class PlanDerivative;
+
   // What the two passes read alike.
   template <class T>
   struct Call {

@@ -8,10 +8,15 @@ namespace fckan::FCKAN_ISA {
 
 // The branches at one vector of elements. On dual numbers the same formulas give directional derivatives.
 template <class Number>
-struct CombinerInputsOf {
+struct CombinerInputs {
   Number branches[kMaxBranches], total = Vec{}, product = splat(1), squares = Vec{};
   Vec a, b, c;  // of `learned`
-  int count;
+  int count = 0;
+
+  FCKAN_INLINE void add(const Number& branch) {
+    branches[count++] = branch;
+    total += branch, product = product * branch, squares += branch * branch;
+  }
 
   FCKAN_INLINE Vec extreme(Combiner combiner) const {
     Vec best = primal(branches[0]);
@@ -30,49 +35,48 @@ struct CombinerInputsOf {
     return (primal(branches[branch]) == best ? splat(1) : Vec{}) / ties;
   }
 
-  FCKAN_INLINE Vec value(Combiner combiner) const {
+  FCKAN_INLINE Number value(Combiner combiner) const {
     switch (combiner) {
-      case Combiner::sum: return highest(total);
-      case Combiner::mean: return highest(total) / Real(count);
-      case Combiner::product: return highest(product);
-      case Combiner::sum_product: return highest(total) + highest(product);
-      case Combiner::quadratic: return highest(total) + highest(product) + highest(squares);
-      case Combiner::cubic: return highest((total + product + squares) * total);
-      case Combiner::learned: return a * highest(total) + b * highest(product) + c * highest(squares);
+      case Combiner::sum: return total;
+      case Combiner::mean: return splat(Real(1) / count) * total;
+      case Combiner::product: return product;
+      case Combiner::sum_product: return total + product;
+      case Combiner::quadratic: return total + product + squares;
+      case Combiner::cubic: return (total + product + squares) * total;
+      case Combiner::learned: return a * total + b * product + c * squares;
       case Combiner::min:
-      case Combiner::max: {
-        if constexpr (std::is_same_v<Number, Vec>) return extreme(combiner);
-        Vec sum{};
-        for (int k = 0; k < count; ++k) sum += selected(combiner, k) * highest(branches[k]);
-        return sum;
-      }
+      case Combiner::max:
+        if constexpr (std::is_same_v<Number, Vec>) {
+          return extreme(combiner);
+        } else {
+          Number sum = Vec{};
+          for (int k = 0; k < count; ++k) sum += selected(combiner, k) * branches[k];
+          sum.parts[0] = extreme(combiner);  // whatever the others hold
+          return sum;
+        }
     }
     __builtin_unreachable();
   }
 
-  FCKAN_INLINE Vec slope(Combiner combiner, int branch) const {
+  FCKAN_INLINE Number slope(Combiner combiner, int branch) const {
     const Number &own = branches[branch], one = splat(1);
-    const Vec constant = highest(one);
     Number others = one;
     for (int k = 0; k < count; ++k)
       if (k != branch) others = others * branches[k];
     switch (combiner) {
-      case Combiner::sum: return constant;
-      case Combiner::mean: return constant * (Real(1) / count);
-      case Combiner::product: return highest(others);
-      case Combiner::sum_product: return constant + highest(others);
-      case Combiner::quadratic: return constant + highest(others) + 2 * highest(own);
-      case Combiner::cubic:
-        return highest((one + others + splat(2) * own) * total + (total + product + squares));
-      case Combiner::learned: return a * constant + b * highest(others) + 2 * c * highest(own);
+      case Combiner::sum: return one;
+      case Combiner::mean: return splat(Real(1) / count);
+      case Combiner::product: return others;
+      case Combiner::sum_product: return one + others;
+      case Combiner::quadratic: return one + others + splat(2) * own;
+      case Combiner::cubic: return (one + others + splat(2) * own) * total + (total + product + squares);
+      case Combiner::learned: return a * one + b * others + (2 * c) * own;
       case Combiner::min:
-      case Combiner::max: return constant * selected(combiner, branch);
+      case Combiner::max: return selected(combiner, branch);
     }
     __builtin_unreachable();
   }
 };
-
-using CombinerInputs = CombinerInputsOf<Vec>;
 
 // Narrow rows are joined into lines that fill whole vectors, with the coefficients repeated to match.
 class CombineLines {
@@ -98,18 +102,14 @@ class CombineLines {
     for (Index line = range.begin; line < range.end; ++line) {
       const Index size = least(length, p_.rows * p_.outputs - line * length);
       for (Index column = 0; column < size; column += kLanes) {
-        CombinerInputsOf<Number> inputs;
-        inputs.count = int(p_.inputs);
-        for (int k = 0; k < inputs.count; ++k) {
+        CombinerInputs<Number> inputs;
+        for (int k = 0; k < p_.inputs; ++k) {
           const Index element = line * length + column;
           Number branch = load(p_.branches[k] + element, size - column);
           if constexpr (!std::is_same_v<Number, Vec>)
             for (int n = 0; n < p_.derivative; ++n)
-              branch.parts[1 << n] = load(p_.directions[n * inputs.count + k] + element, size - column);
-          inputs.branches[k] = branch;
-          inputs.total = inputs.total + branch;
-          inputs.product = inputs.product * branch;
-          inputs.squares = inputs.squares + branch * branch;
+              branch.parts[1 << n] = load(p_.directions[n * p_.inputs + k] + element, size - column);
+          inputs.add(branch);
         }
         inputs.a = constant(0, column), inputs.b = constant(1, column), inputs.c = constant(2, column);
         body(inputs, line * length + column, column, size - column);
@@ -134,8 +134,8 @@ void combine_values(const Combine<Real>& p) {
   const auto work = [&](int part) {
     lines.walk<Number>(
         share(lines.lines, part, lines.parts),
-        [&](const CombinerInputsOf<Number>& inputs, Index element, Index column, Index count) FCKAN_LAMBDA {
-          store(p.y + element, inputs.value(p.combiner) + lines.constant(3, column), count);
+        [&](const CombinerInputs<Number>& inputs, Index element, Index column, Index count) FCKAN_LAMBDA {
+          store(p.y + element, highest(inputs.value(p.combiner)) + lines.constant(3, column), count);
         });
   };
   run_tasks(lines.parts, p.threads, task(work), {});
@@ -152,11 +152,11 @@ void combine_gradients(const Combine<Real>& p) {
     // Sums in two levels lose less to rounding over a long batch.
     for_pieces(share(lines.lines, part, lines.parts), 256, 1, [&](Index first, Index count) {
       fill(sums, nullptr, 3, sums.stride);
-      lines.walk<Number>({first, first + count}, [&](const CombinerInputsOf<Number>& inputs, Index element,
+      lines.walk<Number>({first, first + count}, [&](const CombinerInputs<Number>& inputs, Index element,
                                                      Index column, Index size) FCKAN_LAMBDA {
         const Vec grad = load(p.grad_y + element, size);
         for (int k = 0; k < inputs.count; ++k)
-          store(p.grad_branches[k] + element, grad * inputs.slope(p.combiner, k), size);
+          store(p.grad_branches[k] + element, grad * highest(inputs.slope(p.combiner, k)), size);
         if (!p.grad_coefficients) return;
         const Vec terms[] = {highest(inputs.total), highest(inputs.product), highest(inputs.squares)};
         for (int k = 0; k < 3; ++k) store(sums[k] + column, load(sums[k] + column) + grad * terms[k]);

@@ -14,9 +14,10 @@ FCKAN_INLINE void for_tiles(Index size, const Tile& tile, Index at = 0) {
   if constexpr (Most > 1) for_tiles<Most / 2>(size, tile, at);
 }
 
-// `y[outputs, size] += a[outputs, depth] · values[depth, size]`. A tile of few outputs is the wider for it,
+// `y[outputs, size] = a[outputs, depth] · values[depth, size]`. A tile of few outputs is the wider for it,
 // so that its sums do not wait on each other.
-inline void multiply_narrow(Scalars a, Source values, Target y, Index outputs, Index size, Index depth) {
+inline void multiply_narrow(Scalars a, Source values, Target y, Index outputs, Index size, Index depth,
+                            Write how) {
   for_pieces({0, outputs}, 6, 1, [&](Index output, Index count) {
     const Scalars left = {a.data + output * a.row_stride, a.row_stride, a.depth_stride};
     with_constant<6>(count, [&](auto height) {
@@ -24,7 +25,7 @@ inline void multiply_narrow(Scalars a, Source values, Target y, Index outputs, I
       for_tiles<(kHeight == 1 ? 8 : (kHeight <= 3 ? 2 : 1) * kTileVectors)>(
           size, [&](Index at, auto vectors) {
             multiply_tile<kHeight, vectors, false>(left, values.at(0, at), y.at(output, at), vectors * kLanes,
-                                                   depth, Write::add);
+                                                   depth, how);
           });
     });
   });

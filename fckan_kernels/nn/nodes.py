@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .. import ops
 from .activation import SplineActivation as SplineActivation  # pickles name it here
 from .parameters import buffer
 from .precision import FullPrecision, at_least_float32
@@ -16,7 +17,7 @@ class LayerNorm(nn.LayerNorm):
     def forward(self, input: Tensor) -> Tensor:
         tensors: tuple[Tensor, ...] = (input, self.weight, self.bias)
         x, weight, bias = (each.float() if each.dtype.itemsize < 4 else each for each in tensors)
-        return nn.functional.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
+        return ops.layer_norm(x, weight, bias, self.eps)
 
 
 class Affine(nn.Module):

@@ -9,7 +9,16 @@ from torch import Tensor
 from .._torch import constant_when_compiled, has_hooks, is_replica, needs_operators, profiling
 from ..backends.steps import Plan, Step, decode, encode
 from ..ops.backend import choice
-from ..ops.plan import FusedPlan, plan_kernels, repeatable, run_plan, trace_plan, traces_plans
+from ..ops.plan import (
+    FusedPlan,
+    plan_kernels,
+    repeatable,
+    run_plan,
+    takes_transforms,
+    trace_plan,
+    traces_plans,
+)
+from ..ops.plan_derivative import transformed_plan
 from .lowering import Lowering, Unplanned
 from .precision import FullPrecision
 from .term import Term
@@ -69,16 +78,20 @@ class Planned:
 
     def kernels(self, x: Tensor, tensors: list[Any], dtype: torch.dtype) -> Any:
         """The backend's `plan` module, or `None` if this call has to go module by module."""
-        for k in self.exact:  # no kernel differentiates a knot, and a module restores one that FSDP rounded
-            if tensors[k].requires_grad or tensors[k].itemsize < 4:
-                return None
-        return plan_kernels(self.plan, x, dtype)
+        return plan_kernels(self.plan, x, dtype) if self._has_plain_grids(tensors) else None
+
+    def _has_plain_grids(self, tensors: list[Any]) -> bool:
+        """No kernel differentiates a knot, and only its module restores one that FSDP rounded."""
+        return not any([tensors[k].requires_grad or tensors[k].itemsize < 4 for k in self.exact])  # noqa: C419
 
     def run(self, x: Tensor, tensors: list[Any], dtype: torch.dtype) -> Tensor | None:
         """The output, from the `tensors` that were fetched, or `None` as for `kernels`."""
         kernels = self.kernels(x, tensors, dtype)
         if kernels is None:
-            return None
+            own = tensors[: len(self.plan.shapes)]
+            if not (self._has_plain_grids(tensors) and takes_transforms(self.plan, x, own, dtype)):
+                return None
+            return transformed_plan(self.plan, x, self.lowering.fill(own), dtype, choice.forced)
         if self.lowering.recipes:
             tensors = self.lowering.fill(tensors[: len(self.plan.shapes)])
         else:

@@ -6,6 +6,7 @@ from .combine import combine
 from .contraction import contract
 from .dispatch import prepare, transformed
 from .edge_sum import edge_sum
+from .norm import layer_norm
 
 __all__ = [
     "BACKENDS",
@@ -14,6 +15,7 @@ __all__ = [
     "combine",
     "contract",
     "edge_sum",
+    "layer_norm",
     "prepare",
     "transformed",
     "use_backend",

@@ -24,14 +24,13 @@ from .._torch import (
     is_lazy,
     profiling,
     register_decomposition,
-    without_saved_tensor_hooks,
 )
 from ..backends import reference
 from ..functions import Function
 from ..functions.lookup import from_token
 from .autograd import DualKAN, FusedKAN, reading
 from .backend import resolve, uses_reference
-from .transforms import transform
+from .transforms import Batched, for_each, transform, with_batch
 
 Tensors = Sequence[Any]
 """An operator's tensors, some of them `None`. The first is `[rows, features]`, or groups of those."""
@@ -110,7 +109,7 @@ class Operator:
             or not tensors[self.constant].requires_grad
         )
 
-    def has_tangent(self, tangents: Tensors) -> bool:
+    def has_tangent(self, tangents: Tensors, settings: Settings) -> bool:
         return self.constant is None or tangents[self.constant] is None
 
     def tangent(self, tangents: Tensors, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
@@ -122,6 +121,23 @@ class Operator:
     ) -> Gradients:
         """One for each of `tensors`, made of operators so that it can be differentiated in turn."""
         raise NotImplementedError
+
+    def batched(self, pairs: Batched, size: int, settings: Settings, forced: str | None) -> tuple[Any, int]:
+        """The result for a `vmap`'s batch, and its axis there.
+
+        A batch of samples is more rows. A batch of weights, or of their gradients, is more groups.
+        """
+        (first, axis_of_first), count = pairs[0], self.row_tensors(pairs, settings)
+        grouped = first.dim() - (axis_of_first is not None) == 3
+        as_rows = all(dim is None for _, dim in pairs[count:]) and not self.sums_rows(settings)
+        # The batch is joined to the rows, or to the groups that there are, or else it is the groups.
+        axis = int(as_rows and grouped)
+        moved = [with_batch(*pair, size, axis) for pair in (pairs[:count] if as_rows else pairs)]
+        if not (as_rows or grouped):
+            return self(moved, settings, forced), axis
+        joined = [None if each is None else each.flatten(axis, axis + 1) for each in moved]
+        result = self([*joined, *(tensor for tensor, _ in pairs[len(moved) :])], settings, forced)
+        return for_each(lambda each: each.unflatten(axis, moved[0].shape[axis : axis + 2]), result), axis
 
     def __init__(self) -> None:
         self._family = self.name.removesuffix("_backward").removesuffix("_derivative")
@@ -155,7 +171,7 @@ class Operator:
                 return transform(self, tensors, settings, forced)
             tangents = [None if tensor is None else unpack_dual(tensor).tangent for tensor in tensors]
             dual = any(tangent is not None for tangent in tangents)
-            if reading(tangents, None) or not self.has_tangent(tangents):
+            if reading(tangents, None) or not self.has_tangent(tangents, settings):
                 return self.run_reference(tensors, settings)
         # The dispatcher costs more than a small layer's kernel, so only what needs it goes through it.
         plain = not (dispatch_modes() or has_torch_function_unary(first) or profiling())
@@ -246,10 +262,6 @@ class BackwardOperator(Operator):
 
     def fake(self, tensors: Tensors, settings: Settings) -> Any:
         return [None if t is None else t.new_empty(t.shape) for t in self.sources(tensors, settings)]
-
-    def run_reference(self, tensors: Tensors, settings: Settings) -> Any:
-        with without_saved_tensor_hooks():
-            return super().run_reference(tensors, settings)
 
     def _pack(self, result: Any) -> Any:
         return [gradient.contiguous() for gradient in result if gradient is not None]

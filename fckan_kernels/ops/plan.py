@@ -1,7 +1,7 @@
 """A whole plan as one operator: one autograd node, and one node of a compiled graph.
 
-It serves plain tensors and first derivatives. Whatever has to see more, such as a higher derivative or a
-dispatch mode, gets the same steps from the three operators.
+It serves plain tensors and first derivatives, and `plan_derivative` the higher ones. Whatever has to see
+more, such as a dispatch mode, gets the same steps from the three operators.
 """
 
 from collections.abc import Sequence
@@ -18,17 +18,16 @@ from .._torch import (
     in_func_transform,
     is_exporting,
     is_wanted,
+    is_watched,
     needs_operators,
     profiling,
 )
-from ..backends.reference.plan import Operators, walk
+from ..backends.reference.plan import walk
 from ..backends.steps import Plan, decode
 from .backend import choice, resolve, use_backend
-from .combine import combine
-from .contraction import contract
-from .edge_sum import edge_sum
+from .dispatch import transformed
+from .plan_derivative import OPERATORS, input_gradient
 
-_OPERATORS = Operators(contract, edge_sum, combine)
 _ANY_ROWS = 2**62
 
 
@@ -43,18 +42,27 @@ def _kernels(plan: Plan, dtype: torch.dtype, forced: str | None, device_type: st
     return plan.prepared[key]
 
 
-def _gradients_by_steps(ctx: Any, grad_output: Tensor) -> list[Tensor | None]:
-    """Run the steps again on the three operators, and differentiate those."""
+def _differentiates(plan: Plan, dtype: torch.dtype, forced: str | None, x: Tensor) -> bool:
+    """Whether `plan_derivative` can take over from `FusedPlan`, which `needs_operators(x)` has ruled out."""
+    kernels, limit = _kernels(plan, dtype, forced, "cpu" if x.is_cpu else x.device.type)
+    served = limit == _ANY_ROWS and hasattr(kernels, "derivative") and kernels.differentiates(plan)
+    return served and not is_watched(x)
+
+
+def _differentiable_gradients(ctx: Any, grad_output: Tensor) -> list[Tensor | None]:
+    """For the input alone, one operator. Otherwise the steps run again on the three, under autograd."""
     plan, _, dtype, forced = ctx.call
     x, _, *tensors = ctx.saved_tensors
     again = torch.is_grad_enabled()
     # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
     needed = [is_wanted(node) for node, _ in ctx.next_functions]
+    if needed[0] and not any(needed[1:]) and _differentiates(plan, dtype, forced, grad_output):
+        return [input_gradient(plan, grad_output, x, tensors, dtype, forced), *[None] * len(tensors)]
     with torch.enable_grad():
         # Aliases, so that a weight which also made `x`, or is passed twice, is counted once for each use.
         inputs = [t.view_as(t) if need else t for t, need in zip((x, *tensors), needed, strict=True)]
         with use_backend(forced) if forced else nullcontext():
-            y = walk(plan, inputs[0], inputs[1:], dtype, _OPERATORS)
+            y = walk(plan, inputs[0], inputs[1:], dtype, OPERATORS)
     chosen = [tensor for tensor, need in zip(inputs, needed, strict=True) if need]
     found = iter(torch.autograd.grad(y, chosen, grad_output, create_graph=again) if chosen else ())
     return [next(found) if need else None for need in needed]
@@ -80,7 +88,7 @@ class FusedPlan(torch.autograd.Function):
         elif torch.is_grad_enabled() or (
             needs_operators(grad_output) and not (type(kernels) is _Registered and dispatch_modes())
         ):
-            return None, *_gradients_by_steps(ctx, grad_output)
+            return None, *_differentiable_gradients(ctx, grad_output)
         x, saved, *tensors = ctx.saved_tensors
         return None, *kernels.backward(plan, grad_output, x, saved, tensors, ctx.needs_input_grad[1:])
 
@@ -108,6 +116,14 @@ def run_plan(plan: Plan, kernels: Any, x: Tensor, tensors: Sequence[Tensor], dty
     if profiling():
         kernels = _Registered(plan.token, choice.forced)
     return _apply(plan, kernels, x, tensors, dtype, choice.forced)
+
+
+def takes_transforms(plan: Plan, x: Tensor, tensors: Sequence[Any], dtype: torch.dtype) -> bool:
+    """Whether a call that `plan_kernels` refused is one for `transformed_plan`.
+
+    A weight with an axis too many would pass for a group's, so it is left to its module to refuse.
+    """
+    return transformed() and _differentiates(plan, dtype, choice.forced, x) and plan.groups(tensors) is None
 
 
 def repeatable(plan: Plan, kernels: Any, x: Tensor, dtype: torch.dtype) -> Any:

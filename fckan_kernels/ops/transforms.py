@@ -13,12 +13,22 @@ from .autograd import gradients, keep, reading
 if TYPE_CHECKING:
     from .dispatch import Operator, Settings, Tensors
 
+Batched = list[tuple[Any, int | None]]
+"""An operator's tensors outside a `vmap`, each with the axis of its batch."""
 
-def _each(function: Any, result: Any) -> Any:
+
+def for_each(function: Any, result: Any) -> Any:
     """`function` of an operator's one tensor, or of each of its gradients."""
     if isinstance(result, Tensor):
         return function(result)
     return tuple(None if each is None else function(each) for each in result)
+
+
+def with_batch(tensor: Any, dim: int | None, size: int, axis: int) -> Any:
+    """`tensor` with a batch of `size` at `axis`, from its batch at `dim` or from none."""
+    if dim is None and tensor is not None:
+        tensor, dim = tensor.expand(size, *tensor.shape), 0
+    return tensor if tensor is None or dim == axis else tensor.movedim(dim, axis)
 
 
 def _alive(tensor: Tensor | None) -> Tensor | None:
@@ -41,31 +51,14 @@ class _Outside:
 def _vmap(
     operator: "Operator", top: Any, tensors: "Tensors", settings: "Settings", forced: str | None
 ) -> Any:
-    """A batch of samples is more rows. A batch of weights, or of their gradients, is more groups."""
     level, size = top.level(), _torch.vmap_transform(top).batchSize()
     pairs = [(None, None) if each is None else _torch.unwrap_batched(each, level) for each in tensors]
     forced = reading([tensor for tensor, _ in pairs], forced)
-    count, grouped = operator.row_tensors(tensors, settings), tensors[0].dim() == 3
-
-    def batched(tensor: Any, dim: int | None, axis: int) -> Any:
-        if dim is None and tensor is not None:
-            tensor, dim = tensor.expand(size, *tensor.shape), 0
-        return tensor if tensor is None or dim == axis else tensor.movedim(dim, axis)
-
-    as_rows = all(dim is None for _, dim in pairs[count:]) and not operator.sums_rows(settings)
-    # The batch is joined to the rows, or to the groups that there are, or else it is the groups.
-    axis, joined = int(as_rows and grouped), as_rows or grouped
-    split = (size, tensors[0].shape[axis])
     with _Outside():
         if all(dim is None for _, dim in pairs):
             return operator([tensor for tensor, _ in pairs], settings, forced)
-        moved = [batched(tensor, dim, axis) for tensor, dim in (pairs[:count] if as_rows else pairs)]
-        if joined:
-            moved = [None if each is None else each.flatten(axis, axis + 1) for each in moved]
-        result = operator([*moved, *(tensor for tensor, _ in pairs[len(moved) :])], settings, forced)
-        if joined:
-            result = _each(lambda each: each.unflatten(axis, split), result)
-    return _each(lambda each: _torch.wrap_batched(each, axis, level), result)
+        result, axis = operator.batched(pairs, size, settings, forced)
+    return for_each(lambda each: _torch.wrap_batched(each, axis, level), result)
 
 
 class _OneLevel(_torch.SingleLevelFunction):
@@ -99,7 +92,7 @@ def _grad(
     inner = _unwrapped(tensors, level)
     with _Outside(), nullcontext() if transform.prevGradMode() else torch.no_grad():
         result = operator(inner, settings, reading(inner, forced))
-    result = _each(lambda each: _torch.wrap_tracked(each, level), result)
+    result = for_each(lambda each: _torch.wrap_tracked(each, level), result)
     if not tracked:
         return result
     with _torch.allow_single_level():
@@ -110,7 +103,7 @@ def _jvp(operator: "Operator", top: Any, tensors: "Tensors", settings: "Settings
     level, primals = top.level(), _unwrapped(tensors, top.level())
     pairs = zip(tensors, primals, strict=True)
     tangents = _unwrapped([None if own is bare else unpack_dual(own).tangent for own, bare in pairs], level)
-    if not operator.has_tangent(tangents):
+    if not operator.has_tangent(tangents, settings):
         return operator.run_reference(tensors, settings)
     moved = any(each is not None for each in tangents)
     forced = reading([*primals, *tangents], forced)

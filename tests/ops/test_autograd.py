@@ -124,7 +124,7 @@ def test_a_compiled_model_follows_the_forced_backend(calls):
 def test_a_laplacian_of_splines_stays_fused_and_skips_the_weights(backend, calls):
     model, (x,) = fk.KAN([2, 3, 1], device=device_of(backend), dtype=torch.float64), random(backend, (4, 2))
     with fk.use_backend(backend):
-        (slope,) = grad(model(x).sum(), x, create_graph=True)
+        (slope,) = grad(by_operators(model)(x).sum(), x, create_graph=True)
         (curvature,) = grad(slope[:, 0].sum(), x, create_graph=True)
     assert not any(arguments[-1] for _, _, name, arguments in calls if name == "backward")
     curvature.square().sum().backward()

@@ -14,7 +14,7 @@ from fckan_kernels.functions import BUILT_IN, RBF, BSpline, DoG
 from fckan_kernels.functions.combiners import ELEMENTWISE
 from tests.compat.layers import assert_near, device_of
 
-from .test_autograd import KERNELS, random
+from .test_autograd import KERNELS, by_operators, random
 
 WEIGHTS = [(2, 8, 2), (2, 2), (2,), (2, 2), (2, 2), (2, 2), (2,), (3, 2), (2,)]
 
@@ -120,7 +120,7 @@ def test_a_transform_and_its_gradient_stay_on_the_kernels(backend, name, calls):
 )
 def test_a_laplacian_loss_stays_on_the_kernels(backend, functions, combine, calls):
     model = fk.FCKAN([2, 2, 1], (functions, "base"), combine, device=device_of(backend), dtype=torch.float64)
-    (x,) = random(backend, (3, 2))
+    model, (x,) = by_operators(model), random(backend, (3, 2))
     assert_on_the_kernels(
         backend,
         calls,

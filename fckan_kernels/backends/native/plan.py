@@ -36,6 +36,10 @@ def row_limit(plan: Plan, dtype: torch.dtype) -> int | None:
     return None
 
 
+def differentiates(plan: Plan) -> bool:
+    return True
+
+
 def _settings(step: Step) -> tuple[int, int, int, bool, float]:
     """The function, its coefficients, order and unevenness, and a constant."""
     setting = step.setting
@@ -78,3 +82,17 @@ def backward(
     native, kernels = plan.prepared.get("native") or _prepare(plan), select(grad_output.dtype)[0]
     found, cast = kernels.plan_backward(native, get_num_threads(), grad_output, x, saved, tensors, needed)
     return narrowed(found, (x, *tensors)) if cast else found
+
+
+def derivative(
+    plan: Plan, operands: Sequence[Any], order: int, dtype: torch.dtype, needed: Sequence[bool]
+) -> tuple[Tensor | None, ...]:
+    x, groups = operands[0], plan.groups(operands)
+    if groups is None and not order and operands[1] is None:
+        return None, forward(plan, x, operands[2:], dtype, False)[0], *[None] * len(plan.shapes)
+    native, (kernels, precision) = plan.prepared.get("native") or _prepare(plan), select(dtype)
+    sizes = -1 if groups is None else groups, x.shape[-2], order
+    found, cast = kernels.plan_derivative(native, get_num_threads(), *sizes, operands, needed)
+    if cast or dtype is not precision:
+        found = narrowed(found, (x, x.new_empty(0, dtype=dtype), *operands[2:]))
+    return tuple(found)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import overload
+from typing import Any, overload
 
 import torch
 from torch import Tensor
@@ -43,16 +43,23 @@ def differentiated(curve: Callable[[Tensor], Tensor], order: int) -> Callable[[T
 
 
 def gradients(
-    forward: Callable[..., Tensor],
-    grad_output: Tensor,
+    forward: Callable[..., Any],
+    grad_output: Any,
     inputs: Sequence[Tensor | None],
     needed: Sequence[bool],
 ) -> list[Tensor | None]:
-    """The gradient of `forward(*inputs)` for each input that is there and `needed`, else `None`."""
+    """The gradient of `forward(*inputs)` for each input that is there and `needed`, else `None`.
+
+    `grad_output` is laid out as the result is, or `None` if that is a scalar.
+    """
     chosen = {k: tensor for k, tensor in enumerate(inputs) if needed[k] and tensor is not None}
 
-    def of_chosen(values: dict[int, Tensor]) -> Tensor:
+    def of_chosen(values: dict[int, Tensor]) -> Any:
         return forward(*(values.get(k, tensor) for k, tensor in enumerate(inputs)))
 
-    found = torch.func.vjp(of_chosen, chosen)[1](grad_output)[0] if chosen else {}
+    found = {}
+    if chosen:
+        with without_saved_tensor_hooks():
+            y, pull_back = torch.func.vjp(of_chosen, chosen)[:2]
+            (found,) = pull_back(torch.ones_like(y) if grad_output is None else grad_output)
     return [found.get(k) for k in range(len(inputs))]

@@ -8,8 +8,11 @@ A backend with kernels for whole plans has a `plan` module with these functions:
   Without, or if that width is 0, it is `None`.
 - `backward(plan, grad_output, x, saved, tensors, needed)`: a gradient for each of `(x, *tensors)` that is
   `needed`, and `None` for the others. A grid's is never needed.
+
+It may also have `derivative`, as below, and with it `differentiates(plan)`: whether it should be used.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +21,8 @@ from torch import Tensor, nn
 
 from ..steps import Plan, Step
 from . import combine, contraction, edge_sum
-from .common import widened
+from .common import gradients, widened
+from .norm import layer_norm
 
 
 class Operators(NamedTuple):
@@ -63,7 +67,7 @@ def _run(step: Step, inputs: list[Tensor], tensors: list[Any], operators: Operat
     wide = [widened(tensor, x.dtype) for tensor in tensors]
     match step.kind:
         case "norm":
-            return nn.functional.layer_norm(x, (step.width,), wide[0], wide[1], step.setting)
+            return layer_norm(x, wide[0], wide[1], step.setting)
         case "affine":
             return torch.addcmul(wide[1], x, wide[0])
         case "linear":
@@ -81,3 +85,39 @@ def walk(
     for step in plan.steps:
         values.append(_run(step, [values[k] for k in step.inputs], step.pick(tensors), operators))
     return values[-1].to(dtype)
+
+
+def derivative(
+    plan: Plan,
+    operands: Sequence[Any],
+    order: int,
+    dtype: torch.dtype,
+    needed: Sequence[bool],
+    operators: Operators = REFERENCE,
+) -> tuple[Tensor | None, ...]:
+    """The `needed` gradients of `grad · Dⁿy[directions]`, where `y = walk(plan, x, tensors)` and n = `order`.
+
+    `operands` are `x, grad, *directions, *tensors`. `grad` may be `None` if only its own is needed. If any
+    operand has a leading group axis, each group is such a problem, and all results have that axis.
+    """
+    if plan.groups(operands) is not None:
+        ranks = [2] * (2 + order) + plan.ranks
+        axes = [
+            0 if t is not None and t.dim() > rank else None for t, rank in zip(operands, ranks, strict=True)
+        ]
+        one = functools.partial(
+            derivative, plan, order=order, dtype=dtype, needed=needed, operators=operators
+        )
+        return torch.vmap(one, (axes,), tuple(0 if need else None for need in needed))(list(operands))
+
+    def product(x: Tensor, grad: Tensor, *others: Tensor, order: int = order) -> Tensor:
+        if not order:
+            return (grad * walk(plan, x, others[len(others) - len(plan.shapes) :], dtype, operators)).sum()
+        slope = torch.func.grad(product)(x, grad, *others, order=order - 1)
+        return (slope * others[order - 1]).sum()
+
+    x, grad, *others = operands
+    if grad is None and not order:
+        return None, walk(plan, x, others, dtype, operators), *[None] * len(others)
+    grad = x.new_zeros(x.shape[0], plan.out_features, dtype=dtype) if grad is None else grad
+    return tuple(gradients(product, None, (x, grad, *others), needed))

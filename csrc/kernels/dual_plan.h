@@ -1,0 +1,251 @@
+// A plan's derivatives in one call: both passes on dual numbers, for a block of rows at a time.
+//
+// The input's parts are its value and the directions, so the output's highest part is `Dⁿy[directions]`.
+// The backward pass is the usual one on the same numbers. The highest part of each gradient is then that of
+// `grad_y · Dⁿy[directions]`, and the part of the input's that lacks one direction is that direction's.
+#pragma once
+
+#include <cstdlib>
+
+#include "dual_contraction.h"
+#include "dual_edge_sum.h"
+#include "dual_nodes.h"
+#include "plan.h"
+#define TUNE(n, d) (getenv("K" n) ? atol(getenv("K" n)) : Index(d))
+namespace fckan::FCKAN_ISA {
+
+template <bool Backward, int Order>
+void run_dual_step(const DualStep<Order>& s) {
+  switch (s.step.kind) {
+    case StepKind::contraction:
+      return Backward ? DualContraction<Order>(s).backward() : DualContraction<Order>(s).forward();
+    case StepKind::edge_sum:
+      return Backward ? DualEdgeSum<Order>(s).backward() : DualEdgeSum<Order>(s).forward();
+    case StepKind::linear: return Backward ? dual_linear_backward(s) : dual_linear_forward(s);
+    case StepKind::norm: return dual_norm<Backward>(s);
+    case StepKind::affine: return dual_affine<Backward>(s, s.inputs[0], s.grad_inputs[0]);
+    case StepKind::silu: return dual_silu<Backward>(s);
+    case StepKind::products: return dual_products<Backward>(s);
+    case StepKind::combine: return dual_combine<Backward>(s);
+    case StepKind::add:
+    case StepKind::concat: return dual_join<Backward>(s);
+  }
+}
+
+// Which values a call needs, and where a thread keeps them.
+class DualLayout {
+ public:
+  struct Value {
+    bool needed, wanted;  // itself, and its gradient
+    Index line;           // its first
+    int last;             // the highest order in the table of the step that makes it
+    Index table;          // where that table starts, in vectors, or -1 if it is not kept
+    Index sums;           // where the gradients of that step's tensors start among a thread's own
+  };
+
+  explicit DualLayout(const NetworkDerivative<Real>& p) : p_(p), values_(p.step_count + 1) {
+    const int parts_of_number = 1 << p.order;
+    bool for_input = p.grad_x;
+    for (int n = 0; n < p.order; ++n) for_input |= p.grad_directions[n] != nullptr;
+    values_[0] = {true, for_input};
+    lines = p.inputs;
+    double cycles = 0;
+    for (int k = 0; k < p.step_count; ++k) {
+      const Step& step = p.steps[k];
+      Value& value = values_[k + 1] = {false, false, lines, 0, -1, weights};
+      for (int n = 0; n < step.input_count; ++n) value.wanted |= values_[step.inputs[n]].wanted;
+      value.last = step.kind == StepKind::edge_sum ? int(most(1, p.order + (p.grad_y != nullptr)))
+                                                   : p.order + value.wanted;
+      for (int n = 0; n < kStepTensors; ++n)
+        if (step.tensors[n] >= 0 && p.grad_tensors[step.tensors[n]])
+          value.wanted = true, weights += p.per_row ? 0 : padded(step.sizes[n]);
+      lines += step.width, cycles += cycles_per_row(step);
+    }
+    values_[p.step_count].needed = p.y;
+    for (int k = p.step_count - 1; k >= 0; --k) {
+      const Step& step = p.steps[k];
+      const bool reads =
+          values_[k + 1].needed || (step.kind != StepKind::add && step.kind != StepKind::concat);
+      for (int n = 0; n < step.input_count; ++n) values_[step.inputs[n]].needed |= reads;
+    }
+    cycles *= double(p.rows) * p.repeats * parts_of_number * (p.grad_y ? 2 : 1);
+    parts = int(least(useful_threads(p.threads, cycles), ceil_div(p.rows, kLanes)));
+    vectors = least(ceil_div(p.rows, kLanes), most(2, least(TUNE("A", 8), TUNE("B", 16) / parts_of_number)));
+    // One vector more than a power of two, so that the lines spread over the cache's sets.
+    stride = (vectors * parts_of_number + 1) * kLanes;
+    if (p.grad_y || p.repeats > 1) place_tables(p);
+  }
+
+  const Value& operator[](int value) const { return values_[value]; }
+
+  // Of a `tensor` of step `k`, among a thread's own `sums` or, if that is null, among the results.
+  Real* gradient(Real* sums, int k, int tensor) const {
+    const Step& step = p_.steps[k];
+    const auto result = [&](int n) {
+      return step.tensors[n] < 0 ? nullptr : p_.grad_tensors[step.tensors[n]];
+    };
+    if (!sums || !result(tensor)) return result(tensor);
+    sums += values_[k + 1].sums;
+    for (int n = 0; n < tensor; ++n) sums += result(n) ? padded(step.sizes[n]) : 0;
+    return sums;
+  }
+
+  int parts;
+  Index vectors, stride, lines, table_size = 0, weights = 0;
+
+ private:
+  // A table that has left the cache takes longer to fetch than to make again.
+  static constexpr Index kTableVectors = (1 << 20) / kVectorBytes;
+
+  void place_tables(const NetworkDerivative<Real>& p) {
+    for (int k = p.step_count - 1; k >= 0; --k) {
+      const Step& step = p.steps[k];
+      const Index curves = step.kind == StepKind::contraction ? curves_per_input(step)
+                           : step.kind == StepKind::edge_sum  ? step.width
+                                                              : 0;
+      const Index size = step.input_width * curves * (values_[k + 1].last + 1) * vectors;
+      if (size && table_size + size <= TUNE("T", kTableVectors))
+        values_[k + 1].table = std::exchange(table_size, table_size + size);
+    }
+  }
+
+  const NetworkDerivative<Real>& p_;
+  Buffer<Value> values_;
+};
+
+// One thread's walk over its rows.
+template <int Order>
+class DualWalk {
+  static constexpr int kHighest = Dual<Order>::kParts - 1;
+
+ public:
+  // `sums` takes its gradients of the tensors. If that is null, the results do.
+  DualWalk(const NetworkDerivative<Real>& problem, const DualLayout& layout, Real* sums)
+      : p_(problem),
+        layout_(layout),
+        sums_(sums),
+        values_(layout.lines * layout.stride),
+        grads_(problem.grad_y ? layout.lines * layout.stride : 0),
+        tables_(layout.table_size),
+        tabulated_(problem.step_count) {}
+
+  void run(Range all_rows) {
+    for (int k = 0; k < p_.step_count && !p_.per_row; ++k)
+      for (int n = 0; n < kStepTensors; ++n)
+        if (Real* sum = layout_.gradient(sums_, k, n)) fill({sum, 0}, nullptr, 1, p_.steps[k].sizes[n]);
+    bool turns = false;  // whether the repeats differ in their directions
+    for (int n = 0; n < Order; ++n) turns |= p_.direction_strides[n] != 0;
+    for (row_ = all_rows.begin; row_ < all_rows.end; row_ += rows_) {
+      rows_ = least(layout_.vectors * kLanes, all_rows.end - row_);
+      std::memset(tabulated_, 0, p_.step_count);
+      for (Index repeat = 0; repeat < p_.repeats; ++repeat) {
+        if (repeat == 0 || turns) forward(repeat);
+        write_part(lines(values_, p_.step_count), kHighest, p_.y, repeat, p_.outputs);
+        if (p_.grad_y) backward(repeat);
+      }
+    }
+  }
+
+ private:
+  Lines<Order> lines(Real* all, int value) const {
+    return {all + layout_[value].line * layout_.stride, layout_.stride};
+  }
+
+  void forward(Index repeat) {
+    const Lines<Order> x = lines(values_, 0);
+    if (repeat == 0) read_input(x);
+    for (int n = 0; n < Order; ++n)
+      read_part(p_.directions[n] + repeat * p_.direction_strides[n], p_.inputs, x, 1 << n);
+    for (int k = 0; k < p_.step_count; ++k)
+      if (layout_[k + 1].needed) run_dual_step<false>(step(k));
+  }
+
+  void backward(Index repeat) {
+    const Lines<Order> grad_x = lines(grads_, 0);
+    fill(grad_x.columns(), nullptr, layout_.lines, grad_x.stride);
+    read_part(p_.grad_y + repeat * p_.grad_y_stride, p_.outputs, lines(grads_, p_.step_count), 0);
+    for (int k = p_.step_count - 1; k >= 0; --k) {
+      if (!layout_[k + 1].wanted) continue;
+      DualStep<Order> s = step(k);
+      s.grad_y = lines(grads_, k + 1);
+      for (int n = 0; n < s.step.input_count; ++n)
+        if (layout_[s.step.inputs[n]].wanted) s.grad_inputs[n] = lines(grads_, s.step.inputs[n]);
+      for (int n = 0; n < kStepTensors; ++n) {
+        const Index stride = p_.per_row ? s.step.sizes[n] : 0;
+        s.grads[n] = {Target{layout_.gradient(sums_, k, n), stride}.at(row_, 0).data, stride, rows_};
+      }
+      run_dual_step<true>(s);
+    }
+    write_part(grad_x, kHighest, p_.grad_x, repeat, p_.inputs);
+    for (int n = 0; n < Order; ++n)
+      write_part(grad_x, kHighest ^ (1 << n), p_.grad_directions[n], repeat, p_.inputs);
+  }
+
+  DualStep<Order> step(int k) {
+    DualStep<Order> s = {p_.steps[k], ceil_div(rows_, kLanes)};
+    for (int n = 0; n < s.step.input_count; ++n) s.inputs[n] = lines(values_, s.step.inputs[n]);
+    for (int n = 0; n < kStepTensors; ++n)
+      s.tensors[n] = s.step.tensors[n] < 0 ? nullptr : p_.tensors[s.step.tensors[n]];
+    s.y = lines(values_, k + 1);
+    const bool kept = layout_[k + 1].table >= 0;
+    s.table = {kept ? tables_ + layout_[k + 1].table : nullptr, layout_[k + 1].last,
+               std::exchange(tabulated_[k], kept)};
+    return s;
+  }
+
+  // Rows past the end have a gradient of 0. They add nothing to a sum while their values are finite, so
+  // they copy a real row: zeros may lie far from the data.
+  void read_input(Lines<Order> x) const {
+    if (Order > 1) fill(x.columns(), nullptr, p_.inputs, x.stride);
+    read_part(p_.x, p_.inputs, x, 0);
+    for (Index k = 0; rows_ % kLanes && k < p_.inputs; ++k) {
+      Real* const points = part_of(x, rows_ / kLanes * kLanes, 0)[k];
+      for (Index lane = rows_ % kLanes; lane < kLanes; ++lane) points[lane] = points[0];
+    }
+  }
+
+  void read_part(const Real* from, Index width, Lines<Order> to, int part) const {
+    for (Index row = 0; row < rows_; row += kLanes)
+      transpose<true>(Source{from, width}.at(row_ + row, 0), part_of(to, row, part),
+                      least(kLanes, rows_ - row), width);
+  }
+
+  void write_part(Lines<Order> from, int part, Real* to, Index repeat, Index width) const {
+    for (Index row = 0; to && row < rows_; row += kLanes)
+      transpose<false>(part_of(from, row, part), Target{to, width}.at(repeat * p_.rows + row_ + row, 0),
+                       width, least(kLanes, rows_ - row));
+  }
+
+  static Target part_of(Lines<Order> lines, Index row, int part) {
+    return lines.columns().at(0, (row << Order) + part * kLanes);
+  }
+
+  const NetworkDerivative<Real>& p_;
+  const DualLayout& layout_;
+  Real* const sums_;
+  const Buffer<Real> values_, grads_;
+  const Buffer<Vec> tables_;
+  const Buffer<bool> tabulated_;  // for each step
+  Index row_ = 0, rows_ = 0;      // the block
+};
+
+inline void plan_derivative(const NetworkDerivative<Real>& p) {
+  const DualLayout layout(p);
+  const Buffer<Real> copies((layout.parts - 1) * layout.weights);
+  const auto sums = [&](int part) {
+    return part && layout.weights ? copies + (part - 1) * layout.weights : nullptr;
+  };
+  const auto work = [&](int part) {
+    with_constant<kMaxDerivative + 1>(p.order + 1, [&](auto count) {
+      DualWalk<count - 1>(p, layout, sums(part)).run(share(p.rows, part, layout.parts, kLanes));
+    });
+  };
+  run_tasks(layout.parts, p.threads, task(work), {});
+  for (int part = 1; part < layout.parts && layout.weights; ++part)
+    for (int k = 0; k < p.step_count; ++k)
+      for (int n = 0; n < kStepTensors; ++n)
+        if (Real* result = layout.gradient(nullptr, k, n))
+          copy({layout.gradient(sums(part), k, n), 0}, {result, 0}, 1, p.steps[k].sizes[n], Write::add);
+}
+
+}  // namespace fckan::FCKAN_ISA

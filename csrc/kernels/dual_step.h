@@ -1,0 +1,101 @@
+// What a step of dual_plan.h works on: a block of rows whose values are dual numbers.
+#pragma once
+
+#include "../steps.h"
+#include "dual.h"
+#include "split.h"
+
+namespace fckan::FCKAN_ISA {
+
+// A line for each feature, with a number for each vector of the block's rows. To a matrix product, a line's
+// parts and rows are all just columns.
+template <int Order>
+struct Lines {
+  Real* data;  // null for a gradient that is not wanted
+  Index stride;
+
+  FCKAN_INLINE Dual<Order>* operator[](Index line) const {
+    return reinterpret_cast<Dual<Order>*>(data + line * stride);
+  }
+  Lines from(Index line) const { return {data + line * stride, stride}; }
+  Target columns() const { return {data, stride}; }
+};
+
+// The gradient of one of a step's tensors.
+struct WeightGradient {
+  Real* data;        // null if it is not wanted
+  Index row_stride;  // 0 if it is a sum over the rows, which starts at 0
+  Index rows;
+
+  // Take what `vectors` of the block's rows give for `count` weights, laid out as `[vectors][count]`.
+  // `shares` has room for a square more, and does not survive.
+  void take(Index first, Index count, Vec* shares, Range vectors) const {
+    if (!data) return;
+    if (row_stride) {
+      for (Index row = vectors.begin * kLanes; row < vectors.end * kLanes; row += kLanes, shares += count)
+        transpose<false>({reinterpret_cast<Real*>(shares), kLanes}, Target{data, row_stride}.at(row, first),
+                         count, least(kLanes, rows - row));
+      return;
+    }
+    for (Index k = 0; k < count; ++k) {
+      Vec sum = shares[k];
+      for (Index v = 1; v < vectors.size(); ++v) sum += shares[v * count + k];
+      shares[k] = sum;
+    }
+    for (Index k = count; k < padded(count); ++k) shares[k] = Vec{};
+    for (Index k = 0; k < count; k += kLanes)
+      write(data + first + k, lane_sums(shares + k), count - k, Write::add);
+  }
+
+  // The same for all of a tensor and of the block, from `share(weight, vector)`.
+  template <class Share>
+  FCKAN_INLINE void collect(Index count, const Share& share) const {
+    if (!data) return;
+    const Index vectors = ceil_div(rows, kLanes);
+    const Buffer<Vec> shares(vectors * count + kLanes);
+    for (Index k = 0; k < count; ++k)
+      for (Index v = 0; v < vectors; ++v) shares[v * count + k] = share(k, v);
+    take(0, count, shares, {0, vectors});
+  }
+};
+
+// The derivatives of a step's curves at the values of its inputs. Both passes read them, and every repeat.
+struct Table {
+  Vec* data;   // null if there is no room to keep them
+  int last;    // the highest order
+  bool ready;  // whether `data` holds this block's
+};
+
+template <int Order>
+struct DualStep {
+  using Number = Dual<Order>;
+
+  const Step& step;
+  Index vectors;  // of rows
+  Lines<Order> inputs[kMaxBranches], y;
+  const Real* tensors[kStepTensors];
+  Table table;
+  // A backward pass adds to those of the inputs' gradients that are wanted.
+  Lines<Order> grad_inputs[kMaxBranches], grad_y;
+  WeightGradient grads[kStepTensors];
+
+  Index columns() const { return vectors * Number::kParts * kLanes; }
+  Vec weight(int tensor, Index k) const { return splat(tensors[tensor] ? tensors[tensor][k] : 0); }
+
+  // Call `body(feature, vector)` for each number of the output.
+  template <class Body>
+  FCKAN_INLINE void each(const Body& body) const {
+    for (Index k = 0; k < step.width; ++k)
+      for (Index v = 0; v < vectors; ++v) body(k, v);
+  }
+
+  void start_from_bias(int tensor) const {
+    each([&](Index k, Index v) FCKAN_LAMBDA { y[k][v] = weight(tensor, k); });
+  }
+
+  void bias_gradient(int tensor) const {
+    grads[tensor].collect(step.width, [&](Index k, Index v) FCKAN_LAMBDA { return highest(grad_y[k][v]); });
+  }
+};
+
+}  // namespace fckan::FCKAN_ISA
