@@ -7,26 +7,15 @@
 namespace fckan::FCKAN_ISA {
 
 struct BasisSettings {
-  int coefficients, derivative;
+  int coefficients;
   const Real* grid;  // this input's row
 };
 
 struct SiLU {
   template <class Emit>
-  FCKAN_INLINE static void at(Vec x, BasisSettings settings, const Emit& emit) {
-    const Vec small = decay(1, abs(x)), inverse = 1 / (1 + small);
-    const Vec sigmoid = x < 0 ? small * inverse : inverse, spread = small * inverse * inverse;
-    if (settings.derivative == 0) return emit(0, x * sigmoid, x * spread + sigmoid);
-    // The n-th derivative of x·σ is x·σ⁽ⁿ⁾ + n·σ⁽ⁿ⁻¹⁾.
-    const Vec tilted = spread * (1 - 2 * sigmoid);
-    const Vec of_sigmoid[kMaxDerivative + 2] = {sigmoid,
-                                                spread,
-                                                tilted,
-                                                spread * (1 - 6 * spread),
-                                                tilted * (1 - 12 * spread),
-                                                spread * (1 - spread * (30 - 120 * spread))};
-    const auto derivative = [&](int n) { return x * of_sigmoid[n] + Real(n) * of_sigmoid[n - 1]; };
-    emit(0, derivative(settings.derivative), derivative(settings.derivative + 1));
+  FCKAN_INLINE static void at(Vec x, BasisSettings, const Emit& emit) {
+    const Sigmoid sigmoid(x);
+    emit(0, x * sigmoid.value, x * sigmoid.slope + sigmoid.value);
   }
 };
 

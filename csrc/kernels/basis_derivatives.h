@@ -1,5 +1,5 @@
-// The n-th derivative of each basis of bases.h, as another basis. They stand apart so that a run-time
-// order costs the first-order loops nothing.
+// The higher derivatives of each basis of bases.h. They stand apart so that a run-time order costs the
+// first-order loops nothing. Each calls `emit(g, d)` with `d[k]` set for k up to `last`, which is at least 1.
 #pragma once
 
 #include "bases.h"
@@ -40,75 +40,88 @@ FCKAN_INLINE Angle quarter_turns(Angle angle, int n) {
   return n & 2 ? Angle{-angle.sin, -angle.cos} : angle;
 }
 
-// A basis whose order the compiler knows, so that it unrolls the loops and drops what is not read.
-template <class Basis, int Order>
-struct AtOrder {
+// Call `body(k)` for k from `first` to `last`, in a loop that unrolls and so keeps arrays in registers.
+template <class Body>
+FCKAN_INLINE void for_orders(int first, int last, const Body& body) {
+  FCKAN_UNROLL
+  for (int k = first; k < kOrders; ++k)
+    if (k <= last) body(k);
+}
+
+// The n-th derivative of x·σ is x·σ⁽ⁿ⁾ + n·σ⁽ⁿ⁻¹⁾.
+struct SiLUDerivatives {
   template <class Emit>
-  FCKAN_INLINE static void at(Vec x, BasisSettings settings, const Emit& emit) {
-    settings.derivative = Order;
-    Basis::at(x, settings, emit);
+  FCKAN_INLINE static void at(Vec x, BasisSettings, int last, const Emit& emit) {
+    const Sigmoid sigmoid(x);
+    const Vec spread = sigmoid.slope, tilted = spread * (1 - 2 * sigmoid.value);
+    const Vec of_sigmoid[kOrders] = {sigmoid.value,
+                                     spread,
+                                     tilted,
+                                     spread * (1 - 6 * spread),
+                                     tilted * (1 - 12 * spread),
+                                     spread * (1 - spread * (30 - 120 * spread))};
+    Vec d[kOrders] = {x * sigmoid.value};
+    for_orders(1, last, [&](int k) FCKAN_LAMBDA { d[k] = x * of_sigmoid[k] + Real(k) * of_sigmoid[k - 1]; });
+    emit(0, d);
   }
 };
 
-// Hermite's recurrence.
-FCKAN_INLINE Point of_gaussian_bump(Vec u, int n) {
+// Hermite's recurrence. A bump's derivatives are by `u / rate`.
+FCKAN_INLINE void of_gaussian_bump(Vec u, Real rate, int last, Vec* d) {
   u = clamp(u, -kGaussianBumpReach, kGaussianBumpReach);
-  const Vec bell = exp2(-kLog2E, u * u);
-  Point bump = {bell, -2 * u * bell};
-  for (int k = 1; k <= n; ++k) bump = {bump.slope, -2 * (u * bump.slope + Real(k) * bump.value)};
-  return bump;
+  const Vec tilt = -2 * rate * u;
+  d[0] = exp2(-kLog2E, u * u), d[1] = tilt * d[0];
+  for_orders(2, last, [&](int k) FCKAN_LAMBDA { d[k] = tilt * d[k - 1] - 2 * (k - 1) * rate * rate * d[k - 2]; });
 }
 
-FCKAN_INLINE Point of_switch_bump(Vec u, int n) {
+FCKAN_INLINE void of_switch_bump(Vec u, Real rate, int last, Vec* d) {
   const Tanh tanh(u);
-  return {of_tanh(tanh, n + 1), of_tanh(tanh, n + 2)};
+  for_orders(0, last, [&](int k) FCKAN_LAMBDA { d[k] = power(rate, k) * of_tanh(tanh, k + 1); });
 }
 
-template <Point Bump(Vec, int)>
-struct RadialDerivative {
+template <void Bump(Vec, Real, int, Vec*)>
+struct RadialDerivatives {
   template <class Emit>
-  FCKAN_INLINE static void at(Vec x, BasisSettings settings, const Emit& emit) {
-    const Real sharpness = settings.grid[0], gain = power(sharpness, settings.derivative);
+  FCKAN_INLINE static void at(Vec x, BasisSettings settings, int last, const Emit& emit) {
+    const Real sharpness = settings.grid[0];
+#pragma GCC unroll 2
     for (int g = 0; g < settings.coefficients; ++g) {
-      const Point bump = Bump((x - settings.grid[g + 1]) * sharpness, settings.derivative);
-      emit(g, bump.value * gain, bump.slope * (gain * sharpness));
+      Vec d[kOrders];
+      Bump((x - settings.grid[g + 1]) * sharpness, sharpness, last, d);
+      emit(g, d);
     }
   }
 };
 
 template <Real Weight(int)>
-struct OrthogonalDerivative {
+struct OrthogonalDerivatives {
   template <class Emit>
-  FCKAN_INLINE static void at(Vec x, BasisSettings settings, const Emit& emit) {
-    const int last = settings.derivative + 1;
+  FCKAN_INLINE static void at(Vec x, BasisSettings settings, int last, const Emit& emit) {
     const Tanh tanh(x);
-    Vec t[kOrders] = {tanh.value}, polynomials[2][kOrders] = {{splat(1)}, {tanh.value}};
-    for (int k = 1; k <= last; ++k) polynomials[1][k] = t[k] = of_tanh(tanh, k);
-    emit(0, Vec{}, Vec{});
-    for (int n = 1;; ++n) {
-      Vec *current = polynomials[n % 2], *previous = polynomials[1 - n % 2];
-      emit(n, current[last - 1], current[last]);
-      if (n + 1 == settings.coefficients) return;
+    Vec t[kOrders] = {tanh.value}, previous[kOrders] = {splat(1)}, current[kOrders] = {tanh.value};
+    for_orders(1, last, [&](int k) FCKAN_LAMBDA { current[k] = t[k] = of_tanh(tanh, k); });
+    emit(0, previous), emit(1, current);
+    for (int n = 1; n + 1 < settings.coefficients; ++n) {
       const Real w = Weight(n);
-      FCKAN_UNROLL
-      for (int k = 0; k < kOrders; ++k) {
-        if (k > last) break;
-        const Vec product = of_product(t, current, k);
-        previous[k] = product + w * (product - previous[k]);
-      }
+      Vec product[kOrders];
+      for_orders(0, last, [&](int k) FCKAN_LAMBDA { product[k] = of_product(t, current, k); });
+      for_orders(0, last, [&](int k) FCKAN_LAMBDA {
+        previous[k] = std::exchange(current[k], product[k] + w * (product[k] - previous[k]));
+      });
+      emit(n + 1, current);
     }
   }
 };
 
-struct FourierDerivative {
+struct FourierDerivatives {
   template <class Emit>
-  FCKAN_INLINE static void at(Vec x, BasisSettings settings, const Emit& emit) {
+  FCKAN_INLINE static void at(Vec x, BasisSettings settings, int last, const Emit& emit) {
     Fourier::at(x, settings, [&](int g, Vec value, Vec slope) FCKAN_LAMBDA {
       // Two more derivatives multiply a wave by minus its squared frequency.
-      const Real frequency = g / 2 + 1, twice = -frequency * frequency;
-      const Real gain = power(twice, settings.derivative / 2);
-      if (settings.derivative % 2) return emit(g, gain * slope, gain * twice * value);
-      emit(g, gain * value, gain * slope);
+      const Real frequency = g / 2 + 1;
+      Vec d[kOrders] = {value, slope};
+      for_orders(2, last, [&](int k) FCKAN_LAMBDA { d[k] = -frequency * frequency * d[k - 2]; });
+      emit(g, d);
     });
   }
 };

@@ -90,11 +90,22 @@ inline void multiply(Scalars a, Source b, Target c, Index rows, Index columns, I
 }
 
 // `c[rows, columns] = a[rows, depth] · b[columns, depth]ᵀ`, where `depth` is a whole number of vectors.
-// It serves a `c` too narrow to fill vectors.
+// It serves operands whose vectors run along the depth.
 inline void multiply_transposed(Source a, Source b, Target c, Index rows, Index columns, Index depth,
                                 Write how) {
   constexpr int kMost = kRegisters / 8, kSlots = padded(4 * kMost);
-  for (Index column = 0; column < columns; column += kMost)
+  Index column = 0;
+  for (; column + kLanes <= columns; column += kLanes)
+    for (Index row = 0; row < rows; ++row) {
+      Vec sums[kLanes] = {};
+      for (Index k = 0; k < depth; k += kLanes) {
+        const Vec left = load(a[row] + k);
+        FCKAN_UNROLL
+        for (int n = 0; n < kLanes; ++n) sums[n] += left * load(b[column + n] + k);
+      }
+      write(c[row] + column, lane_sums(sums), kLanes, how);
+    }
+  for (; column < columns; column += kMost)
     with_constant<kMost>(columns - column, [&](auto fixed) {
       constexpr int width = fixed;
       for (Index row = 0; row < rows; row += 4) {

@@ -30,68 +30,29 @@ struct Dual {
     return product;
   }
 
+  // With more than two directions the parts no longer fit in the registers, so inlining gains nothing.
   FCKAN_INLINE friend Dual operator*(const Dual& a, const Dual& b) {
-    Dual product;
-    multiply(a.parts, b.parts, product.parts);
-    return product;
+    return Directions <= 2 ? a.times(b) : a.times_apart(b);
   }
 
-  // `f(*this)`, given the derivatives of `f` at its value from the 0th on, `stride` vectors apart.
-  FCKAN_INLINE Dual chain(const Vec* derivatives, Index stride = 1) const {
-    Dual result;
-    chain(derivatives, stride, parts, result.parts);
-    return result;
-  }
-
-  // Leibniz's rule.
-  FCKAN_INLINE static Vec part_of_product(const Vec* a, const Vec* b, int set) {
-    Vec sum = a[0] * b[set];
+  // One part of a product: Leibniz's rule.
+  FCKAN_INLINE Vec times(const Dual& other, int set) const {
+    Vec sum = parts[0] * other.parts[set];
     FCKAN_UNROLL
     for (int own = 1; own < kParts; ++own)
-      if ((own & set) == own) sum += a[own] * b[set ^ own];
+      if ((own & set) == own) sum += parts[own] * other.parts[set ^ own];
     return sum;
   }
 
-  FCKAN_INLINE static void multiply(const Vec* a, const Vec* b, Vec* __restrict product) {
-    Directions <= kMostInlined ? multiply_inline(a, b, product) : multiply_apart(a, b, product);
-  }
-
-  FCKAN_INLINE static void chain(const Vec* derivatives, Index stride, const Vec* x, Vec* __restrict result) {
-    if constexpr (Directions == 0) {
-      *result = *derivatives;
-    } else if constexpr (Directions <= kMostInlined) {
-      chain_inline(derivatives, stride, x, result);
-    } else {
-      chain_apart(derivatives, stride, x, result);
-    }
-  }
-
  private:
-  static constexpr int kMostInlined = 2;  // with more, the parts no longer fit in the registers
-
-  FCKAN_INLINE static void multiply_inline(const Vec* a, const Vec* b, Vec* __restrict product) {
+  FCKAN_INLINE Dual times(const Dual& other) const {
+    Dual product;
     FCKAN_UNROLL
-    for (int set = 0; set < kParts; ++set) product[set] = part_of_product(a, b, set);
+    for (int set = 0; set < kParts; ++set) product.parts[set] = times(other, set);
+    return product;
   }
 
-  __attribute__((noinline)) static void multiply_apart(const Vec* a, const Vec* b, Vec* __restrict product) {
-    multiply_inline(a, b, product);
-  }
-
-  // Along the last direction, the derivative of f(x) is f'(x) times that of x.
-  FCKAN_INLINE static void chain_inline(const Vec* derivatives, Index stride, const Vec* x,
-                                        Vec* __restrict result) {
-    using Lower = Dual<Directions - 1>;
-    Vec slope[Lower::kParts];
-    Lower::chain(derivatives, stride, x, result);
-    Lower::chain(derivatives + stride, stride, x, slope);
-    Lower::multiply(slope, x + Lower::kParts, result + Lower::kParts);
-  }
-
-  __attribute__((noinline)) static void chain_apart(const Vec* derivatives, Index stride, const Vec* x,
-                                                    Vec* __restrict result) {
-    chain_inline(derivatives, stride, x, result);
-  }
+  __attribute__((noinline)) Dual times_apart(const Dual& other) const { return times(other); }
 };
 
 // A number's value, and its derivative along all of its directions. A plain vector has none.
@@ -111,7 +72,92 @@ FCKAN_INLINE Vec highest(const Dual<Directions>& number) {
 // `highest(a * b)`, without the other parts.
 template <int Directions>
 FCKAN_INLINE Vec highest(const Dual<Directions>& a, const Dual<Directions>& b) {
-  return Dual<Directions>::part_of_product(a.parts, b.parts, Dual<Directions>::kParts - 1);
+  return a.times(b, Dual<Directions>::kParts - 1);
 }
+
+// Any function of a number `x` is `Σ_k f⁽ᵏ⁾(primal(x)) · δᵏ / k!`, where `δ = x - primal(x)`. These are the
+// powers `δᵏ / k!`. Each is 0 in the parts of fewer than `k` directions, so the sum ends at `Directions`.
+template <int Directions>
+class Taylor {
+  using Number = Dual<Directions>;
+  static constexpr int kAll = Number::kParts - 1;
+
+ public:
+  // A part of `δᵏ / k!` sums over the ways to split its directions into `k` sets. One of those has the first.
+  FCKAN_INLINE explicit Taylor(const Number& x) {
+    powers_[0].parts[0] = splat(1);
+    for_terms([&](int k, int set) FCKAN_LAMBDA {
+      if (k == 1) powers_[1].parts[set] = x.parts[set];
+      if (k < 2) return;
+      Vec sum{};
+      FCKAN_UNROLL
+      for (int own = 1; own < kAll; ++own)
+        if ((own & set) == own && (own & set & -set) && is_term(k - 1, set ^ own))
+          sum += x.parts[own] * powers_[k - 1].parts[set ^ own];
+      powers_[k].parts[set] = sum;
+    });
+  }
+
+  // `sum += f(x)`, where `derivative(k)` is f⁽ᵏ⁾.
+  template <class Derivative>
+  FCKAN_INLINE void add(Number& sum, const Derivative& derivative) const {
+    for_terms([&](int k, int set) FCKAN_LAMBDA { sum.parts[set] += derivative(k) * powers_[k].parts[set]; });
+  }
+
+  FCKAN_INLINE Number of(const Vec* derivatives) const {
+    Number sum = Vec{};
+    add(sum, [&](int k) FCKAN_LAMBDA { return derivatives[k]; });
+    return sum;
+  }
+
+  // `highest(f(x) * grad)` is `Σ_k f⁽ᵏ⁾ · moments[k]`.
+  FCKAN_INLINE void moments(const Number& grad, Vec* moments) const {
+    for_terms([&](int k, int set) FCKAN_LAMBDA {
+      const Vec term = powers_[k].parts[set] * grad.parts[kAll ^ set];
+      moments[k] = set == (1 << k) - 1 ? term : moments[k] + term;
+    });
+  }
+
+  // A sum of many `f(x) * grad`, which meets the powers only at its end.
+  class Products {
+   public:
+    template <class Derivative>
+    FCKAN_INLINE void add(const Derivative& derivative, const Number& grad) {
+      FCKAN_UNROLL
+      for (int k = 0; k <= Directions; ++k) {
+        FCKAN_UNROLL
+        for (int set = 0; set <= kAll; ++set)
+          if (__builtin_popcount(set) + k <= Directions) sums_[k][set] += derivative(k) * grad.parts[set];
+      }
+    }
+
+    FCKAN_INLINE void add_to(Number& sum, const Taylor& x) const {
+      for_terms([&](int k, int own) FCKAN_LAMBDA {
+        FCKAN_UNROLL
+        for (int set = 0; set <= kAll; ++set)
+          if ((own & set) == own) sum.parts[set] += x.powers_[k].parts[own] * sums_[k][set ^ own];
+      });
+    }
+
+   private:
+    Vec sums_[Directions + 1][kAll + 1] = {};
+  };
+
+ private:
+  static constexpr bool is_term(int k, int set) { return k ? k <= __builtin_popcount(set) : !set; }
+
+  // Call `body(k, set)` for each part of a power that is not always 0.
+  template <class Body>
+  FCKAN_INLINE static void for_terms(const Body& body) {
+    FCKAN_UNROLL
+    for (int k = 0; k <= Directions; ++k) {
+      FCKAN_UNROLL
+      for (int set = 0; set <= kAll; ++set)
+        if (is_term(k, set)) body(k, set);
+    }
+  }
+
+  Number powers_[Directions + 1];
+};
 
 }  // namespace fckan::FCKAN_ISA

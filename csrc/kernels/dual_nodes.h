@@ -4,6 +4,7 @@
 #include "basis_derivatives.h"
 #include "combine.h"
 #include "dual_step.h"
+#include "narrow.h"
 
 namespace fckan::FCKAN_ISA {
 
@@ -11,9 +12,28 @@ template <bool Backward, int Order>
 void dual_affine(const DualStep<Order>& s, Lines<Order> x, Lines<Order> grad_x) {
   if (!Backward)
     return s.each([&](Index k, Index v) { s.y[k][v] = s.weight(0, k) * x[k][v] + s.weight(1, k); });
-  s.grads[0].collect(s.step.width, [&](Index k, Index v) { return highest(x[k][v], s.grad_y[k][v]); });
+  s.grads[0].collect(0, s.step.width, [&](Index k, Index v) { return highest(x[k][v], s.grad_y[k][v]); });
   s.bias_gradient(1);
   if (grad_x.data) s.each([&](Index k, Index v) { grad_x[k][v] += s.weight(0, k) * s.grad_y[k][v]; });
+}
+
+// The weights are constants, so each part of a number takes the same product.
+template <bool Backward, int Order>
+void dual_linear(const DualStep<Order>& s) {
+  const Index inputs = s.step.input_width, outputs = s.step.width;
+  const Lines<Order> x = s.inputs[0], grad_x = s.grad_inputs[0];
+  if (!Backward) {
+    s.start_from_bias(1);
+    return multiply_narrow({s.tensors[0], 1, outputs}, x.columns(), s.y.columns(), outputs, s.columns(), inputs,
+                           Write::add);
+  }
+  for (Index input = 0; input < inputs; ++input)
+    s.grads[0].collect(input * outputs, outputs,
+                       [&](Index k, Index v) FCKAN_LAMBDA { return highest(x[input][v], s.grad_y[k][v]); });
+  s.bias_gradient(1);
+  if (grad_x.data)
+    multiply_narrow({s.tensors[0], outputs, 1}, s.grad_y.columns(), grad_x.columns(), inputs, s.columns(),
+                    outputs, Write::add);
 }
 
 template <bool Backward, int Order>
@@ -36,7 +56,7 @@ void dual_norm(const DualStep<Order>& s) {
     const Vec inverse = 1 / (primal(variance) + Real(s.step.constant));
     Vec of_root[Order + 1] = {sqrt(inverse)};
     for (int n = 0; n < Order; ++n) of_root[n + 1] = of_root[n] * (Real(-0.5) - n);
-    const Number rate = (inverse * variance).chain(of_root);
+    const Number rate = Taylor<Order>(inverse * variance).of(of_root);
     for (Index k = 0; k < width; ++k) unit[k][v] = unit[k][v] * rate;
     if (!Backward || !grad_x.data) continue;
     const auto scaled = [&](Index k) { return s.weight(0, k) * s.grad_y[k][v]; };
@@ -50,13 +70,10 @@ template <bool Backward, int Order>
 void dual_silu(const DualStep<Order>& s) {
   s.each([&](Index k, Index v) {
     const Dual<Order>& x = s.inputs[0][k][v];
-    Vec found[kOrders];
-    FCKAN_UNROLL
-    for (int n = 0; n <= Order + Backward; n += 2)
-      SiLU::at(primal(x), {1, n, nullptr},
-               [&](int, Vec value, Vec slope) FCKAN_LAMBDA { found[n] = value, found[n + 1] = slope; });
-    if (!Backward) s.y[k][v] = x.chain(found);
-    if (Backward) s.grad_inputs[0][k][v] += x.chain(found + 1) * s.grad_y[k][v];
+    SiLUDerivatives::at(primal(x), {}, Order + 1, [&](int, const Vec* d) FCKAN_LAMBDA {
+      if (!Backward) s.y[k][v] = Taylor<Order>(x).of(d);
+      if (Backward) s.grad_inputs[0][k][v] += Taylor<Order>(x).of(d + 1) * s.grad_y[k][v];
+    });
   });
 }
 

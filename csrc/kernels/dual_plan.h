@@ -7,8 +7,7 @@
 
 #include <cstdlib>
 
-#include "dual_contraction.h"
-#include "dual_edge_sum.h"
+#include "dual_edges.h"
 #include "dual_nodes.h"
 #include "plan.h"
 #define TUNE(n, d) (getenv("K" n) ? atol(getenv("K" n)) : Index(d))
@@ -16,12 +15,11 @@ namespace fckan::FCKAN_ISA {
 
 template <bool Backward, int Order>
 void run_dual_step(const DualStep<Order>& s) {
+  const auto run = [](auto&& edges) { Backward ? edges.backward() : edges.forward(); };
   switch (s.step.kind) {
-    case StepKind::contraction:
-      return Backward ? DualContraction<Order>(s).backward() : DualContraction<Order>(s).forward();
-    case StepKind::edge_sum:
-      return Backward ? DualEdgeSum<Order>(s).backward() : DualEdgeSum<Order>(s).forward();
-    case StepKind::linear: return Backward ? dual_linear_backward(s) : dual_linear_forward(s);
+    case StepKind::contraction: return run(DualEdges<BasisEdges, Order>(s, 2));
+    case StepKind::edge_sum: return run(DualEdges<WaveletEdges, Order>(s, 3));
+    case StepKind::linear: return dual_linear<Backward>(s);
     case StepKind::norm: return dual_norm<Backward>(s);
     case StepKind::affine: return dual_affine<Backward>(s, s.inputs[0], s.grad_inputs[0]);
     case StepKind::silu: return dual_silu<Backward>(s);
@@ -39,7 +37,8 @@ class DualLayout {
     bool needed, wanted;  // itself, and its gradient
     Index line;           // its first
     int last;             // the highest order in the table of the step that makes it
-    Index table;          // where that table starts, in vectors, or -1 if it is not kept
+    Index bases, edges;   // where its tables start, in vectors, or -1 if they are not kept
+    Index joined;         // where its weights start, if it is a contraction
     Index sums;           // where the gradients of that step's tensors start among a thread's own
   };
 
@@ -52,7 +51,8 @@ class DualLayout {
     double cycles = 0;
     for (int k = 0; k < p.step_count; ++k) {
       const Step& step = p.steps[k];
-      Value& value = values_[k + 1] = {false, false, lines, 0, -1, weights};
+      Value& value = values_[k + 1] = {false, false, lines, 0, -1, -1, joined, weights};
+      if (step.kind == StepKind::contraction) joined += step.input_width * curves_per_input(step) * step.width;
       for (int n = 0; n < step.input_count; ++n) value.wanted |= values_[step.inputs[n]].wanted;
       value.last = step.kind == StepKind::edge_sum ? int(most(1, p.order + (p.grad_y != nullptr)))
                                                    : p.order + value.wanted;
@@ -91,7 +91,7 @@ class DualLayout {
   }
 
   int parts;
-  Index vectors, stride, lines, table_size = 0, weights = 0;
+  Index vectors, stride, lines, table_size = 0, joined = 0, weights = 0;
 
  private:
   // A table that has left the cache takes longer to fetch than to make again.
@@ -100,12 +100,16 @@ class DualLayout {
   void place_tables(const NetworkDerivative<Real>& p) {
     for (int k = p.step_count - 1; k >= 0; --k) {
       const Step& step = p.steps[k];
-      const Index curves = step.kind == StepKind::contraction ? curves_per_input(step)
-                           : step.kind == StepKind::edge_sum  ? step.width
-                                                              : 0;
-      const Index size = step.input_width * curves * (values_[k + 1].last + 1) * vectors;
-      if (size && table_size + size <= TUNE("T", kTableVectors))
-        values_[k + 1].table = std::exchange(table_size, table_size + size);
+      Value& value = values_[k + 1];
+      const auto place = [&](Index per_input) {
+        const Index size = step.input_width * per_input * table_stride(value.last, vectors);
+        return table_size + size <= TUNE("T", kTableVectors) ? std::exchange(table_size, table_size + size) : -1;
+      };
+      const bool contracts = step.kind == StepKind::contraction;
+      if (p.repeats == 1 && !value.needed) continue;  // it is read once
+      if (step.kind == StepKind::edge_sum || (contracts && (p.repeats > 1 || TUNE("E", 0))))
+        value.edges = place(step.width);
+      if (contracts && (value.edges < 0 || p.repeats == 1)) value.bases = place(curves_per_input(step));
     }
   }
 
@@ -120,9 +124,10 @@ class DualWalk {
 
  public:
   // `sums` takes its gradients of the tensors. If that is null, the results do.
-  DualWalk(const NetworkDerivative<Real>& problem, const DualLayout& layout, Real* sums)
+  DualWalk(const NetworkDerivative<Real>& problem, const DualLayout& layout, const Real* joined, Real* sums)
       : p_(problem),
         layout_(layout),
+        joined_(joined),
         sums_(sums),
         values_(layout.lines * layout.stride),
         grads_(problem.grad_y ? layout.lines * layout.stride : 0),
@@ -182,14 +187,16 @@ class DualWalk {
   }
 
   DualStep<Order> step(int k) {
-    DualStep<Order> s = {p_.steps[k], ceil_div(rows_, kLanes)};
+    DualStep<Order> s = {{p_.steps[k], ceil_div(rows_, kLanes)}};
     for (int n = 0; n < s.step.input_count; ++n) s.inputs[n] = lines(values_, s.step.inputs[n]);
     for (int n = 0; n < kStepTensors; ++n)
-      s.tensors[n] = s.step.tensors[n] < 0 ? nullptr : p_.tensors[s.step.tensors[n]];
+      s.tensors[n] = tensor_of(p_, s.step, n);
     s.y = lines(values_, k + 1);
-    const bool kept = layout_[k + 1].table >= 0;
-    s.table = {kept ? tables_ + layout_[k + 1].table : nullptr, layout_[k + 1].last,
-               std::exchange(tabulated_[k], kept)};
+    const DualLayout::Value& value = layout_[k + 1];
+    s.points = {s.inputs[0][0]->parts, layout_.stride / kLanes}, s.parts = kHighest + 1, s.last = value.last;
+    s.joined = joined_ + value.joined, s.ready = std::exchange(tabulated_[k], true);
+    s.bases = value.bases < 0 ? nullptr : tables_ + value.bases;
+    s.edges = value.edges < 0 ? nullptr : tables_ + value.edges;
     return s;
   }
 
@@ -222,6 +229,7 @@ class DualWalk {
 
   const NetworkDerivative<Real>& p_;
   const DualLayout& layout_;
+  const Real* const joined_;
   Real* const sums_;
   const Buffer<Real> values_, grads_;
   const Buffer<Vec> tables_;
@@ -231,13 +239,16 @@ class DualWalk {
 
 inline void plan_derivative(const NetworkDerivative<Real>& p) {
   const DualLayout layout(p);
-  const Buffer<Real> copies((layout.parts - 1) * layout.weights);
+  const Buffer<Real> joined(layout.joined), copies((layout.parts - 1) * layout.weights);
+  for (int k = 0; k < p.step_count; ++k)
+    if (const Step& step = p.steps[k]; step.kind == StepKind::contraction)
+      BasisEdges::join_weights(step, tensor_of(p, step, 0), tensor_of(p, step, 1), joined + layout[k + 1].joined);
   const auto sums = [&](int part) {
     return part && layout.weights ? copies + (part - 1) * layout.weights : nullptr;
   };
   const auto work = [&](int part) {
     with_constant<kMaxDerivative + 1>(p.order + 1, [&](auto count) {
-      DualWalk<count - 1>(p, layout, sums(part)).run(share(p.rows, part, layout.parts, kLanes));
+      DualWalk<count - 1>(p, layout, joined, sums(part)).run(share(p.rows, part, layout.parts, kLanes));
     });
   };
   run_tasks(layout.parts, p.threads, task(work), {});

@@ -47,37 +47,41 @@ struct WeightGradient {
       write(data + first + k, lane_sums(shares + k), count - k, Write::add);
   }
 
-  // The same for all of a tensor and of the block, from `share(weight, vector)`.
+  // The same for all of the block, from `share(weight, vector)`.
   template <class Share>
-  FCKAN_INLINE void collect(Index count, const Share& share) const {
+  FCKAN_INLINE void collect(Index first, Index count, const Share& share) const {
     if (!data) return;
     const Index vectors = ceil_div(rows, kLanes);
     const Buffer<Vec> shares(vectors * count + kLanes);
     for (Index k = 0; k < count; ++k)
       for (Index v = 0; v < vectors; ++v) shares[v * count + k] = share(k, v);
-    take(0, count, shares, {0, vectors});
+    take(first, count, shares, {0, vectors});
   }
 };
 
-// The derivatives of a step's curves at the values of its inputs. Both passes read them, and every repeat.
-struct Table {
-  Vec* data;   // null if there is no room to keep them
-  int last;    // the highest order
-  bool ready;  // whether `data` holds this block's
+// What does not depend on the order of the numbers.
+struct BlockStep {
+  const Step& step;
+  Index vectors;  // of rows
+  const Real* tensors[kStepTensors];
+  WeightGradient grads[kStepTensors];
+
+  // The rest is for edge_tables.h.
+  View<const Vec> points;  // the first input's lines, with their values `parts` apart
+  int parts, last;
+  const Real* joined;
+  Vec *bases, *edges;  // tables that are kept for the other pass and the other repeats, or null
+  bool ready;          // whether they hold this block's
+
+  Vec point(Index input, Index vector) const { return points[input][vector * parts]; }
 };
 
 template <int Order>
-struct DualStep {
+struct DualStep : BlockStep {
   using Number = Dual<Order>;
 
-  const Step& step;
-  Index vectors;  // of rows
   Lines<Order> inputs[kMaxBranches], y;
-  const Real* tensors[kStepTensors];
-  Table table;
-  // A backward pass adds to those of the inputs' gradients that are wanted.
-  Lines<Order> grad_inputs[kMaxBranches], grad_y;
-  WeightGradient grads[kStepTensors];
+  Lines<Order> grad_inputs[kMaxBranches], grad_y;  // a backward pass adds to those of the inputs
 
   Index columns() const { return vectors * Number::kParts * kLanes; }
   Vec weight(int tensor, Index k) const { return splat(tensors[tensor] ? tensors[tensor][k] : 0); }
@@ -94,7 +98,7 @@ struct DualStep {
   }
 
   void bias_gradient(int tensor) const {
-    grads[tensor].collect(step.width, [&](Index k, Index v) FCKAN_LAMBDA { return highest(grad_y[k][v]); });
+    grads[tensor].collect(0, step.width, [&](Index k, Index v) FCKAN_LAMBDA { return highest(grad_y[k][v]); });
   }
 };
 

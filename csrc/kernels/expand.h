@@ -18,44 +18,80 @@ struct Expansion {
   Real* values;
   Real* slopes;  // null if not wanted
   Int* starts;   // null, or a line for each input: the coefficient that its first line of values belongs to
+  int every_order = 0;  // if not 0, `values` gets each derivative up to this one, `order_stride` apart
+  Index order_stride = 0;
 
-  BasisSettings settings(Index input) const { return {coefficients, derivative, grid[input]}; }
+  BasisSettings settings(Index input) const { return {coefficients, grid[input]}; }
 };
 
 using Expand = void (*)(const Expansion&);
 
+// Call `body(x, settings, corner)` for each vector of points. Its first line is at `corner` of a panel.
+template <class Body>
+FCKAN_INLINE void for_points(const Expansion& job, const Body& body) {
+  for (Index input = 0; input < job.inputs; ++input)
+    for (Index row = 0; row < job.rows; row += kLanes)
+      body(load(job.x[input] + row), job.settings(input), input * job.lines * job.x.stride + row);
+}
+
 template <class Basis>
-void expand_all(const Expansion& shared) {
+void expand_plain(const Expansion& shared) {
   const Expansion job = shared;  // a copy, which the stores below cannot alias
-  const Index stride = job.x.stride;
   with_flag(job.slopes, [&](auto sloped) FCKAN_LAMBDA {
-    for (Index input = 0; input < job.inputs; ++input)
-      for (Index row = 0; row < job.rows; row += kLanes) {
-        const Index corner = input * job.lines * stride + row;
-        Basis::at(load(job.x[input] + row), job.settings(input),
-                  [&](int g, Vec value, Vec slope) FCKAN_LAMBDA {
-                    store(job.values + corner + g * stride, value);
-                    if constexpr (sloped) store(job.slopes + corner + g * stride, slope);
-                  });
-      }
+    for_points(job, [&](Vec x, BasisSettings settings, Index corner) FCKAN_LAMBDA {
+      Basis::at(x, settings, [&](int g, Vec value, Vec slope) FCKAN_LAMBDA {
+        store(job.values + corner + g * job.x.stride, value);
+        if constexpr (sloped) store(job.slopes + corner + g * job.x.stride, slope);
+      });
+    });
   });
 }
 
-template <class Basis, class Derivative>
-void expand_any_order(const Expansion& job) {
-  switch (job.derivative) {  // a Laplacian's orders have loops of their own
-    case 0: return expand_all<AtOrder<Basis, 0>>(job);
-    case 1: return expand_all<AtOrder<Derivative, 1>>(job);
-    case 2: return expand_all<AtOrder<Derivative, 2>>(job);
-    default: return expand_all<Derivative>(job);
+// Of the derivatives up to `Last`, or the job's own highest if that is 0, it keeps those that the job wants.
+template <class Derivatives, int Last>
+void expand_derived(const Expansion& shared) {
+  const Expansion job = shared;
+  const int last = Last ? Last : job.every_order ? job.every_order : job.derivative + 1;
+  with_flag(job.every_order, [&](auto every) FCKAN_LAMBDA {
+    for_points(job, [&](Vec x, BasisSettings settings, Index corner) FCKAN_LAMBDA {
+      Derivatives::at(x, settings, last, [&](int g, const Vec* d) FCKAN_LAMBDA {
+        const Index at = corner + g * job.x.stride;
+        for_orders(0, last, [&](int k) FCKAN_LAMBDA {
+          if (every) store(job.values + at + k * job.order_stride, d[k]);
+          if (!every && k == last - 1) store(job.values + at, d[k]);
+          if (!every && k == last && job.slopes) store(job.slopes + at, d[k]);
+        });
+      });
+    });
+  });
+}
+
+// For a basis that gives only a derivative and its slope at once.
+template <Expand Pair>
+void expand_in_pairs(const Expansion& job) {
+  if (!job.every_order) return Pair(job);
+  Expansion pair = job;
+  for (; pair.derivative <= job.every_order; pair.derivative += 2, pair.values += 2 * job.order_stride) {
+    pair.slopes = pair.derivative < job.every_order ? pair.values + job.order_stride : nullptr;
+    Pair(pair);
   }
 }
 
-template <Point Bump(Vec), Point Derivative(Vec, int)>
-constexpr Expand kExpandRadial = expand_any_order<Radial<Bump>, RadialDerivative<Derivative>>;
+template <class Basis, class Derivatives>
+void expand_any_order(const Expansion& job) {
+  switch (job.every_order ? job.every_order : job.derivative + 1) {  // a Laplacian's have loops of their own
+    case 1: return expand_in_pairs<expand_plain<Basis>>(job);
+    case 2: return expand_derived<Derivatives, 2>(job);
+    case 3: return expand_derived<Derivatives, 3>(job);
+    default: return expand_derived<Derivatives, 0>(job);
+  }
+}
+
+template <Point Bump(Vec), void Derivatives(Vec, Real, int, Vec*)>
+constexpr Expand kExpandRadial = expand_any_order<Radial<Bump>, RadialDerivatives<Derivatives>>;
 
 template <Real Weight(int)>
-constexpr Expand kExpandOrthogonal = expand_any_order<Orthogonal<Weight>, OrthogonalDerivative<Weight>>;
+constexpr Expand kExpandOrthogonal = expand_any_order<Orthogonal<Weight>, OrthogonalDerivatives<Weight>>;
 
 // In each lane, line `first + k` gets live curve `k` and the other lines get 0, or NaN if the point is. The
 // curves are first rotated so that line `g` finds its own in slot `g % kSlots`.
@@ -153,7 +189,7 @@ template <class Basis>
 Expand expander_on_knots(int order, bool uneven) {
   Expand found = nullptr;
   with_constant<kMaxOrder>(order, [&](auto fixed) {
-    found = uneven ? expand_on_knots<Basis, UnevenKnots, fixed> : expand_on_knots<Basis, EvenKnots, fixed>;
+    found = uneven ? expand_in_pairs<expand_on_knots<Basis, UnevenKnots, fixed>> : expand_in_pairs<expand_on_knots<Basis, EvenKnots, fixed>>;
   });
   return found;
 }
@@ -174,10 +210,10 @@ inline Expander expander(Basis basis, int coefficients, int order, bool uneven) 
     case Basis::rswaf: return {kExpandRadial<switch_bump, of_switch_bump>, coefficients, coefficients + 1};
     case Basis::chebyshev: return {kExpandOrthogonal<chebyshev_weight>, coefficients, 0};
     case Basis::legendre: return {kExpandOrthogonal<legendre_weight>, coefficients, 0};
-    case Basis::fourier: return {expand_any_order<Fourier, FourierDerivative>, coefficients, 0};
+    case Basis::fourier: return {expand_any_order<Fourier, FourierDerivatives>, coefficients, 0};
     case Basis::base: break;
   }
-  return {expand_any_order<SiLU, SiLU>, 1, 0};
+  return {expand_any_order<SiLU, SiLUDerivatives>, 1, 0};
 }
 
 }  // namespace fckan::FCKAN_ISA

@@ -70,6 +70,15 @@ struct Tanh {
   }
 };
 
+struct Sigmoid {
+  Vec value, slope;
+
+  FCKAN_INLINE explicit Sigmoid(Vec x) {
+    const Vec small = decay(1, abs(x)), inverse = 1 / (1 + small);
+    value = x < 0 ? small * inverse : inverse, slope = small * inverse * inverse;
+  }
+};
+
 struct Angle {
   Vec sin, cos;
 

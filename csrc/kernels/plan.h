@@ -89,12 +89,16 @@ inline const Real* stored_value(const Network<Real>& p, int value) {
   return p.saved && saved >= 0 ? p.saved + saved * p.rows : nullptr;
 }
 
+inline const Real* tensor_of(const Network<Real>& p, const Step& step, int n) {
+  return step.tensors[n] < 0 ? nullptr : p.tensors[step.tensors[n]];
+}
+
 inline StepCall step_call(const Network<Real>& p, Index k, const Values& values, Index row, Index rows,
                           int threads) {
   StepCall call = {p.steps[k], rows, threads};
   for (int n = 0; n < call.step.input_count; ++n) call.inputs[n] = values.at(call.step.inputs[n], row);
   for (int n = 0; n < kStepTensors; ++n)
-    call.tensors[n] = call.step.tensors[n] < 0 ? nullptr : p.tensors[call.step.tensors[n]];
+    call.tensors[n] = tensor_of(p, call.step, n);
   return call;
 }
 

@@ -145,7 +145,7 @@ inline void norm_backward(const Real* grad_y, const Real* x, const Real* weight,
 // With `grad_y` the result is the input's gradient, and without it the output.
 inline void silu(const Real* grad_y, const Real* x, Real* result, Index size) {
   for_vectors(size, [&](Index k, Index count) FCKAN_LAMBDA {
-    SiLU::at(load(x + k, count), {1, 0, nullptr}, [&](int, Vec value, Vec slope) FCKAN_LAMBDA {
+    SiLU::at(load(x + k, count), {}, [&](int, Vec value, Vec slope) FCKAN_LAMBDA {
       store(result + k, grad_y ? slope * load(grad_y + k, count) : value, count);
     });
   });
