@@ -1,12 +1,14 @@
 """Derivatives, `torch.func`, groups, the reference, ONNX and `KANActivation`, each beside its target.
 
-python -m bench.derivatives [--quick] [--only WORD]
+python -m bench.derivatives [--quick] [--only PATTERN] [--shapes NAME]
 """
 
 import argparse
 import copy
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, func, nn
@@ -23,7 +25,22 @@ Work = Callable[[nn.Module, Tensor], object]
 # A name, the least speed-up that is wanted, and what makes our step and the rival's.
 Row = tuple[str, float, Callable[[], tuple[Step, Step]]]
 
-PHYSICS, SMALL = [2, 16, 16, 1], [12, 32, 32, 4]
+
+class Shapes(NamedTuple):
+    physics: list[int]
+    points: int
+    widths: list[int]
+    rows: int
+    image: tuple[int, int, int, int]
+
+
+# The targets name the first. The others are there to show what was not tuned.
+SHAPES = {
+    "usual": Shapes([2, 16, 16, 1], 4096, [12, 32, 32, 4], 256, (8, 64, 16, 16)),
+    "small": Shapes([3, 7, 5, 1], 700, [5, 11, 3], 50, (2, 48, 14, 14)),
+    "odd": Shapes([3, 21, 13, 1], 3001, [9, 27, 19, 6], 333, (5, 72, 23, 19)),
+    "wide": Shapes([2, 48, 48, 1], 2500, [30, 70, 70, 5], 200, (16, 96, 28, 28)),
+}
 
 
 def both_passes(model: nn.Module, x: Tensor) -> object:
@@ -75,8 +92,8 @@ def against_plain(work: Work, function: str, widths: list[int], rows: int) -> tu
     return partial(work, ours, x), partial(work, plain, x)
 
 
-def ensemble() -> tuple[Step, Step]:
-    members, x = [fk.KAN(SMALL) for _ in range(10)], torch.randn(256, SMALL[0])
+def ensemble(shapes: Shapes) -> tuple[Step, Step]:
+    members, x = [fk.KAN(shapes.widths) for _ in range(10)], torch.randn(shapes.rows, shapes.widths[0])
     state, shell = func.stack_module_state(members), copy.deepcopy(members[0]).to("meta")
 
     def stacked() -> object:
@@ -86,9 +103,9 @@ def ensemble() -> tuple[Step, Step]:
     return stacked, lambda: [both_passes(member, x) for member in members]
 
 
-def depthwise() -> tuple[Step, Step]:
-    x = torch.randn(8, 64, 16, 16)
-    ours, full = (fk.FCKANConv2d(64, 64, 3, padding=1, groups=groups) for groups in (64, 1))
+def depthwise(shapes: Shapes) -> tuple[Step, Step]:
+    x, channels = torch.randn(shapes.image), shapes.image[1]
+    ours, full = (fk.FCKANConv2d(channels, channels, 3, padding=1, groups=groups) for groups in (channels, 1))
     return partial(both_passes, ours, x), partial(both_passes, full, x)
 
 
@@ -115,45 +132,47 @@ def in_onnxruntime(model: nn.Module, x: Tensor) -> Step:
     return partial(session.run, None, {session.get_inputs()[0].name: x.numpy()})
 
 
-def exported(function: str) -> tuple[Step, Step]:
-    (ours, plain), x = models(function, SMALL), torch.randn(1500, SMALL[0])
+def exported(function: str, widths: list[int]) -> tuple[Step, Step]:
+    (ours, plain), x = models(function, widths), torch.randn(1500, widths[0])
     return in_onnxruntime(ours, x), in_onnxruntime(plain, x)
 
 
-def table(quick: bool) -> Iterator[Row]:
+def table(quick: bool, shapes: Shapes) -> Iterator[Row]:
+    physics, widths = (shapes.physics, shapes.points), shapes.widths
     curved = [name for name in BUILT_IN if name not in ("bs", "base", "linear")]
     functions = ["dog", "rbf"] if quick else curved
-    yield "Laplacian, FCKAN", 6, partial(against_plain, laplacian, "FCKAN", PHYSICS, 4096)
+    yield "Laplacian, FCKAN", 6, partial(against_plain, laplacian, "FCKAN", *physics)
     for name in functions:
-        yield f"Laplacian, {name}", 4, partial(against_plain, laplacian, name, PHYSICS, 4096)
+        yield f"Laplacian, {name}", 4, partial(against_plain, laplacian, name, *physics)
     for name in ("bs", "FCKAN", *([] if quick else ["dog", "rbf"])):
-        yield f"vmap(hessian), {name}", 3, partial(against_plain, laplacian_by_hessian, name, PHYSICS, 4096)
+        yield f"vmap(hessian), {name}", 3, partial(against_plain, laplacian_by_hessian, name, *physics)
     for label, work in TRANSFORMS.items():
         for name in ("bs", "FCKAN"):
-            yield f"{label}, {name}", 3, partial(against_plain, work, name, SMALL, 256)
-    yield "ten stacked networks, against a loop", 0.8, ensemble
-    yield "depthwise convolution, against a full one", 5, depthwise
+            yield f"{label}, {name}", 3, partial(against_plain, work, name, widths, shapes.rows)
+    yield "ten stacked networks, against a loop", 0.8, partial(ensemble, shapes)
+    yield "depthwise convolution, against a full one", 5, partial(depthwise, shapes)
     yield "KANActivation, against GELU", 1 / 3, activation
 
     def reference(name: str, rows: int) -> tuple[Step, Step]:
-        (ours, plain), x = models(name, SMALL), torch.randn(rows, SMALL[0])
+        (ours, plain), x = models(name, widths), torch.randn(rows, widths[0])
         return partial(on_reference, ours, x), partial(both_passes, plain, x)
 
     for name in ("bs", "FCKAN", *functions):
-        for rows in (256, 4096):
+        for rows in (shapes.rows, shapes.points):
             yield f"reference, {name}, {rows} rows", 1, partial(reference, name, rows)
     for name in ("bs", "FCKAN"):
-        yield f"onnxruntime, {name}", 1, partial(exported, name)
+        yield f"onnxruntime, {name}", 1, partial(exported, name, widths)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="fewer functions and rounds")
-    parser.add_argument("--only", default="", help="the rows whose name holds this")
+    parser.add_argument("--only", default="", help="the rows whose name matches this")
+    parser.add_argument("--shapes", choices=SHAPES, default="usual")
     arguments = parser.parse_args()
     print(f"{'work':<44}{'ours, ms':>10}{'rival, ms':>11}{'speed-up':>10}{'target':>8}")
-    for name, target, make in table(arguments.quick):
-        if arguments.only in name:
+    for name, target, make in table(arguments.quick, SHAPES[arguments.shapes]):
+        if re.search(arguments.only, name):
             torch.manual_seed(0)
             ours, rival = race(
                 dict(zip(("ours", "rival"), make(), strict=True)), 2 if arguments.quick else 9

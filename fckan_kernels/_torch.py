@@ -10,7 +10,7 @@ since `__getattr__` costs more than a small layer's kernel. Pickles hold those n
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
@@ -127,12 +127,20 @@ def is_fake(tensor: Tensor) -> bool:
     return tensor.is_meta or isinstance(tensor, _FakeTensor)
 
 
-def is_wanted(node: Any) -> bool:
-    """Whether the running backward pass uses what flows into `node`."""
-    try:
-        return node is not None and _will_execute(node)
-    except RuntimeError:  # raised for just the leaves that `autograd.grad` was asked about
-        return True
+def wanted(nodes: Sequence[Any], inputs: int) -> list[bool]:
+    """Whether the running backward pass may use what flows into each of `nodes`: some `inputs`, then weights.
+
+    The engine raises for just the leaves that `autograd.grad` was asked about. That takes 20 µs, so after one
+    weight has, the others count as wanted too.
+    """
+    found, assumed = [], False
+    for k, node in enumerate(nodes):
+        try:
+            found.append(node is not None and (assumed or _will_execute(node)))
+        except RuntimeError:
+            found.append(True)
+            assumed = k >= inputs
+    return found
 
 
 @contextmanager

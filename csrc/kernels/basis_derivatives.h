@@ -71,7 +71,8 @@ FCKAN_INLINE void of_gaussian_bump(Vec u, Real rate, int last, Vec* d) {
   u = clamp(u, -kGaussianBumpReach, kGaussianBumpReach);
   const Vec tilt = -2 * rate * u;
   d[0] = exp2(-kLog2E, u * u), d[1] = tilt * d[0];
-  for_orders(2, last, [&](int k) FCKAN_LAMBDA { d[k] = tilt * d[k - 1] - 2 * (k - 1) * rate * rate * d[k - 2]; });
+  for_orders(2, last,
+             [&](int k) FCKAN_LAMBDA { d[k] = tilt * d[k - 1] - 2 * (k - 1) * rate * rate * d[k - 2]; });
 }
 
 FCKAN_INLINE void of_switch_bump(Vec u, Real rate, int last, Vec* d) {

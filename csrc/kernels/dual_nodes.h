@@ -24,8 +24,8 @@ void dual_linear(const DualStep<Order>& s) {
   const Lines<Order> x = s.inputs[0], grad_x = s.grad_inputs[0];
   if (!Backward) {
     s.start_from_bias(1);
-    return multiply_narrow({s.tensors[0], 1, outputs}, x.columns(), s.y.columns(), outputs, s.columns(), inputs,
-                           Write::add);
+    return multiply_narrow({s.tensors[0], 1, outputs}, x.columns(), s.y.columns(), outputs, s.columns(),
+                           inputs, Write::add);
   }
   for (Index input = 0; input < inputs; ++input)
     s.grads[0].collect(input * outputs, outputs,

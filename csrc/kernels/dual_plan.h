@@ -5,12 +5,10 @@
 // `grad_y · Dⁿy[directions]`, and the part of the input's that lacks one direction is that direction's.
 #pragma once
 
-#include <cstdlib>
-
 #include "dual_edges.h"
 #include "dual_nodes.h"
 #include "plan.h"
-#define TUNE(n, d) (getenv("K" n) ? atol(getenv("K" n)) : Index(d))
+
 namespace fckan::FCKAN_ISA {
 
 template <bool Backward, int Order>
@@ -52,7 +50,8 @@ class DualLayout {
     for (int k = 0; k < p.step_count; ++k) {
       const Step& step = p.steps[k];
       Value& value = values_[k + 1] = {false, false, lines, 0, -1, -1, joined, weights};
-      if (step.kind == StepKind::contraction) joined += step.input_width * curves_per_input(step) * step.width;
+      if (step.kind == StepKind::contraction)
+        joined += step.input_width * curves_per_input(step) * step.width;
       for (int n = 0; n < step.input_count; ++n) value.wanted |= values_[step.inputs[n]].wanted;
       value.last = step.kind == StepKind::edge_sum ? int(most(1, p.order + (p.grad_y != nullptr)))
                                                    : p.order + value.wanted;
@@ -70,7 +69,8 @@ class DualLayout {
     }
     cycles *= double(p.rows) * p.repeats * parts_of_number * (p.grad_y ? 2 : 1);
     parts = int(least(useful_threads(p.threads, cycles), ceil_div(p.rows, kLanes)));
-    vectors = least(ceil_div(p.rows, kLanes), most(2, least(TUNE("A", 8), TUNE("B", 16) / parts_of_number)));
+    vectors =
+        least(ceil_div(p.rows, kLanes), most(2, least(8, 16 / parts_of_number)));  // a line of 16 at most
     // One vector more than a power of two, so that the lines spread over the cache's sets.
     stride = (vectors * parts_of_number + 1) * kLanes;
     if (p.grad_y || p.repeats > 1) place_tables(p);
@@ -94,22 +94,25 @@ class DualLayout {
   Index vectors, stride, lines, table_size = 0, joined = 0, weights = 0;
 
  private:
-  // A table that has left the cache takes longer to fetch than to make again.
-  static constexpr Index kTableVectors = (1 << 20) / kVectorBytes;
+  // A table that has left the cache takes longer to fetch than to make again. A contraction's edges are a
+  // short product away from its basis, so they repay only a near cache, or many repeats.
+  static constexpr Index kTableVectors = (1 << 20) / kVectorBytes, kNearVectors = kTableVectors / 3;
 
   void place_tables(const NetworkDerivative<Real>& p) {
     for (int k = p.step_count - 1; k >= 0; --k) {
       const Step& step = p.steps[k];
       Value& value = values_[k + 1];
-      const auto place = [&](Index per_input) {
+      const auto place = [&](Index per_input, Index room) {
         const Index size = step.input_width * per_input * table_stride(value.last, vectors);
-        return table_size + size <= TUNE("T", kTableVectors) ? std::exchange(table_size, table_size + size) : -1;
+        return table_size + size <= room ? std::exchange(table_size, table_size + size) : -1;
       };
+      if (!splits_itself(step.kind) || (p.repeats == 1 && !value.needed)) continue;  // no table, or read once
       const bool contracts = step.kind == StepKind::contraction;
-      if (p.repeats == 1 && !value.needed) continue;  // it is read once
-      if (step.kind == StepKind::edge_sum || (contracts && (p.repeats > 1 || TUNE("E", 0))))
-        value.edges = place(step.width);
-      if (contracts && (value.edges < 0 || p.repeats == 1)) value.bases = place(curves_per_input(step));
+      value.edges = place(step.width, !contracts || p.repeats > 1 ? kTableVectors
+                                      : p.order                   ? kNearVectors
+                                                                  : 0);
+      if (contracts && (value.edges < 0 || weights))
+        value.bases = place(curves_per_input(step), kTableVectors);
     }
   }
 
@@ -189,8 +192,7 @@ class DualWalk {
   DualStep<Order> step(int k) {
     DualStep<Order> s = {{p_.steps[k], ceil_div(rows_, kLanes)}};
     for (int n = 0; n < s.step.input_count; ++n) s.inputs[n] = lines(values_, s.step.inputs[n]);
-    for (int n = 0; n < kStepTensors; ++n)
-      s.tensors[n] = tensor_of(p_, s.step, n);
+    for (int n = 0; n < kStepTensors; ++n) s.tensors[n] = tensor_of(p_, s.step, n);
     s.y = lines(values_, k + 1);
     const DualLayout::Value& value = layout_[k + 1];
     s.points = {s.inputs[0][0]->parts, layout_.stride / kLanes}, s.parts = kHighest + 1, s.last = value.last;
@@ -237,12 +239,25 @@ class DualWalk {
   Index row_ = 0, rows_ = 0;      // the block
 };
 
+// With no directions and nothing to share, the usual passes do it sooner.
+inline void plain_passes(Network<Real> p) {
+  if (!p.grad_y) return plan_forward(p);
+  Index saved_width = 0;
+  for (int k = 0; k < p.step_count; ++k)
+    if (p.steps[k].saved >= 0) saved_width += p.steps[k].width;
+  const Buffer<Real> saved(p.rows * saved_width), unwanted(p.y ? 0 : p.rows * p.outputs);
+  p.saved = saved, p.y = p.y ? p.y : unwanted;
+  plan_forward(p), plan_backward(p);
+}
+
 inline void plan_derivative(const NetworkDerivative<Real>& p) {
+  if (!p.order && p.repeats == 1 && !p.per_row) return plain_passes(p);
   const DualLayout layout(p);
   const Buffer<Real> joined(layout.joined), copies((layout.parts - 1) * layout.weights);
   for (int k = 0; k < p.step_count; ++k)
     if (const Step& step = p.steps[k]; step.kind == StepKind::contraction)
-      BasisEdges::join_weights(step, tensor_of(p, step, 0), tensor_of(p, step, 1), joined + layout[k + 1].joined);
+      BasisEdges::join_weights(step, tensor_of(p, step, 0), tensor_of(p, step, 1),
+                               joined + layout[k + 1].joined);
   const auto sums = [&](int part) {
     return part && layout.weights ? copies + (part - 1) * layout.weights : nullptr;
   };

@@ -98,7 +98,8 @@ struct DualStep : BlockStep {
   }
 
   void bias_gradient(int tensor) const {
-    grads[tensor].collect(0, step.width, [&](Index k, Index v) FCKAN_LAMBDA { return highest(grad_y[k][v]); });
+    grads[tensor].collect(0, step.width,
+                          [&](Index k, Index v) FCKAN_LAMBDA { return highest(grad_y[k][v]); });
   }
 };
 

@@ -18,9 +18,13 @@ inline Index curves_per_input(const Step& step) {
 }
 
 // So many that a narrow step's weights fill some vectors.
-inline Index inputs_at_once(const Step& step) { return least(step.input_width, ceil_div(2 * kLanes, step.width)); }
+inline Index inputs_at_once(const Step& step) {
+  return least(step.input_width, ceil_div(2 * kLanes, step.width));
+}
 
-inline Target as_scalars(Vec* table, Index stride) { return {reinterpret_cast<Real*>(table), stride * kLanes}; }
+inline Target as_scalars(Vec* table, Index stride) {
+  return {reinterpret_cast<Real*>(table), stride * kLanes};
+}
 
 // Both classes take some `inputs` at a time. `moments` are laid out as a table of the orders up to `order`:
 // the gradient of any weight is the sum of their products with its own effect on the table.
@@ -49,8 +53,8 @@ class BasisEdges {
     const Source bases = as_scalars(expanded(inputs), stride_);
     for (Index k = 0; k < inputs.size(); ++k)
       multiply_narrow({s_.joined + (inputs.begin + k) * curves_ * outputs, 1, outputs},
-                      bases.at(k * curves_, first), as_scalars(table, stride_).at(k * outputs, first), outputs,
-                      orders.size() * s_.vectors * kLanes, curves_, Write::assign);
+                      bases.at(k * curves_, first), as_scalars(table, stride_).at(k * outputs, first),
+                      outputs, orders.size() * s_.vectors * kLanes, curves_, Write::assign);
   }
 
   void train(Range inputs, const Vec*, Vec* moments, int order) {
@@ -95,7 +99,8 @@ class BasisEdges {
     for (int term = 0; term < 2; ++term) {
       if (!s_.tensors[term]) continue;
       const int curves = term ? 1 : step.coefficients;
-      const Expander basis = expander(term ? Basis::base : Basis(step.function), curves, step.order, step.uneven);
+      const Expander basis =
+          expander(term ? Basis::base : Basis(step.function), curves, step.order, step.uneven);
       basis.expand({as_scalars(points, stride_), s_.vectors * kLanes, inputs.size(), curves, 0,
                     Source{s_.tensors[3], basis.grid_columns}.at(inputs.begin, 0), int(curves_),
                     as_scalars(table, stride_)[term ? curves_ - 1 : 0], nullptr, nullptr, s_.last,
@@ -143,12 +148,11 @@ class WaveletEdges {
           const Vec *d = table + edge * stride, *moment = moments + edge * apart;
           for (Index v = 0; v < vectors; ++v) {
             Vec by_value = d[v] * moment[v], by_slope = d[vectors + v] * moment[v], by_order{};
-            FCKAN_UNROLL
-            for (int n = 1; n < orders; ++n) {
+            for_orders(1, orders - 1, [&](int n) FCKAN_LAMBDA {
               const Vec term = d[n * vectors + v] * moment[n * vectors + v];
               by_value += term, by_order += Real(n) * term;
               by_slope += d[(n + 1) * vectors + v] * moment[n * vectors + v];
-            }
+            });
             Vec* const share = shares + v * count + edge;
             share[0] = by_value, share[2 * room] = -weight * by_slope;
             share[room] = rate * ((points[v] - translation) * by_slope + by_order);
@@ -170,7 +174,8 @@ class WaveletEdges {
       for (Index v = 0; v < vectors; ++v) points[v] = s.point(input, v);
       for (Index edge = input * outputs; edge < (input + 1) * outputs; ++edge, table += stride) {
         const Real scale = s.tensors[1][edge], translation = s.tensors[2][edge];
-        const Real rate = 1 / (__builtin_fabs(scale) < min_scale ? (scale < 0 ? -min_scale : min_scale) : scale);
+        const Real rate =
+            1 / (__builtin_fabs(scale) < min_scale ? (scale < 0 ? -min_scale : min_scale) : scale);
         for (Index v = 0; v < vectors; ++v) {
           Vec d[kOrders];
           if constexpr (Last == 1) {

@@ -189,7 +189,8 @@ template <class Basis>
 Expand expander_on_knots(int order, bool uneven) {
   Expand found = nullptr;
   with_constant<kMaxOrder>(order, [&](auto fixed) {
-    found = uneven ? expand_in_pairs<expand_on_knots<Basis, UnevenKnots, fixed>> : expand_in_pairs<expand_on_knots<Basis, EvenKnots, fixed>>;
+    found = uneven ? expand_in_pairs<expand_on_knots<Basis, UnevenKnots, fixed>>
+                   : expand_in_pairs<expand_on_knots<Basis, EvenKnots, fixed>>;
   });
   return found;
 }

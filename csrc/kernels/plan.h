@@ -97,8 +97,7 @@ inline StepCall step_call(const Network<Real>& p, Index k, const Values& values,
                           int threads) {
   StepCall call = {p.steps[k], rows, threads};
   for (int n = 0; n < call.step.input_count; ++n) call.inputs[n] = values.at(call.step.inputs[n], row);
-  for (int n = 0; n < kStepTensors; ++n)
-    call.tensors[n] = tensor_of(p, call.step, n);
+  for (int n = 0; n < kStepTensors; ++n) call.tensors[n] = tensor_of(p, call.step, n);
   return call;
 }
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._torch import is_lazy, is_wanted
+from .._torch import is_lazy, wanted
 
 if TYPE_CHECKING:
     from .dispatch import Operator, Settings, Tensors
@@ -38,8 +38,9 @@ def gradients(ctx: Any, grads: "Tensors", tensors: "Tensors") -> tuple[Tensor | 
     needed = ctx.needs_input_grad[1:]
     if torch.is_grad_enabled():
         # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
-        nodes = iter(ctx.next_functions)
-        needed = [tensor is not None and is_wanted(next(nodes)[0]) for tensor in tensors]
+        edges = iter(ctx.next_functions)
+        nodes = [None if tensor is None else next(edges)[0] for tensor in tensors]
+        needed = wanted(nodes, operator.row_tensors(tensors, settings) or len(nodes))
     return None, *operator.gradients(grads, tensors, settings, needed, forced)
 
 

@@ -17,10 +17,10 @@ from .._torch import (
     dispatch_modes,
     in_func_transform,
     is_exporting,
-    is_wanted,
     is_watched,
     needs_operators,
     profiling,
+    wanted,
 )
 from ..backends.reference.plan import walk
 from ..backends.steps import Plan, decode
@@ -55,7 +55,7 @@ def _differentiable_gradients(ctx: Any, grad_output: Tensor) -> list[Tensor | No
     x, _, *tensors = ctx.saved_tensors
     again = torch.is_grad_enabled()
     # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
-    needed = [is_wanted(node) for node, _ in ctx.next_functions]
+    needed = wanted([node for node, _ in ctx.next_functions], 1)
     if needed[0] and not any(needed[1:]) and _differentiates(plan, dtype, forced, grad_output):
         return [input_gradient(plan, grad_output, x, tensors, dtype, forced), *[None] * len(tensors)]
     with torch.enable_grad():

@@ -1,12 +1,14 @@
 """A whole plan in one call; `reference.plan` defines it."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, get_num_threads
 
+from ...functions import LocalBasis
 from ...functions.base import MIN_SCALE
 from ..steps import Plan, Step
 from . import _kernels, expanded
@@ -14,6 +16,10 @@ from .launch import basis_settings, narrowed, select
 
 # A larger plain matrix product is left to PyTorch's libraries.
 MAX_LINEAR_WEIGHTS = 2**14
+# Where `derivative` and the three operators take equally long on thousands of rows: at about
+# `KAN([3, 56, 56, 2])`, and at grids of 60 for `KAN([2, 5, 1])` or 20 for `KAN([2, 16, 16, 1])`.
+MAX_DUAL_WEIGHTS = 2**15
+IDLE_WEIGHTS = 140  # for each input
 
 
 def _allocator(dtype: torch.dtype) -> Any:
@@ -37,7 +43,19 @@ def row_limit(plan: Plan, dtype: torch.dtype) -> int | None:
 
 
 def differentiates(plan: Plan) -> bool:
-    return True
+    """`derivative` spares the operators' overhead and evaluates each basis once, but its products are short
+    and take a spline's idle curves too. So it wins on narrow networks, unless their grids are fine."""
+    if "differentiates" not in plan.prepared:
+        steps = [(step, plan.widths[step.inputs[0]]) for step in plan.steps]
+        splines = [(step, inputs) for step, inputs in steps if isinstance(step.setting, LocalBasis)]
+        excess = sum(
+            inputs
+            * (step.width * (step.setting.coefficients - 2 * (step.setting.spline_order + 1)) - IDLE_WEIGHTS)
+            for step, inputs in splines
+        )
+        weights = sum(map(math.prod, plan.shapes))
+        plan.prepared["differentiates"] = weights <= MAX_DUAL_WEIGHTS and excess <= 0
+    return plan.prepared["differentiates"]
 
 
 def _settings(step: Step) -> tuple[int, int, int, bool, float]:
@@ -88,8 +106,6 @@ def derivative(
     plan: Plan, operands: Sequence[Any], order: int, dtype: torch.dtype, needed: Sequence[bool]
 ) -> tuple[Tensor | None, ...]:
     x, groups = operands[0], plan.groups(operands)
-    if groups is None and not order and operands[1] is None:
-        return None, forward(plan, x, operands[2:], dtype, False)[0], *[None] * len(plan.shapes)
     native, (kernels, precision) = plan.prepared.get("native") or _prepare(plan), select(dtype)
     sizes = -1 if groups is None else groups, x.shape[-2], order
     found, cast = kernels.plan_derivative(native, get_num_threads(), *sizes, operands, needed)
