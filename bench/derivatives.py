@@ -7,7 +7,7 @@ import argparse
 import copy
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -43,28 +43,38 @@ SHAPES = {
 }
 
 
+@cache
+def parameters_of(model: nn.Module) -> list[Tensor]:
+    """Listed once, as an optimizer does: walking a large tree of modules takes milliseconds."""
+    return list(model.parameters())
+
+
 def both_passes(model: nn.Module, x: Tensor) -> object:
-    return grad(model(x).square().mean(), list(model.parameters()), allow_unused=True)
+    return grad(model(x).square().mean(), parameters_of(model), allow_unused=True)
 
 
 def laplacian(model: nn.Module, x: Tensor) -> object:
     x = x.detach().requires_grad_()
     (slope,) = grad(model(x).sum(), x, create_graph=True)
     residual = sum(grad(slope[:, k].sum(), x, create_graph=True)[0][:, k] for k in range(x.shape[1]))
-    return grad(residual.square().mean(), list(model.parameters()), allow_unused=True)
+    return grad(residual.square().mean(), parameters_of(model), allow_unused=True)
 
 
 def laplacian_by_hessian(model: nn.Module, x: Tensor) -> object:
     residual = func.vmap(func.hessian(lambda point: model(point)[0]))(x).diagonal(dim1=1, dim2=2).sum(1)
-    return grad(residual.square().mean(), list(model.parameters()), allow_unused=True)
+    return grad(residual.square().mean(), parameters_of(model), allow_unused=True)
+
+
+@cache
+def detached_state(model: nn.Module) -> dict[str, Tensor]:
+    return {name: each.detach() for name, each in model.named_parameters()}
 
 
 def per_sample_gradients(model: nn.Module, x: Tensor) -> object:
     def loss(parameters: dict[str, Tensor], sample: Tensor) -> Tensor:
         return func.functional_call(model, parameters, sample).square().sum()
 
-    parameters = {name: each.detach() for name, each in model.named_parameters()}
-    return func.vmap(func.grad(loss), (None, 0))(parameters, x)
+    return func.vmap(func.grad(loss), (None, 0))(detached_state(model), x)
 
 
 TRANSFORMS: dict[str, Work] = {

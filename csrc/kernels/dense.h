@@ -89,6 +89,27 @@ inline void multiply(Scalars a, Source b, Target c, Index rows, Index columns, I
   });
 }
 
+// The same for a `depth` of a few, where writing the contiguous `c` is most of the work. The rows of `b` are
+// padded. A ragged row of `c` is written in whole vectors and runs into the next, as far as there is `room`.
+FCKAN_INLINE void multiply_shallow(Scalars a, Source b, Real* c, Index room, Index rows, Index columns,
+                                   Index depth) {
+  with_flag(depth == 1, [&](auto outer) FCKAN_LAMBDA {
+    for (Index row = 0; row < rows; ++row, a.data += a.row_stride, c += columns, room -= columns) {
+      const Vec first = splat(*a.data);
+      const auto product = [&](Index column) FCKAN_LAMBDA {
+        Vec sum = first * load(b.data + column);
+        for (Index k = 1; !outer && k < depth; ++k) sum += a.data[k * a.depth_stride] * load(b[k] + column);
+        return sum;
+      };
+      if (room >= padded(columns))
+        for (Index column = 0; column < columns; column += kLanes) store(c + column, product(column));
+      else
+        for (Index column = 0; column < columns; column += kLanes)
+          store(c + column, product(column), columns - column);
+    }
+  });
+}
+
 // `c[rows, columns] = a[rows, depth] · b[columns, depth]ᵀ`, where `depth` is a whole number of vectors.
 // It serves operands whose vectors run along the depth.
 inline void multiply_transposed(Source a, Source b, Target c, Index rows, Index columns, Index depth,

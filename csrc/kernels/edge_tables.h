@@ -58,32 +58,27 @@ class BasisEdges {
   }
 
   void train(Range inputs, const Vec*, Vec* moments, int order) {
-    const Index outputs = s_.step.width, vectors = s_.vectors, apart = table_stride(order, vectors);
-    Vec* const bases = expanded(inputs);
-    for (int term = 0; term < 2; ++term) {
-      const WeightGradient& grad = s_.grads[term];
-      const Index curves = term ? 1 : s_.step.coefficients, first = term ? curves_ - 1 : 0;
-      const Index start = inputs.begin * curves * outputs;
-      if (!grad.data) continue;
-      if (!grad.row_stride) {
-        for (Index k = 0; k < inputs.size(); ++k)
-          multiply_transposed(as_scalars(bases, stride_).at(k * curves_ + first, 0),
-                              as_scalars(moments, apart).at(k * outputs, 0),
-                              {grad.data + start + k * curves * outputs, outputs}, curves, outputs,
-                              (order + 1) * vectors * kLanes, Write::add);
-        continue;
-      }
-      const Buffer<Vec> shares(inputs.size() * curves * outputs + kLanes);
-      for (Index v = 0; v < vectors; ++v) {
-        Vec* next = shares;
-        for (Index k = 0; k < inputs.size(); ++k)
-          for (Index g = 0; g < curves; ++g, next += outputs)
-            for (int n = 0; n <= order; ++n) {
-              const Vec basis = bases[(k * curves_ + first + g) * stride_ + n * vectors + v];
-              const Vec* moment = moments + k * outputs * apart + n * vectors + v;
-              for (Index o = 0; o < outputs; ++o) next[o] = basis * moment[o * apart] + (n ? next[o] : Vec{});
-            }
-        grad.take(start, next - shares, shares, {v, v + 1});
+    const Index outputs = s_.step.width, rows = s_.vectors * kLanes;
+    const bool per_row = s_.grads[0].row_stride || s_.grads[1].row_stride;
+    const Buffer<Real> buffer(per_row ? (order + 1) * rows * padded(outputs) : 0);
+    const Target by_row = {buffer, padded(outputs)};
+    const Source all_bases = as_scalars(expanded(inputs), stride_);
+    for (Index input = inputs.begin, k = 0; input < inputs.end; ++input, ++k) {
+      const Source own = as_scalars(moments, table_stride(order, s_.vectors)).at(k * outputs, 0);
+      // Without directions, all inputs have the same moments.
+      if (per_row && (order || !k)) transpose<true>(own, by_row, outputs, (order + 1) * rows);
+      for (int term = 0; term < 2; ++term) {
+        const WeightGradient& grad = s_.grads[term];
+        if (!grad.data) continue;
+        const Index curves = term ? 1 : s_.step.coefficients, start = input * curves * outputs;
+        const Source bases = all_bases.at(k * curves_ + (term ? curves_ - 1 : 0), 0);
+        if (!per_row)
+          multiply_transposed(bases, own, {grad.data + start, outputs}, curves, outputs, (order + 1) * rows,
+                              Write::add);
+        for (Index row = 0; per_row && row < grad.rows; ++row)
+          multiply_shallow({bases.data + row, bases.stride, rows}, {by_row[row], rows * by_row.stride},
+                           grad.data + row * grad.row_stride + start, grad.row_stride - start, curves,
+                           outputs, order + 1);
       }
     }
   }
