@@ -28,15 +28,15 @@ def keep(
     ctx.set_materialize_grads(False)
 
 
-def gradients(ctx: Any, grads: "Tensors", tensors: "Tensors") -> tuple[Tensor | None, ...]:
-    """The result of `backward`, for a call that `keep` recorded."""
+def gradients(ctx: Any, grads: "Tensors", tensors: "Tensors", asks: bool = True) -> tuple[Tensor | None, ...]:
+    """The result of `backward`, for a call that `keep` recorded. It `asks` the engine what is wanted."""
     operator, settings, forced = ctx.call
     if all([grad is None for grad in grads]):  # noqa: C419
         return (None,) * (1 + len(tensors))
     if not is_dynamo_compiling():
         forced = reading(grads, forced)
     needed = ctx.needs_input_grad[1:]
-    if torch.is_grad_enabled():
+    if asks and torch.is_grad_enabled():
         # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
         edges = iter(ctx.next_functions)
         nodes = [None if tensor is None else next(edges)[0] for tensor in tensors]

@@ -30,7 +30,7 @@ from ..functions import Function
 from ..functions.lookup import from_token
 from .autograd import DualKAN, FusedKAN, reading
 from .backend import resolve, uses_reference
-from .transforms import Batched, for_each, transform, with_batch
+from .transforms import Dims, for_each, transform, with_batch
 
 Tensors = Sequence[Any]
 """An operator's tensors, some of them `None`. The first is `[rows, features]`, or groups of those."""
@@ -122,21 +122,22 @@ class Operator:
         """One for each of `tensors`, made of operators so that it can be differentiated in turn."""
         raise NotImplementedError
 
-    def batched(self, pairs: Batched, size: int, settings: Settings, forced: str | None) -> tuple[Any, int]:
+    def batched(
+        self, tensors: Tensors, dims: Dims, size: int, settings: Settings, forced: str | None
+    ) -> tuple[Any, int]:
         """The result for a `vmap`'s batch, and its axis there.
 
         A batch of samples is more rows. A batch of weights, or of their gradients, is more groups.
         """
-        (first, axis_of_first), count = pairs[0], self.row_tensors(pairs, settings)
-        grouped = first.dim() - (axis_of_first is not None) == 3
-        as_rows = all(dim is None for _, dim in pairs[count:]) and not self.sums_rows(settings)
+        count, grouped = self.row_tensors(tensors, settings), tensors[0].dim() - (dims[0] is not None) == 3
+        as_rows = all(dim is None for dim in dims[count:]) and not self.sums_rows(settings)
         # The batch is joined to the rows, or to the groups that there are, or else it is the groups.
         axis = int(as_rows and grouped)
-        moved = [with_batch(*pair, size, axis) for pair in (pairs[:count] if as_rows else pairs)]
+        moved = [with_batch(tensors[k], dims[k], size, axis) for k in range(count if as_rows else len(dims))]
         if not (as_rows or grouped):
             return self(moved, settings, forced), axis
         joined = [None if each is None else each.flatten(axis, axis + 1) for each in moved]
-        result = self([*joined, *(tensor for tensor, _ in pairs[len(moved) :])], settings, forced)
+        result = self([*joined, *tensors[len(moved) :]], settings, forced)
         return for_each(lambda each: each.unflatten(axis, moved[0].shape[axis : axis + 2]), result), axis
 
     def __init__(self) -> None:

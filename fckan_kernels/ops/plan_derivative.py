@@ -22,7 +22,7 @@ from .combine import combine
 from .contraction import contract, flops
 from .dispatch import MAX_DERIVATIVE, BackwardOperator, Gradients, Settings, Tensors
 from .edge_sum import edge_sum
-from .transforms import Batched, with_batch
+from .transforms import Dims, for_each, with_batch
 
 OPERATORS = reference_plan.Operators(contract, edge_sum, combine)
 _X, _GRAD = 0, 1
@@ -146,36 +146,33 @@ class _Derivative(BackwardOperator):
 
         return pulled_back(results, [grad for grad in grads if grad is not None], tensors, needed)
 
-    def batched(self, pairs: Batched, size: int, settings: Settings, forced: str | None) -> tuple[Any, int]:
+    def batched(
+        self, tensors: Tensors, dims: Dims, size: int, settings: Settings, forced: str | None
+    ) -> tuple[Any, int]:
         """A batch of inputs is more rows. Any other is more groups, which then share the work on `x`."""
-        plan, first = decode(settings[0]), 2 + settings[1]
-        ranks = [2] * first + plan.ranks
-        moved = [tensor if not dim else tensor.movedim(dim, 0) for tensor, dim in pairs]
+        first, moved = 2 + settings[1], list(tensors)
+        ranks = [2] * first + decode(settings[0]).ranks
         grouped = [
             tensor is not None and tensor.dim() - (dim is not None) > rank
-            for (tensor, dim), rank in zip(pairs, ranks, strict=True)
+            for tensor, dim, rank in zip(tensors, dims, ranks, strict=True)
         ]
-        one_model = "y" not in settings[3][first:] and all(dim is None for _, dim in pairs[first:])
-        if one_model and pairs[_X][1] is not None:
-            for k, (tensor, dim) in enumerate(pairs[:first]):
-                if tensor is not None:
-                    moved[k] = with_batch(tensor, dim, size, int(grouped[k])).flatten(-3, -2)
-            axis = int(any(grouped))
-            split = size, with_batch(*pairs[_X], size, 0).shape[-2]
+        for k in [k for k, dim in enumerate(dims) if dim]:
+            moved[k] = moved[k].movedim(dims[k], 0)
+        one_model = "y" not in settings[3][first:] and dims[first:].count(None) == len(dims) - first
+        if one_model and dims[_X] is not None:
+            axis, split = int(any(grouped)), (size, moved[_X].shape[-2])
+            for k in [k for k in range(first) if tensors[k] is not None]:
+                moved[k] = with_batch(tensors[k], dims[k], size, int(grouped[k])).flatten(-3, -2)
         elif any(grouped):
-            groups = next(
-                t.shape[dim is not None] for t, (_, dim), g in zip(moved, pairs, grouped, strict=True) if g
-            )
-            for k, (tensor, dim) in enumerate(pairs):
-                if grouped[k] or dim is not None:
-                    each = with_batch(tensor, dim, size, 0)
-                    each = each if grouped[k] else each.unsqueeze(1).expand(size, groups, *each.shape[1:])
-                    moved[k] = each.flatten(0, 1)
-            axis, split = 0, (size, groups)
+            k = grouped.index(True)
+            axis, split = 0, (size, moved[k].shape[dims[k] is not None])
+            for k in [k for k, dim in enumerate(dims) if grouped[k] or dim is not None]:
+                each = with_batch(tensors[k], dims[k], size, 0)
+                each = each if grouped[k] else each.unsqueeze(1).expand(*split, *each.shape[1:])
+                moved[k] = each.flatten(0, 1)
         else:
             return self(moved, settings, forced), 0
-        found = self(moved, settings, forced)
-        return tuple(None if each is None else each.unflatten(axis, split) for each in found), axis
+        return for_each(lambda each: each.unflatten(axis, split), self(moved, settings, forced)), axis
 
 
 _derivative = _Derivative()

@@ -1,5 +1,6 @@
 """An operator under `torch.func`: each transform in turn rewrites the call for those outside it."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -13,15 +14,15 @@ from .autograd import gradients, keep, reading
 if TYPE_CHECKING:
     from .dispatch import Operator, Settings, Tensors
 
-Batched = list[tuple[Any, int | None]]
-"""An operator's tensors outside a `vmap`, each with the axis of its batch."""
+Dims = Sequence[int | None]
+"""For each of an operator's tensors outside a `vmap`, the axis of its batch."""
 
 
 def for_each(function: Any, result: Any) -> Any:
     """`function` of an operator's one tensor, or of each of its gradients."""
     if isinstance(result, Tensor):
         return function(result)
-    return tuple(None if each is None else function(each) for each in result)
+    return tuple([None if each is None else function(each) for each in result])
 
 
 def with_batch(tensor: Any, dim: int | None, size: int, axis: int) -> Any:
@@ -36,6 +37,11 @@ def _alive(tensor: Tensor | None) -> Tensor | None:
     while tensor is not None and (inner := _torch.unwrap_if_dead(tensor)) is not tensor:
         tensor = inner
     return tensor
+
+
+def _reading(tensors: "Tensors", forced: str | None) -> str | None:
+    """For use outside a transform. Only outside the last do the tensors show what they are."""
+    return forced if _torch.in_func_transform() else reading(tensors, forced)
 
 
 class _Outside:
@@ -53,11 +59,12 @@ def _vmap(
 ) -> Any:
     level, size = top.level(), _torch.vmap_transform(top).batchSize()
     pairs = [(None, None) if each is None else _torch.unwrap_batched(each, level) for each in tensors]
-    forced = reading([tensor for tensor, _ in pairs], forced)
+    inner, dims = zip(*pairs, strict=True)
     with _Outside():
-        if all(dim is None for _, dim in pairs):
-            return operator([tensor for tensor, _ in pairs], settings, forced)
-        result, axis = operator.batched(pairs, size, settings, forced)
+        forced = _reading(inner, forced)
+        if dims.count(None) == len(dims):
+            return operator(inner, settings, forced)
+        result, axis = operator.batched(inner, dims, size, settings, forced)
     return for_each(lambda each: _torch.wrap_batched(each, axis, level), result)
 
 
@@ -73,7 +80,8 @@ class _OneLevel(_torch.SingleLevelFunction):
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         tensors = [_alive(each) for each in ctx.saved_tensors]
-        return gradients(ctx, [_alive(each) for each in grads], tensors)
+        # A transform wants the gradient of all that it tracks.
+        return gradients(ctx, [_alive(each) for each in grads], tensors, asks=False)
 
 
 def _unwrapped(tensors: "Tensors", level: int) -> "Tensors":
@@ -91,7 +99,7 @@ def _grad(
         return operator.run_reference(tensors, settings)
     inner = _unwrapped(tensors, level)
     with _Outside(), nullcontext() if transform.prevGradMode() else torch.no_grad():
-        result = operator(inner, settings, reading(inner, forced))
+        result = operator(inner, settings, _reading(inner, forced))
     result = for_each(lambda each: _torch.wrap_tracked(each, level), result)
     if not tracked:
         return result
@@ -106,9 +114,9 @@ def _jvp(operator: "Operator", top: Any, tensors: "Tensors", settings: "Settings
     if not operator.has_tangent(tangents, settings):
         return operator.run_reference(tensors, settings)
     moved = any(each is not None for each in tangents)
-    forced = reading([*primals, *tangents], forced)
     tracks_outside = _torch.jvp_transform(top).prevFwdGradMode()
     with _Outside(), nullcontext() if tracks_outside else _torch.forward_grad_mode(False):
+        forced = _reading([*primals, *tangents], forced)
         result = operator(primals, settings, forced)
         change = operator.tangent(tangents, primals, settings, forced) if moved else None
 
