@@ -57,21 +57,36 @@ inline void fill(Target to, const Real* row, Index rows, Index columns) {
 // Transpose `from`, `[rows, columns]`. With `Pad`, each row of `to` is filled with zeros to whole vectors.
 template <bool Pad>
 void transpose(Source from, Target to, Index rows, Index columns, Write how = Write::assign) {
+  const auto by_square = [&](Source corner, Target target, Index height, Index width) FCKAN_LAMBDA {
+    Vec square[kLanes];
+    FCKAN_UNROLL
+    for (int k = 0; k < kLanes; ++k) square[k] = k < height ? load(corner[k], width) : Vec{};
+    transpose_square(square);
+    FCKAN_UNROLL
+    for (int k = 0; k < kLanes; ++k)
+      if (k < width) Pad ? store(target[k], square[k]) : write(target[k], square[k], height, how);
+  };
+  const auto by_column = [&](Source corner, Target target, Index width) FCKAN_LAMBDA {
+    for (Index column = 0; column < width; ++column) {
+      Vec line;
+      FCKAN_UNROLL
+      for (int k = 0; k < kLanes; ++k) line[k] = corner[k][column];
+      write(target[column], line, kLanes, how);
+    }
+  };
+  if (columns == 1 && from.stride == 1) return Pad ? pack(from, to, 1, rows) : copy(from, to, 1, rows, how);
+  if (!Pad && rows == 1 && to.stride == 1) return copy(from, to, 1, columns, how);
   for (Index row = 0; row < rows; row += kLanes)
     for (Index column = 0; column < columns; column += kLanes) {
-      Vec square[kLanes];
-      FCKAN_UNROLL
-      for (int k = 0; k < kLanes; ++k)
-        square[k] = row + k < rows ? load(from[row + k] + column, columns - column) : Vec{};
-      transpose_square(square);
-      FCKAN_UNROLL
-      for (int k = 0; k < kLanes; ++k)
-        if (column + k < columns) {
-          if constexpr (Pad)
-            store(to[column + k] + row, square[k]);
-          else
-            write(to[column + k] + row, square[k], rows - row, how);
-        }
+      const Index height = least(kLanes, rows - row), width = least(kLanes, columns - column);
+      const Source corner = {from[row] + column, from.stride};
+      const Target target = {to[column] + row, to.stride};
+      if (height == kLanes && width == kLanes)
+        by_square(corner, target, kLanes, kLanes);
+      else if (height == kLanes && width <= 3)
+        by_column(corner, target, width);
+      else
+        by_square(corner, target, height, width);
     }
 }
 
