@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, func, nn
 from torch.autograd import grad
+from torch.autograd.functional import jacobian
 
 import fckan_kernels as fk
 from fckan_kernels.functions import BUILT_IN
@@ -81,6 +82,7 @@ TRANSFORMS: dict[str, Work] = {
     "jvp": lambda model, x: func.jvp(model, (x,), (x,)),
     "jacrev": lambda model, x: func.vmap(func.jacrev(model))(x),
     "jacfwd": lambda model, x: func.vmap(func.jacfwd(model))(x),
+    "jacobian(vectorize=True)": lambda model, x: jacobian(lambda x: model(x).sum(0), x, vectorize=True),
     "per-sample gradients": per_sample_gradients,
 }
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,24 @@ from torch.nn import functional as F
 from fckan_kernels.functions import Basis, BSpline, GridBasis, Wavelet, resolve
 
 LOW, HIGH = -1.5, 1.5
+
+
+def _meyer(u: Tensor) -> Tensor:
+    size = u.abs()
+    t = (2 * size - 1).clamp(0, 1)
+    return torch.sin(math.pi * size) * torch.cos(math.pi / 2 * t**4 * (35 + t * (-84 + t * (70 - 20 * t))))
+
+
+# As a paper states them. The package's own formulas are tuned, and a user would not write those.
+CURVES: dict[str, Callable[[Tensor], Tensor]] = {
+    "rbf": lambda u: torch.exp(-(u**2)),
+    "rswaf": lambda u: 1 - torch.tanh(u) ** 2,
+    "dog": lambda u: -u * torch.exp(-0.5 * u**2),
+    "mexican_hat": lambda u: 2 / (math.sqrt(3) * math.pi**0.25) * (u**2 - 1) * torch.exp(-0.5 * u**2),
+    "morlet": lambda u: torch.cos(5 * u) * torch.exp(-0.5 * u**2),
+    "shannon": lambda u: torch.sinc(u / math.pi),
+    "meyer": _meyer,
+}
 
 
 class PlainBasis(nn.Module):
@@ -30,9 +49,13 @@ class PlainBasis(nn.Module):
             steps = (x - LOW) * (function.largest_size / (HIGH - LOW))
             distance = (steps[..., None] - (self.index - 1)).abs()
             return (F.relu(2 - distance) ** 3 - 4 * F.relu(1 - distance) ** 3) / 6
-        if function.name == "rbf":
+        if function.name == "relu" and not function.uneven:
+            steps = (x - LOW) * (function.largest_size / (HIGH - LOW))
+            length, before_end = function.spline_order + 1, (self.index + 1) - steps[..., None]
+            return (F.relu(before_end) * F.relu(length - before_end) * (4 / length**2)) ** 2
+        if function.name in CURVES:
             steps = (x - LOW) * ((function.coefficients - 1) / (HIGH - LOW))
-            return torch.exp(-((steps[..., None] - self.index) ** 2))
+            return CURVES[function.name](steps[..., None] - self.index)
         return function.evaluate(x, self.grid)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -50,8 +73,7 @@ class PlainWavelet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         u = (x[..., None, :] - self.translation) / self.scale
-        values = torch.sinc(u / math.pi) if self.function.name == "shannon" else self.function.formula(u)
-        return (self.weight * values).sum(-1)
+        return (self.weight * CURVES[self.function.name](u)).sum(-1)
 
 
 def plain_layer(

@@ -48,6 +48,9 @@ _needed("torch.autograd.forward_ad", "_current_level")
 below_autograd = _needed("torch._C", "_AutoDispatchBelowAutograd")
 register_decomposition = _needed("torch._decomp", "register_decomposition", lambda *_, **__: lambda f: f)
 _is_legacy_batched = _needed("torch._C._functorch", "is_legacy_batchedtensor")
+_add_legacy_batch, _remove_legacy_batch = (
+    _needed("torch", f"_{verb}_batch_dim") for verb in ("add", "remove")
+)
 _is_zero = _needed("torch", "Tensor._is_zerotensor")
 _top_hooks, _pop_hooks, _push_hooks = (
     _needed("torch._C._autograd", f"_{verb}_saved_tensors_default_hooks") for verb in ("top", "pop", "push")
@@ -87,6 +90,28 @@ forward_grad_mode = _needed("torch.autograd.forward_ad", "_set_fwd_grad_enabled"
 
 def in_forward_ad() -> bool:
     return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def through_vmap(function: Callable[..., Sequence[Any]], grads: Sequence[Any]) -> Sequence[Any] | None:
+    """`function(*grads)` under `torch.vmap`, if `grads` come from the older vmap of `is_grads_batched`."""
+    batched = [grad is not None and _is_legacy_batched(grad) for grad in grads]
+    if not any(batched) or in_func_transform() or in_forward_ad():
+        return None
+    level = 1  # the outermost. Of nested batches some would be left.
+    plain = [
+        _remove_legacy_batch(g, level, 1, 0) if each else g for g, each in zip(grads, batched, strict=True)
+    ]
+    if any(grad is not None and _is_legacy_batched(grad) for grad in plain):
+        return None
+    count = 0
+
+    def present(*grads: Any) -> dict[int, Tensor]:
+        nonlocal count
+        count = len(found := function(*grads))
+        return {k: each for k, each in enumerate(found) if each is not None}
+
+    found = torch.vmap(present, tuple(0 if each else None for each in batched))(*plain)
+    return [_add_legacy_batch(found[k], 0, level) if k in found else None for k in range(count)]
 
 
 def is_lazy(grad: Tensor) -> bool:

@@ -142,10 +142,11 @@ class Wavelet(Function):
 
     def evaluate(self, x: Tensor, scale: Tensor, translation: Tensor) -> Tensor:
         """ψ((x - translation) / scale), broadcast."""
-        scale = torch.where(scale < 0, scale.clamp(max=-MIN_SCALE), scale.clamp(min=MIN_SCALE))
+        least = torch.full_like(scale, -MIN_SCALE).where(scale < 0, MIN_SCALE)
+        scale = least.where(scale.detach().abs() < MIN_SCALE, scale)
         if self.reach is None:
             return self.formula((x - translation) / scale)
         # A finite `x` keeps the scale's gradient finite. `hardtanh` is a clamp with a cheaper backward pass.
         largest = torch.finfo(x.dtype).max
-        u = (hardtanh(x, -largest, largest) - translation) * scale.reciprocal()
+        u = (hardtanh(x, -largest, largest) + -translation) * scale.reciprocal()
         return self.formula(hardtanh(u, -self.reach, self.reach))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import hardtanh
 
-from .distances import distances
 from .grid_basis import GridBasis, GridRange, GridSize
+from .passes import distances, square
 
 
 class RadialBasis(GridBasis):
@@ -62,11 +62,11 @@ class RBF(RadialBasis, built_in="rbf"):
     """Gaussians, `exp(-u²)`."""
 
     def formula(self, x: Tensor) -> Tensor:
-        return torch.exp(-(hardtanh(x, -9, 9) ** 2))  # exp(-81) is nothing, and not yet a denormal
+        return torch.exp(-square(hardtanh(x, -9, 9)))  # exp(-81) is nothing, and not yet a denormal
 
 
 class RSWAF(RadialBasis, built_in="rswaf"):
     """FasterKAN's reflectional switch, `1 - tanh²(u)`."""
 
     def formula(self, x: Tensor) -> Tensor:
-        return 1 - torch.tanh(x) ** 2
+        return 1 - square(torch.tanh(x))

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import hardtanh, leaky_relu
 
-from .distances import distances
 from .grid_basis import GridBasis, GridRange, GridSize
+from .passes import distances, raised, square
 
 # Knots closer than this count as one, which keeps the squared reciprocal of a gap finite in float32.
 MIN_GAP = 1e-18
@@ -61,7 +61,8 @@ class LocalBasis(GridBasis):
 
     def on_grid(self, x: Tensor, grid: Tensor) -> Tensor:
         if self.built_in and not self.uneven:
-            return self.on_even_knots(self._from_centres((x - grid[:, 0]) * grid[:, 1]))
+            low, density = grid.unbind(1)
+            return self.on_even_knots(self._off_the_knots((x - low) * density))
         if self.uneven:
             x, knots = x[..., None], grid
         else:
@@ -74,18 +75,21 @@ class LocalBasis(GridBasis):
         """The curves at `x` (`[..., in, 1]`), given the interval that it is `inside`."""
         raise NotImplementedError
 
-    def on_even_knots(self, distance: Tensor) -> Tensor:
-        """A built-in curve in closed form, at a signed `distance` from its centre, in intervals."""
+    def on_even_knots(self, steps: Tensor) -> Tensor:
+        """A built-in's curves in closed form, so many `steps` of one interval into the grid."""
         raise NotImplementedError
 
-    def _from_centres(self, steps: Tensor) -> Tensor:
+    def _off_the_knots(self, steps: Tensor) -> Tensor:
+        """A closed form's kinks are on the knots, so a point moves a few roundings into its own interval."""
         order, count = self.spline_order, self.coefficients
         steps = hardtanh(steps, -order - 1, count + 1)
-        # A closed form's kinks are on the knots, so a point moves a few roundings into its own interval.
         fraction, margin = (steps - steps.floor()).detach(), torch.finfo(steps.dtype).eps * (count + order)
-        steps = steps + (fraction.clamp(margin, 1 - margin) - fraction)
-        centres = torch.arange((1 - order) / 2, count - order / 2, dtype=steps.dtype, device=steps.device)
-        return distances(steps, centres[None])
+        return steps + (fraction.clamp(margin, 1 - margin) - fraction)
+
+    def _from_centres(self, steps: Tensor) -> Tensor:
+        """The signed distance from each curve's centre."""
+        first, end = (1 - self.spline_order) / 2, self.coefficients - self.spline_order / 2
+        return distances(steps, torch.arange(first, end, dtype=steps.dtype, device=steps.device))
 
 
 class BSpline(LocalBasis, built_in="bs"):
@@ -99,13 +103,13 @@ class BSpline(LocalBasis, built_in="bs"):
             values = rising + (knots[..., degree + 1 :] - x) * shares[..., 1:]
         return values
 
-    def on_even_knots(self, distance: Tensor) -> Tensor:
-        order = self.spline_order
-        size = leaky_relu(distance, -1)  # `abs`, but with a slope at 0, which second derivatives need
-        edges = [(order + 1) / 2 - j for j in range(order // 2 + 1)]
-        total, *inner = (hardtanh(size - edge, -2 * edge, 0) ** order for edge in edges)
-        for j, power in enumerate(inner, 1):
-            total = total.add(power, alpha=(-1) ** j * math.comb(order + 1, j))
+    def on_even_knots(self, steps: Tensor) -> Tensor:
+        order, radius = self.spline_order, (self.spline_order + 1) / 2
+        size = leaky_relu(self._from_centres(steps), -1)  # `abs`, with the slope at 0 that curvature needs
+        depth = hardtanh(size - radius, -2 * radius, 0)  # negative inside the support
+        total = depth**order
+        for j in range(1, order // 2 + 1):
+            total = total.add(raised(depth, j) ** order, alpha=(-1) ** j * math.comb(order + 1, j))
         return total * ((-1) ** order / math.factorial(order))
 
 
@@ -117,5 +121,5 @@ class ReLUBump(LocalBasis, built_in="relu"):
         along = torch.where((x < start) | (x >= end), 0, (x - start) * _reciprocal(end - start))
         return (4 * along * (1 - along)) ** 2
 
-    def on_even_knots(self, distance: Tensor) -> Tensor:
-        return (1 - (distance * (2 / (self.spline_order + 1))) ** 2).relu() ** 2
+    def on_even_knots(self, steps: Tensor) -> Tensor:
+        return square((1 - square(self._from_centres(steps) * (2 / (self.spline_order + 1)))).relu())

@@ -1,18 +1,19 @@
 """The built-in wavelets."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardtanh
 
 from .base import Wavelet
+from .passes import square
 
 GAUSSIAN_REACH = 12.0  # exp(-12² / 2) is 5e-32
 
 
-def _window(square: Tensor) -> Tensor:
-    return torch.exp(square * -0.5)
+def _window(squared: Tensor) -> Tensor:
+    return torch.exp(squared * -0.5)
 
 
 class DoG(Wavelet, built_in="dog"):
@@ -21,7 +22,7 @@ class DoG(Wavelet, built_in="dog"):
     reach = GAUSSIAN_REACH
 
     def formula(self, u: Tensor) -> Tensor:
-        return -u * _window(u * u)
+        return -u * _window(square(u))
 
 
 class MexicanHat(Wavelet, built_in="mexican_hat"):
@@ -30,8 +31,8 @@ class MexicanHat(Wavelet, built_in="mexican_hat"):
     reach = GAUSSIAN_REACH
 
     def formula(self, u: Tensor) -> Tensor:
-        square = u * u
-        return 2 / (math.sqrt(3) * math.pi**0.25) * (square - 1) * _window(square)
+        squared = square(u)
+        return 2 / (math.sqrt(3) * math.pi**0.25) * (squared - 1) * _window(squared)
 
 
 class Morlet(Wavelet, built_in="morlet"):
@@ -40,7 +41,7 @@ class Morlet(Wavelet, built_in="morlet"):
     reach = GAUSSIAN_REACH
 
     def formula(self, u: Tensor) -> Tensor:
-        return torch.cos(5 * u) * _window(u * u)
+        return torch.cos(5 * u) * _window(square(u))
 
 
 class Shannon(Wavelet, built_in="shannon"):
@@ -50,12 +51,13 @@ class Shannon(Wavelet, built_in="shannon"):
 
     def formula(self, u: Tensor) -> Tensor:
         # Near 0 the quotient's derivatives cancel catastrophically, so its Taylor series stands in.
-        near = u.abs() < 1
-        square, far = torch.where(near, u, 0) ** 2, torch.where(near, 1, u)
-        series: Any = 0
-        for n in range(10 if u.dtype == torch.float64 else 6, -1, -1):
-            series = series * square + (-1) ** n / math.factorial(2 * n + 1)
-        return torch.where(near, series, torch.sin(far) / far)
+        # Each of the two is constant where the other serves, and the series is scaled to be 1 there.
+        near, far = square(hardtanh(u, -1, 1)), torch.where(u.detach().abs() < 1, 1, u)
+        degrees = range(10 if u.dtype == torch.float64 else 6, -1, -1)
+        series, *rest = (u.new_full((), (-1) ** n / math.factorial(2 * n + 1) / math.sin(1)) for n in degrees)
+        for coefficient in rest:
+            series = torch.addcmul(coefficient, series, near)
+        return series * torch.sin(far) / far
 
 
 class Meyer(Wavelet, built_in="meyer"):
@@ -66,5 +68,5 @@ class Meyer(Wavelet, built_in="meyer"):
     def formula(self, u: Tensor) -> Tensor:
         size = u.abs()
         t = (2 * size - 1).relu()
-        fade = (t * t) ** 2 * (35 + t * (-84 + t * (70 - 20 * t)))
+        fade = square(square(t)) * (35 + t * (-84 + t * (70 - 20 * t)))
         return torch.sin(math.pi * size) * torch.cos(math.pi / 2 * fade)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._torch import is_lazy, wanted
+from .._torch import is_lazy, through_vmap, wanted
 
 if TYPE_CHECKING:
     from .dispatch import Operator, Settings, Tensors
@@ -33,14 +33,19 @@ def gradients(ctx: Any, grads: "Tensors", tensors: "Tensors", asks: bool = True)
     operator, settings, forced = ctx.call
     if all([grad is None for grad in grads]):  # noqa: C419
         return (None,) * (1 + len(tensors))
-    if not is_dynamo_compiling():
-        forced = reading(grads, forced)
     needed = ctx.needs_input_grad[1:]
     if asks and torch.is_grad_enabled():
         # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
         edges = iter(ctx.next_functions)
         nodes = [None if tensor is None else next(edges)[0] for tensor in tensors]
         needed = wanted(nodes, operator.row_tensors(tensors, settings) or len(nodes))
+    if not is_dynamo_compiling() and reading(grads, None):
+        found = through_vmap(
+            lambda *grads: operator.gradients(grads, tensors, settings, needed, forced), grads
+        )
+        if found is not None:
+            return None, *found
+        forced = "reference"
     return None, *operator.gradients(grads, tensors, settings, needed, forced)
 
 

@@ -20,6 +20,7 @@ from .._torch import (
     is_watched,
     needs_operators,
     profiling,
+    through_vmap,
     wanted,
 )
 from ..backends.reference.plan import walk
@@ -49,23 +50,29 @@ def _differentiates(plan: Plan, dtype: torch.dtype, forced: str | None, x: Tenso
     return served and not is_watched(x)
 
 
-def _differentiable_gradients(ctx: Any, grad_output: Tensor) -> list[Tensor | None]:
+def _differentiable_gradients(ctx: Any, grad_output: Tensor) -> Sequence[Tensor | None]:
     """For the input alone, one operator. Otherwise the steps run again on the three, under autograd."""
     plan, _, dtype, forced = ctx.call
     x, _, *tensors = ctx.saved_tensors
     again = torch.is_grad_enabled()
     # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
     needed = wanted([node for node, _ in ctx.next_functions], 1)
-    if needed[0] and not any(needed[1:]) and _differentiates(plan, dtype, forced, grad_output):
-        return [input_gradient(plan, grad_output, x, tensors, dtype, forced), *[None] * len(tensors)]
+    if needed[0] and not any(needed[1:]) and _differentiates(plan, dtype, forced, x):
+
+        def for_input(grad: Tensor) -> list[Tensor | None]:
+            return [input_gradient(plan, grad, x, tensors, dtype, forced), *[None] * len(tensors)]
+
+        found = through_vmap(for_input, [grad_output]) if is_watched(grad_output) else for_input(grad_output)
+        if found is not None:
+            return found
     with torch.enable_grad():
         # Aliases, so that a weight which also made `x`, or is passed twice, is counted once for each use.
         inputs = [t.view_as(t) if need else t for t, need in zip((x, *tensors), needed, strict=True)]
         with use_backend(forced) if forced else nullcontext():
             y = walk(plan, inputs[0], inputs[1:], dtype, OPERATORS)
     chosen = [tensor for tensor, need in zip(inputs, needed, strict=True) if need]
-    found = iter(torch.autograd.grad(y, chosen, grad_output, create_graph=again) if chosen else ())
-    return [next(found) if need else None for need in needed]
+    grads = iter(torch.autograd.grad(y, chosen, grad_output, create_graph=again) if chosen else ())
+    return [next(grads) if need else None for need in needed]
 
 
 class FusedPlan(torch.autograd.Function):

@@ -116,6 +116,15 @@ def test_shannon_has_its_taylor_series_at_zero(u):
         function = torch.func.grad(function)
 
 
+@pytest.mark.parametrize("side", [1, -1])
+def test_shannon_is_smooth_where_its_series_ends(side):
+    function, u = F.Shannon().formula, side * torch.tensor([1 - 1e-12, 1, 1 + 1e-12], dtype=torch.float64)
+    for _ in range(4):
+        before, at, after = torch.func.vmap(function)(u).tolist()
+        assert math.isclose(at, before, rel_tol=1e-9) and math.isclose(at, after, rel_tol=1e-9)
+        function = torch.func.grad(function)
+
+
 @pytest.mark.parametrize("name", F.BUILT_IN)
 def test_a_function_is_rebuilt_from_its_settings(name):
     function = F.resolve(name)

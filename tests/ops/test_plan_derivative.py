@@ -84,6 +84,9 @@ ALONG_THE_INPUT = {
     )(stacked(w), x),
     "forward mode over a backward pass": forward_over_backward,
     "vmap over autograd.grad": vmap_over_grad,
+    "batched gradients": lambda f, w, x: functional.hessian(
+        lambda x: squared(f)(w, x), x[:2], create_graph=True, vectorize=True
+    ),
 }
 FOR_THE_WEIGHTS = {
     "per-sample gradients": lambda f, w, x: per_sample(f)(w, x),
@@ -97,9 +100,6 @@ BY_STEPS = {
     "jvp": lambda f, w, x: along(f)(w, x),
     "a Hessian's product": lambda f, w, x: along(func.grad(squared(f), (0, 1)))(w, x),
     "grad of grad": lambda f, w, x: func.grad(squared(func.grad(squared(f))))(w, x),
-    "batched gradients": lambda f, w, x: functional.hessian(
-        lambda x: squared(f)(w, x), x[:2], create_graph=True, vectorize=True
-    ),
 }
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from torch import func
-from torch.autograd import forward_ad, grad
+from torch.autograd import forward_ad, functional, grad
 from torch.profiler import ProfilerActivity, profile
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.flop_counter import FlopCounterMode
@@ -87,6 +87,9 @@ TRANSFORMS = {
         func.vmap(func.grad(loss), (None, 0)), (0, None)
     )(stack(w), x),
     "vmap that passes the layer by": lambda w, x: func.vmap(lambda s: s * layer(w, x))(x[:, 0]),
+    "batched gradients": lambda w, x: functional.hessian(
+        lambda x, *w: loss(w, x), (x, *w), create_graph=True, vectorize=True
+    )[0],
     "no_grad inside grad": func.grad(with_no_grad, 1),
     "forward mode over a backward pass": dual_gradients,
 }

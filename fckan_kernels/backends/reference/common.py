@@ -17,11 +17,14 @@ def widened(tensor: Tensor, dtype: torch.dtype) -> Tensor: ...
 def widened(tensor: None, dtype: torch.dtype) -> None: ...
 def widened(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     """`tensor` in the precision that a result of `dtype` is computed in."""
-    return None if tensor is None else tensor.to(torch.promote_types(dtype, torch.float32))
+    wide = torch.float64 if dtype is torch.float64 else torch.float32
+    return tensor if tensor is None or tensor.dtype is wide else tensor.to(wide)
 
 
 def without_autocast(x: Tensor) -> AbstractContextManager[object]:
-    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
+    device = x.device.type
+    casts = not x.is_meta and (torch.compiler.is_compiling() or torch.is_autocast_enabled(device))
+    return torch.autocast(device, enabled=False) if casts else nullcontext()
 
 
 def plus_bias(y: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
