@@ -141,8 +141,8 @@ inline void contraction_forward(const Contraction<Real>& p) {
                         if (job.starts)
                           gather(job, weight, y.at(row, 0), p.outputs);
                         else if (blocking.along_rows)
-                          multiply_narrow({weight.data, 1, p.outputs}, {job.values, stride}, y_lines,
-                                          p.outputs, padded(rows), depth, Write::add);
+                          multiply_narrow<Write::add>({weight.data, 1, p.outputs}, {job.values, stride},
+                                                      y_lines, p.outputs, padded(rows), depth);
                         else
                           multiply({job.values, 1, stride}, weight, y.at(row, 0), rows, p.outputs, depth,
                                    Write::add);

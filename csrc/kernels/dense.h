@@ -17,15 +17,10 @@ constexpr int tile_rows(int vectors) { return vectors == kTileVectors ? 6 : 8; }
 // `c[Rows, columns] = a[Rows, depth] · b[depth, columns]`, in registers. With `Ragged`, `b` ends at
 // `columns`.
 template <int Rows, int Vectors, bool Ragged>
-__attribute__((noinline)) void multiply_tile(Scalars a, Source b, Target c, Index columns, Index depth,
-                                             Write how) {
+FCKAN_INLINE void multiply_in_registers(Scalars a, Source b, Target c, Index columns, Index depth,
+                                        Write how) {
   const Index last = columns - (Vectors - 1) * kLanes;
   Vec sums[Rows][Vectors] = {};
-  FCKAN_UNROLL
-  for (int row = 0; row < Rows; ++row) {
-    FCKAN_UNROLL
-    for (int v = 0; v < Vectors; ++v) __builtin_prefetch(c[row] + v * kLanes, 1);
-  }
   Index k = 0;
   do {
     Vec right[Vectors];
@@ -45,6 +40,17 @@ __attribute__((noinline)) void multiply_tile(Scalars a, Source b, Target c, Inde
     for (int v = 0; v < Vectors; ++v)
       write(c[row] + v * kLanes, sums[row][v], v == Vectors - 1 ? last : kLanes, how);
   }
+}
+
+template <int Rows, int Vectors, bool Ragged>
+__attribute__((noinline)) void multiply_tile(Scalars a, Source b, Target c, Index columns, Index depth,
+                                             Write how) {
+  FCKAN_UNROLL
+  for (int row = 0; row < Rows; ++row) {
+    FCKAN_UNROLL
+    for (int v = 0; v < Vectors; ++v) __builtin_prefetch(c[row] + v * kLanes, 1);
+  }
+  multiply_in_registers<Rows, Vectors, Ragged>(a, b, c, columns, depth, how);
 }
 
 // A strip of `c` one tile wide, in the tallest tiles that fit.

@@ -24,16 +24,16 @@ void dual_linear(const DualStep<Order>& s) {
   const Lines<Order> x = s.inputs[0], grad_x = s.grad_inputs[0];
   if (!Backward) {
     s.start_from_bias(1);
-    return multiply_narrow({s.tensors[0], 1, outputs}, x.columns(), s.y.columns(), outputs, s.columns(),
-                           inputs, Write::add);
+    return multiply_narrow<Write::add>({s.tensors[0], 1, outputs}, x.columns(), s.y.columns(), outputs,
+                                       s.columns(), inputs);
   }
   for (Index input = 0; input < inputs; ++input)
     s.grads[0].collect(input * outputs, outputs,
                        [&](Index k, Index v) FCKAN_LAMBDA { return highest(x[input][v], s.grad_y[k][v]); });
   s.bias_gradient(1);
   if (grad_x.data)
-    multiply_narrow({s.tensors[0], outputs, 1}, s.grad_y.columns(), grad_x.columns(), inputs, s.columns(),
-                    outputs, Write::add);
+    multiply_narrow<Write::add>({s.tensors[0], outputs, 1}, s.grad_y.columns(), grad_x.columns(), inputs,
+                                s.columns(), outputs);
 }
 
 template <bool Backward, int Order>

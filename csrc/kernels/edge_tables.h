@@ -52,9 +52,10 @@ class BasisEdges {
     const Index outputs = s_.step.width, first = orders.begin * s_.vectors * kLanes;
     const Source bases = as_scalars(expanded(inputs), stride_);
     for (Index k = 0; k < inputs.size(); ++k)
-      multiply_narrow({s_.joined + (inputs.begin + k) * curves_ * outputs, 1, outputs},
-                      bases.at(k * curves_, first), as_scalars(table, stride_).at(k * outputs, first),
-                      outputs, orders.size() * s_.vectors * kLanes, curves_, Write::assign);
+      multiply_narrow<Write::assign>({s_.joined + (inputs.begin + k) * curves_ * outputs, 1, outputs},
+                                     bases.at(k * curves_, first),
+                                     as_scalars(table, stride_).at(k * outputs, first), outputs,
+                                     orders.size() * s_.vectors * kLanes, curves_);
   }
 
   void train(Range inputs, const Vec*, Vec* moments, int order) {

@@ -15,20 +15,24 @@ FCKAN_INLINE void for_tiles(Index size, const Tile& tile, Index at = 0) {
 }
 
 // `y[outputs, size] = a[outputs, depth] · values[depth, size]`. A tile of few outputs is the wider for it,
-// so that its sums do not wait on each other.
-inline void multiply_narrow(Scalars a, Source values, Target y, Index outputs, Index size, Index depth,
-                            Write how) {
-  for_pieces({0, outputs}, 6, 1, [&](Index output, Index count) {
-    const Scalars left = {a.data + output * a.row_stride, a.row_stride, a.depth_stride};
+// so that its sums do not wait on each other. The depth may be a few, so tiles are not worth a call.
+template <Write How>
+void multiply_narrow(Scalars a, Source values, Target y, Index outputs, Index size, Index depth) {
+  for (Index output = 0; output < outputs;) {
+    const Index left_over = outputs - output, count = left_over <= 6 ? left_over : left_over < 10 ? 4 : 6;
     with_constant<6>(count, [&](auto height) {
       constexpr int kHeight = height;
+      const Scalars left = {a.data + output * a.row_stride, a.row_stride, a.depth_stride};
+      const Target rows = {y[output], y.stride};
       for_tiles<(kHeight == 1 ? 8 : (kHeight <= 3 ? 2 : 1) * kTileVectors)>(
-          size, [&](Index at, auto vectors) {
-            multiply_tile<kHeight, vectors, false>(left, values.at(0, at), y.at(output, at), vectors * kLanes,
-                                                   depth, how);
+          size, [&](Index at, auto vectors) FCKAN_LAMBDA {
+            multiply_in_registers<kHeight, vectors, false>(left, {values.data + at, values.stride},
+                                                           {rows.data + at, rows.stride}, vectors * kLanes,
+                                                           depth, How);
           });
     });
-  });
+    output += count;
+  }
 }
 
 // One input's `grad_x += Σ_g slopes[g] · (weight[g] · grad_y)` for `Lines` coefficients, in registers.
