@@ -174,6 +174,9 @@ int main() {
     check_activation(shape, 47, 7);
   }
   for (const Shape shape : {Shape{1, 3, 1}, {19, 5, 2}, {1100, 4, 3}, {70, 37, 19}}) check_plan(shape);
+  for (int order = 0; order <= kMaxDerivative; ++order)
+    for (const Sharing sharing : {Sharing::none, Sharing::repeats, Sharing::per_row})
+      check_plan_derivative({order < 3 ? 139 : 5, 6 + 5 * (order % 2), 2}, order, sharing);
   for (const Index size : {1, 37, 70001}) check_adamw(size);
   check_combine({4099, kMaxBranches, 9}, Combiner::learned);
   std::printf("%d passed, %d failed\n", passed, failed);

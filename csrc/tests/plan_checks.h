@@ -1,6 +1,8 @@
 // A plan with a step of every kind, and the optimizer's step.
 #pragma once
 
+#include <utility>
+
 #include "harness.h"
 #include "steps.h"
 
@@ -62,12 +64,12 @@ struct PlanBuilder {
   }
 };
 
-inline void check_plan(Shape shape) {
+inline PlanBuilder every_step(Shape shape, int spline_order) {
   const Index in = shape.inputs, hidden = in + 2, out = shape.outputs, edges = in * hidden;
   PlanBuilder plan = {{in}, {random_values(shape.rows * in, -3, 3)}};
   const int normed = plan.add(StepKind::norm, {0}, in, {in, in});
   const int splines =
-      plan.contraction(plan.add(StepKind::affine, {normed}, in, {in, in}), hidden, Basis::bs, 3);
+      plan.contraction(plan.add(StepKind::affine, {normed}, in, {in, in}), hidden, Basis::bs, spline_order);
   const int wavelets =
       plan.add(StepKind::edge_sum, {0}, hidden, {edges, edges, edges, hidden}, int(Wavelet::dog));
   const int sum =
@@ -77,7 +79,12 @@ inline void check_plan(Shape shape) {
   const int linear = plan.add(StepKind::linear, {products}, out, {(2 * hidden - 2) * out, out});
   plan.add(StepKind::combine, {linear, plan.contraction(sum, out, Basis::rbf, 0)}, out, {3 * out, out},
            int(Combiner::learned));
-  const Index saved_width = plan.place_saved();
+  return plan;
+}
+
+inline void check_plan(Shape shape) {
+  PlanBuilder plan = every_step(shape, 3);
+  const Index in = shape.inputs, out = shape.outputs, saved_width = plan.place_saved();
 
   check("plan", shape, plan.arguments,
         [&]<class T>(const Kernels<T>& kernels, int threads, const std::vector<Values>& given,
@@ -104,6 +111,58 @@ inline void check_plan(Shape shape) {
                  "a plan's output, saving or not");
           p.y = nullptr, p.grad_y = arrays.input(grad_y), p.grad_x = grad_x, p.grad_tensors = grads.data();
           kernels.plan_backward(p);
+          return arrays.found();
+        });
+}
+
+enum class Sharing { none, repeats, per_row };
+
+// However a call shares its work, the sums of its results are the same.
+inline void check_plan_derivative(Shape shape, int order, Sharing sharing) {
+  PlanBuilder plan = every_step(shape, 7);
+  plan.place_saved();
+  const std::size_t first_direction = plan.arguments.size();
+  for (int n = 0; n < order; ++n) plan.arguments.push_back(random_values(shape.rows * shape.inputs, -1, 1));
+
+  check("plan derivative " + std::to_string(order), shape, plan.arguments,
+        [&]<class T>(const Kernels<T>& kernels, int threads, const std::vector<Values>& given,
+                     const Values& grad_y) {
+          Arrays<T> arrays, scratch;
+          NetworkDerivative<T> p = {
+              {{shape.rows, shape.inputs, shape.outputs, threads}, plan.steps.data(), int(plan.steps.size())},
+              order};
+          p.x = arrays.input(given[0]), p.grad_y = arrays.input(grad_y), p.repeats = 1;
+          p.y = arrays.result(grad_y.size()), p.grad_x = arrays.result(given[0].size());
+          std::vector<const T*> tensors;
+          std::vector<T*> grads, others;
+          for (const auto [is_grid, index] : plan.sources) {
+            tensors.push_back(arrays.input(is_grid ? plan.grids[index] : given[index]));
+            grads.push_back(is_grid ? nullptr : arrays.result(given[index].size()));
+            const bool each = sharing == Sharing::per_row && !is_grid;
+            others.push_back(each ? scratch.result(shape.rows * given[index].size()) : nullptr);
+          }
+          for (int n = 0; n < order; ++n) {
+            p.directions[n] = arrays.input(given[first_direction + n]);
+            p.grad_directions[n] = arrays.result(given[0].size());
+          }
+          p.tensors = tensors.data(), p.grad_tensors = grads.data();
+          kernels.plan_derivative(p);
+
+          p.grad_tensors = others.data();
+          if (sharing == Sharing::per_row) {
+            p.per_row = true;
+            kernels.plan_derivative(p);
+            for (std::size_t k = 0; k < grads.size(); ++k)
+              if (const Index size = grads[k] ? given[plan.sources[k].index].size() : 0) {
+                std::fill_n(grads[k], size, 0);
+                for (Index at = 0; at < shape.rows * size; ++at) grads[k][at % size] += others[k][at];
+              }
+          } else if (sharing == Sharing::repeats) {
+            T* const first = std::exchange(p.grad_x, scratch.result(2 * given[0].size()));
+            p.repeats = 2, p.y = nullptr, std::fill_n(p.grad_directions, order, nullptr);
+            kernels.plan_derivative(p);
+            std::copy_n(p.grad_x + given[0].size(), given[0].size(), first);
+          }
           return arrays.found();
         });
 }
