@@ -87,7 +87,7 @@ class Taylor {
   FCKAN_INLINE explicit Taylor(const Number& x) {
     powers_[0].parts[0] = splat(1);
     for_terms([&](int k, int set) FCKAN_LAMBDA {
-      if (k == 1) powers_[1].parts[set] = x.parts[set];
+      if (k == 1) powers_[k].parts[set] = x.parts[set];
       if (k < 2) return;
       Vec sum{};
       FCKAN_UNROLL

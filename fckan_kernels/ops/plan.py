@@ -44,7 +44,7 @@ def _kernels(plan: Plan, dtype: torch.dtype, forced: str | None, device_type: st
 
 
 def _differentiates(plan: Plan, dtype: torch.dtype, forced: str | None, x: Tensor) -> bool:
-    """Whether `plan_derivative` can take over from `FusedPlan`, which `needs_operators(x)` has ruled out."""
+    """Whether `plan_derivative` should serve a call on `x`."""
     kernels, limit = _kernels(plan, dtype, forced, "cpu" if x.is_cpu else x.device.type)
     served = limit == _ANY_ROWS and hasattr(kernels, "derivative") and kernels.differentiates(plan)
     return served and not is_watched(x)

@@ -39,7 +39,7 @@ def _as_rows(tensor: Tensor | None, groups: int) -> Tensor | None:
 class _Derivative(BackwardOperator):
     """Its tensors are `x, grad, *directions, *weights`, and `needs` has a `y` for each wanted gradient.
 
-    `grad` is `None` if only its own is wanted. Any tensor may have a leading group axis. All results then do.
+    `grad` may be `None` if only its own is wanted. If any tensor has a leading group axis, all results do.
     """
 
     name = "plan_derivative"
@@ -97,8 +97,6 @@ class _Derivative(BackwardOperator):
                 wanted.insert(first, False)
             else:
                 operands[k], wanted[k] = move, False
-            if not any(wanted[2:]) and not wanted[_X]:
-                operands[_GRAD] = None
             if any(wanted):
                 yield operands, (token, order + (k == _X), dtype, _needs(wanted))
 
@@ -181,7 +179,7 @@ _derivative = _Derivative()
 def transformed_plan(
     plan: Plan, x: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype, forced: str | None
 ) -> Tensor:
-    """`[rows, in]` to `[rows, out]` in `dtype`. If any tensor has a leading group axis, the result does."""
+    """`[rows, in]` to `[rows, out]` in `dtype`."""
     return _derivative((x, None, *tensors), (plan.token, 0, dtype, "ny" + "n" * len(tensors)), forced)[_GRAD]
 
 

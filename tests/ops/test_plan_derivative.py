@@ -75,6 +75,7 @@ ALONG_THE_INPUT = {
     "hessian": of_input(lambda f: func.vmap(func.hessian(f))),
     "jacfwd of jacfwd": of_input(lambda f: func.vmap(func.jacfwd(func.jacfwd(f)))),
     "jacrev of jacrev": of_input(lambda f: func.vmap(func.jacrev(func.jacrev(f)))),
+    "jvp of jacrev of jvp": of_input(lambda f: along(func.jacrev(along(f)))),
     "vmap over another axis": lambda f, w, x: func.vmap(f, (None, 2))(w, torch.stack([x, -x], 2)),
     "vmap that passes the network by": lambda f, w, x: func.vmap(lambda s: s * f(w, x))(x[:, 0]),
     "stacked models": lambda f, w, x: func.vmap(f, (-1, None))(stacked(w, -1), x),

@@ -108,7 +108,8 @@ def derivative(
         one = functools.partial(
             derivative, plan, order=order, dtype=dtype, needed=needed, operators=operators
         )
-        return torch.vmap(one, (axes,), tuple(0 if need else None for need in needed))(list(operands))
+        result_axes: Any = tuple(0 if need else None for need in needed)
+        return torch.vmap(one, (axes,), result_axes)(list(operands))
 
     def product(x: Tensor, grad: Tensor, *others: Tensor, order: int = order) -> Tensor:
         if not order:
