@@ -51,7 +51,7 @@ def parameters_of(model: nn.Module) -> list[Tensor]:
 
 
 def both_passes(model: nn.Module, x: Tensor) -> object:
-    return grad(model(x).square().mean(), parameters_of(model), allow_unused=True)
+    return grad(model(x).square().mean(), parameters_of(model) + [x] * x.requires_grad, allow_unused=True)
 
 
 def laplacian(model: nn.Module, x: Tensor) -> object:
@@ -115,8 +115,8 @@ def ensemble(shapes: Shapes) -> tuple[Step, Step]:
     return stacked, lambda: [both_passes(member, x) for member in members]
 
 
-def depthwise(shapes: Shapes) -> tuple[Step, Step]:
-    x, channels = torch.randn(shapes.image), shapes.image[1]
+def depthwise(shapes: Shapes, for_input: bool) -> tuple[Step, Step]:
+    x, channels = torch.randn(shapes.image, requires_grad=for_input), shapes.image[1]
     ours, full = (fk.FCKANConv2d(channels, channels, 3, padding=1, groups=groups) for groups in (channels, 1))
     return partial(both_passes, ours, x), partial(both_passes, full, x)
 
@@ -162,7 +162,8 @@ def table(quick: bool, shapes: Shapes) -> Iterator[Row]:
         for name in ("bs", "FCKAN"):
             yield f"{label}, {name}", 3, partial(against_plain, work, name, widths, shapes.rows)
     yield "ten stacked networks, against a loop", 0.8, partial(ensemble, shapes)
-    yield "depthwise convolution, against a full one", 5, partial(depthwise, shapes)
+    yield "depthwise convolution, against a full one", 5, partial(depthwise, shapes, False)
+    yield "depthwise, with the input's gradient", 5, partial(depthwise, shapes, True)
     yield "KANActivation, against GELU", 1 / 3, activation
 
     def reference(name: str, rows: int) -> tuple[Step, Step]:
