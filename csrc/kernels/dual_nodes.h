@@ -126,7 +126,7 @@ void dual_combine(const DualStep<Order>& s) {
       for (int n = 0; n < 3 && trains; ++n) shares[(3 * v + n) * width + k] = highest(grad, *terms[n]);
     }
   });
-  if (trains) s.grads[0].take(0, 3 * width, shares, {0, s.vectors});
+  if (trains) s.grads[0].take(0, 3 * width, shares);
   if (Backward) s.bias_gradient(1);
 }
 

@@ -27,19 +27,19 @@ struct WeightGradient {
   Index row_stride;  // 0 if it is a sum over the rows, which starts at 0
   Index rows;
 
-  // Take what `vectors` of the block's rows give for `count` weights, laid out as `[vectors][count]`.
+  // Take what the block's rows give for `count` weights, laid out as `[vector][count]`.
   // `shares` has room for a square more, and does not survive.
-  void take(Index first, Index count, Vec* shares, Range vectors) const {
+  void take(Index first, Index count, Vec* shares) const {
     if (!data) return;
     if (row_stride) {
-      for (Index row = vectors.begin * kLanes; row < vectors.end * kLanes; row += kLanes, shares += count)
+      for (Index row = 0; row < rows; row += kLanes, shares += count)
         transpose<false>({reinterpret_cast<Real*>(shares), kLanes}, Target{data, row_stride}.at(row, first),
                          count, least(kLanes, rows - row));
       return;
     }
     for (Index k = 0; k < count; ++k) {
       Vec sum = shares[k];
-      for (Index v = 1; v < vectors.size(); ++v) sum += shares[v * count + k];
+      for (Index v = 1; v * kLanes < rows; ++v) sum += shares[v * count + k];
       shares[k] = sum;
     }
     for (Index k = count; k < padded(count); ++k) shares[k] = Vec{};
@@ -47,7 +47,7 @@ struct WeightGradient {
       write(data + first + k, lane_sums(shares + k), count - k, Write::add);
   }
 
-  // The same for all of the block, from `share(weight, vector)`.
+  // The same from `share(weight, vector)`.
   template <class Share>
   FCKAN_INLINE void collect(Index first, Index count, const Share& share) const {
     if (!data) return;
@@ -55,7 +55,7 @@ struct WeightGradient {
     const Buffer<Vec> shares(vectors * count + kLanes);
     for (Index k = 0; k < count; ++k)
       for (Index v = 0; v < vectors; ++v) shares[v * count + k] = share(k, v);
-    take(first, count, shares, {0, vectors});
+    take(first, count, shares);
   }
 };
 

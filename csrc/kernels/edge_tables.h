@@ -156,7 +156,7 @@ class WaveletEdges {
         }
       }
     });
-    for (int n = 0; n < 3; ++n) s_.grads[n].take(first, count, shares + n * room, {0, vectors});
+    for (int n = 0; n < 3; ++n) s_.grads[n].take(first, count, shares + n * room);
   }
 
  private:

@@ -105,7 +105,9 @@ def work(rank, folder, cells):
             results[cell] = under_ddp(case, rank) | under_fsdp1(case, rank) | under_fsdp2(case, rank, mesh)
     if rank == 0:
         torch.save(results, folder / "results")
-    dist.destroy_process_group()
+    dist.barrier()
+    # Wrappers keep gloo's threads alive, and one that frees a tensor while Python shuts down aborts it.
+    os._exit(0)
 
 
 @pytest.fixture(scope="module")

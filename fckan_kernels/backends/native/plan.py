@@ -16,8 +16,8 @@ from .launch import basis_settings, narrowed, select
 
 # A larger plain matrix product is left to PyTorch's libraries.
 MAX_LINEAR_WEIGHTS = 2**14
-# Where `derivative` and the three operators take equally long on thousands of rows: at about
-# `KAN([3, 56, 56, 2])`, and at grids of 60 for `KAN([2, 5, 1])` or 20 for `KAN([2, 16, 16, 1])`.
+# On thousands of rows the three operators catch up with `derivative` between hidden layers of 48 and 64, and
+# at grids of 50 to 100 for `KAN([2, 5, 1])` or about 20 for `KAN([2, 16, 16, 1])`.
 MAX_DUAL_WEIGHTS = 2**15
 IDLE_WEIGHTS = 140  # for each input
 
