@@ -64,7 +64,7 @@ class Plan:
 
     Attributes:
         widths: Of each value.
-        shapes, ranks: Of each tensor.
+        shapes: Of each tensor.
         grids: The tensors that no kernel differentiates.
         saved: For each hidden value that a backward pass reads, the sum of the widths of those before it.
         saved_width: The sum of all their widths. A forward pass keeps `rows · saved_width` numbers.
@@ -82,7 +82,7 @@ class Plan:
             if k is not None
         }
         self.shapes = tuple(shapes[k] for k in range(len(shapes)))
-        self.ranks = [len(shape) for shape in self.shapes]
+        self._ranks = [len(shape) for shape in self.shapes]
         grids = (step.tensors[3] for step in steps if step.kind == "contraction")
         self.grids = tuple(k for k in grids if k is not None)
         self.saved: dict[int, int] = {}
@@ -93,10 +93,13 @@ class Plan:
             self.saved_width += self.widths[value]
         self.prepared: dict[Any, Any] = {}
 
+    def ranks(self, operands: Sequence[Any]) -> list[int]:
+        """The axes of each of `operands` without a group axis. They are some rows, and then the tensors."""
+        return [2] * (len(operands) - len(self._ranks)) + self._ranks
+
     def groups(self, operands: Sequence[Any]) -> int | None:
-        """The size of the group axis, if any of `operands` has one. They are rows, and then the tensors."""
-        ranks = [2] * (len(operands) - len(self.shapes)) + self.ranks
-        for operand, rank in zip(operands, ranks, strict=True):
+        """The size of the group axis, if any of such `operands` has one."""
+        for operand, rank in zip(operands, self.ranks(operands), strict=True):
             if operand is not None and operand.dim() > rank:
                 return operand.shape[0]
         return None

@@ -147,6 +147,7 @@ class Wavelet(Function):
         if self.reach is None:
             return self.formula((x - translation) / scale)
         # A finite `x` keeps the scale's gradient finite. `hardtanh` is a clamp with a cheaper backward pass.
+        # Subtracting the translation would have the backward pass negate every edge's value.
         largest = torch.finfo(x.dtype).max
         u = (hardtanh(x, -largest, largest) + -translation) * scale.reciprocal()
         return self.formula(hardtanh(u, -self.reach, self.reach))

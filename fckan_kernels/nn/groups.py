@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import ops
 from .._torch import has_hooks, is_called_plainly
-from ..backends.reference.plan import Operators, walk
+from ..backends.reference.plan import walk
 from ..backends.steps import Plan, Step
 from ..functions import Function, GridBasis
+from ..ops.plan_derivative import OPERATORS
 from .inputs import result_dtype
 from .lowering import Lowering, Unplanned
 from .network import Network
@@ -20,7 +20,6 @@ from .plan import planned
 # A wider group fills a call on its own, and its own plan is then the faster way to run it.
 MAX_EDGES = 2**12
 
-_OPERATORS = Operators(ops.contract, ops.edge_sum, ops.combine)
 _TAKE_GROUPS = ("contraction", "edge_sum", "combine")
 
 
@@ -35,7 +34,7 @@ class Stacked:
         """`[groups, rows, in]` to `[groups, rows, out]`, with `tensors` in place of its own."""
 
         def steps(x: Tensor, *tensors: Tensor) -> Tensor:
-            return walk(self.plan, x, tensors, self.dtype, _OPERATORS)
+            return walk(self.plan, x, tensors, self.dtype, OPERATORS)
 
         direct = all([step.kind in _TAKE_GROUPS for step in self.plan.steps])  # noqa: C419
         with torch.autocast(patches.device.type, enabled=False):

@@ -86,10 +86,12 @@ class Planned:
 
     def run(self, x: Tensor, tensors: list[Any], dtype: torch.dtype) -> Tensor | None:
         """The output, from the `tensors` that were fetched, or `None` as for `kernels`."""
-        kernels = self.kernels(x, tensors, dtype)
+        if not self._has_plain_grids(tensors):
+            return None
+        kernels = plan_kernels(self.plan, x, dtype)
         if kernels is None:
             own = tensors[: len(self.plan.shapes)]
-            if not (self._has_plain_grids(tensors) and takes_transforms(self.plan, x, own, dtype)):
+            if not takes_transforms(self.plan, x, own, dtype):
                 return None
             return transformed_plan(self.plan, x, self.lowering.fill(own), dtype, choice.forced)
         if self.lowering.recipes:

@@ -31,4 +31,6 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tenso
     """Over the last axis."""
     if torch.compiler.is_compiling() or needs_operators(x):
         return reference.layer_norm(x, weight, bias, epsilon)
+    if not torch.is_grad_enabled():
+        return torch.nn.functional.layer_norm(x, x.shape[-1:], weight, bias, epsilon)
     return _FirstOrder.apply(x, weight, bias, epsilon)

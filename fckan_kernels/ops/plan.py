@@ -27,7 +27,7 @@ from ..backends.reference.plan import walk
 from ..backends.steps import Plan, decode
 from .backend import choice, resolve, use_backend
 from .dispatch import transformed
-from .plan_derivative import OPERATORS, input_gradient
+from .plan_derivative import OPERATORS, decode_needs, encode_needs, input_gradient
 
 _ANY_ROWS = 2**62
 
@@ -179,7 +179,7 @@ class _Registered:
         tensors: Sequence[Tensor],
         needed: Sequence[bool],
     ) -> list[Tensor | None]:
-        needs = "".join(["y" if need else "n" for need in needed])
+        needs = encode_needs(needed)
         found = torch.ops.fckan.plan_backward(
             grad_output, x, saved, list(tensors), self.token, needs, self.forced
         )
@@ -218,7 +218,7 @@ def _backward(
     forced: str | None,
 ) -> list[Tensor]:
     kernels = resolve(forced, "cpu" if x.is_cpu else x.device.type).plan
-    found = kernels.backward(decode(token), grad_output, x, saved, tensors, [need == "y" for need in needs])
+    found = kernels.backward(decode(token), grad_output, x, saved, tensors, decode_needs(needs))
     return [each for each in found if each is not None]
 
 

@@ -28,8 +28,13 @@ OPERATORS = reference_plan.Operators(contract, edge_sum, combine)
 _X, _GRAD = 0, 1
 
 
-def _needs(needed: Sequence[bool]) -> str:
+def encode_needs(needed: Sequence[bool]) -> str:
+    """Which gradients are wanted, as a registered operator's argument."""
     return "".join(["y" if need else "n" for need in needed])
+
+
+def decode_needs(needs: str) -> list[bool]:
+    return [need == "y" for need in needs]
 
 
 def _as_rows(tensor: Tensor | None, groups: int) -> Tensor | None:
@@ -47,7 +52,7 @@ class _Derivative(BackwardOperator):
 
     def run(self, backend: Any, tensors: Tensors, settings: Settings) -> Gradients:
         token, order, dtype, needs = settings
-        call = decode(token), tensors, order, dtype, [need == "y" for need in needs]
+        call = decode(token), tensors, order, dtype, decode_needs(needs)
         if backend is reference:
             return reference_plan.derivative(*call, OPERATORS)
         return backend.plan.derivative(*call)
@@ -98,7 +103,7 @@ class _Derivative(BackwardOperator):
             else:
                 operands[k], wanted[k] = move, False
             if any(wanted):
-                yield operands, (token, order + (k == _X), dtype, _needs(wanted))
+                yield operands, (token, order + (k == _X), dtype, encode_needs(wanted))
 
     @staticmethod
     def _added(parts: list[Gradients], tensors: Tensors, settings: Settings) -> Gradients:
@@ -107,7 +112,7 @@ class _Derivative(BackwardOperator):
         return tuple(rows[0] if len(rows) == 1 else map(added, zip(*rows, strict=True)))
 
     def tangent(self, tangents: Tensors, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
-        terms = self._terms(tangents, tensors, settings, [need == "y" for need in settings[3]])
+        terms = self._terms(tangents, tensors, settings, decode_needs(settings[3]))
         return self._added([self(*term, forced) for term in terms], tensors, settings)
 
     def gradients(
@@ -137,7 +142,7 @@ class _Derivative(BackwardOperator):
     def _gradients_by_steps(
         self, grads: Tensors, tensors: Tensors, settings: Settings, needed: Sequence[bool]
     ) -> Gradients:
-        used = (*settings[:3], _needs([grad is not None for grad in grads]))
+        used = (*settings[:3], encode_needs([grad is not None for grad in grads]))
 
         def results(*operands: Any) -> Any:
             return [each for each in self.run_reference(operands, used) if each is not None]
@@ -149,7 +154,7 @@ class _Derivative(BackwardOperator):
     ) -> tuple[Any, int]:
         """A batch of inputs is more rows. Any other is more groups, which then share the work on `x`."""
         first, moved = 2 + settings[1], list(tensors)
-        ranks = [2] * first + decode(settings[0]).ranks
+        ranks = decode(settings[0]).ranks(tensors)
         grouped = [
             tensor is not None and tensor.dim() - (dim is not None) > rank
             for tensor, dim, rank in zip(tensors, dims, ranks, strict=True)

@@ -101,7 +101,7 @@ def derivative(
     operand has a leading group axis, each group is such a problem, and all results have that axis.
     """
     if plan.groups(operands) is not None:
-        ranks = [2] * (2 + order) + plan.ranks
+        ranks = plan.ranks(operands)
         axes = [
             0 if t is not None and t.dim() > rank else None for t, rank in zip(operands, ranks, strict=True)
         ]
