@@ -20,6 +20,13 @@ AREA = r"area $\frac{m^2$, which is measured at the outer walls"
 PRICES = {"north": 0.0, "south": 3.0, "=east": -2.0}
 
 
+def holds_number(content, number):
+    """Whether any eight bytes are this float64, but for its last bits, which differ between processors."""
+    floats = (np.frombuffer(content, "<f8", (len(content) - start) // 8, start) for start in range(8))
+    with np.errstate(all="ignore"):
+        return any((abs(each - number) <= 1e-14 * abs(number)).any() for each in floats)
+
+
 def houses(rows, seed):
     random = np.random.default_rng(seed)
     days = random.integers(0, 1500, rows)
@@ -134,7 +141,7 @@ def test_a_file_and_a_pickle_give_the_same_estimator_and_hold_no_row(model, tmp_
         assert twin.get_params() == model.get_params()
     for content in ((tmp_path / "model").read_bytes(), pickle.dumps(model)):
         assert b"owner 0-" not in content
-        assert not any(cell.tobytes() in content for cell in training[AREA].to_numpy())
+        assert not any(holds_number(content, cell) for cell in training[AREA].to_numpy())
 
 
 @pytest.mark.parametrize("labels", [["low", "mid", "top"], [False, True, True], [[0, 1], [1, 1], [1, 0]]])
@@ -155,9 +162,9 @@ def test_a_saved_classifier_keeps_its_labels_and_settings(labels, tmp_path):
 def test_a_pickle_from_the_first_release_loses_its_rows_and_gains_a_file(tmp_path):
     old = (Path(__file__).parents[1] / "stored/format1/regressor.pickle").read_bytes()
     model, (table, _) = pickle.loads(old), stored_table(60)
-    cells = [cell.tobytes() for cell in table["mass"].to_numpy()[1:]]  # the first is 1
-    assert all(cell in old for cell in cells)
-    assert not any(cell in pickle.dumps(model) for cell in cells)
+    cells = table["mass"].to_numpy()[1:]  # the first is 1
+    assert all(holds_number(old, cell) for cell in cells)
+    assert not any(holds_number(pickle.dumps(model), cell) for cell in cells)
     fk.save(model, tmp_path / "model")
     assert (fk.load(tmp_path / "model").predict(table) == model.predict(table)).all()
     assert len(model.plot().axes) == 3
