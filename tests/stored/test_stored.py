@@ -1,7 +1,9 @@
 """What each release stored still opens, gives its outputs, and can be worked on."""
 
 import copy
+import json
 import pickle
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,18 @@ import torch
 
 import fckan_kernels as fk
 
-from .write import MODELS, OWN_FUNCTIONS, inputs, new_rows, with_text_and_dates
+from ..experiments.conftest import fckan, offline  # noqa: F401 (fixtures)
+from .write import (
+    BUILDERS,
+    MODELS,
+    OWN_FUNCTIONS,
+    inputs,
+    new_rows,
+    numbers_of,
+    picture,
+    trainer_of,
+    with_text_and_dates,
+)
 
 
 def each(pattern):
@@ -36,7 +49,7 @@ def test_a_model_file_gives_its_outputs(path):
 
 @each("*.state.pt")
 def test_a_state_dict_loads_strictly_and_gives_its_outputs(path):
-    model = MODELS[name_of(path)]().eval()
+    model = BUILDERS[name_of(path)]().eval()
     model.load_state_dict(torch.load(path))
     assert_recorded(model(inputs()), path)
 
@@ -80,9 +93,59 @@ def test_pickled_formulas_evaluate_and_print(path):
 
 @each("*.estimator")
 def test_a_saved_estimator_predicts_as_it_did(path):
-    assert_recorded(fk.load(path).predict(with_text_and_dates(new_rows())), path)
+    assert_recorded(numbers_of(fk.load(path), with_text_and_dates(new_rows())), path)
+
+
+@each("*.estimator.pickle")
+def test_a_pickled_estimator_of_a_mixed_table_predicts_as_it_did_and_can_be_saved(path, tmp_path):
+    estimator, rows = pickle.loads(path.read_bytes()), with_text_and_dates(new_rows())
+    assert_recorded(numbers_of(estimator, rows), path)
+    fk.save(estimator, tmp_path / "again")
+    assert_recorded(numbers_of(fk.load(tmp_path / "again"), rows), path)
 
 
 @each("*.convolution")
 def test_a_saved_convolution_gives_its_outputs(path):
     assert_recorded(fk.load(path)(inputs()), path)
+
+
+@each("*.picture")
+def test_a_saved_convolution_with_a_grid_for_each_tap_gives_its_outputs(path):
+    assert_recorded(picture(fk.load(path))(inputs()), path)
+
+
+@each("*.frozen")
+def test_a_model_file_keeps_its_dtype_and_its_frozen_parameters(path):
+    model = fk.load(path)
+    assert {each.dtype for each in model.parameters()} == {getattr(torch, name_of(path))}
+    frozen = {name for name, each in model.named_parameters() if not each.requires_grad}
+    assert frozen == {name for name, _ in model.named_parameters() if ".branches.0." in name}
+    assert_recorded(model.float()(inputs()), path)
+
+
+@each("result.pickle")
+def test_a_pickled_fit_and_a_networks_formula_open(path):
+    result, formulas = pickle.loads(path.read_bytes())
+    assert_recorded([result.rmse, result.steps], path)
+    rows = new_rows()[["speed", "gear"]]
+    exact = torch.tensor((rows.speed / 20 + rows.gear**2).to_numpy())
+    torch.testing.assert_close(torch.tensor(formulas.evaluate(rows)).flatten(), exact, rtol=1e-3, atol=0)
+
+
+@each("halfway.pt")
+def test_a_trainers_state_continues_to_the_same_model(path):
+    state, model = torch.load(path), MODELS["layer"]()
+    trainer = trainer_of(model)
+    model.load_state_dict(state["model"])
+    trainer.load_state_dict(state["trainer"])
+    trainer.epoch(), trainer.epoch()
+    assert_recorded(model(inputs()), path)
+
+
+@each("unfinished.run")
+def test_an_unfinished_run_resumes(path, fckan):  # noqa: F811
+    shutil.copytree(path, "run")
+    before = json.loads(Path("run/metrics.json").read_text())["history"]["train_loss"]
+    assert fckan("train --resume --out run")[0] == 0
+    first, second, third = json.loads(Path("run/metrics.json").read_text())["history"]["train_loss"]
+    assert [first] == before and third < second < first
