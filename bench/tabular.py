@@ -24,7 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor
-from fckan_kernels.training.columns import describe_columns
+from fckan_kernels.tables.columns import describe_columns
 
 BUNDLED = {
     "iris": (datasets.load_iris, True),

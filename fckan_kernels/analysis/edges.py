@@ -15,8 +15,8 @@ from torch import Tensor
 
 from .. import ops
 from ..nn.block import Block
+from ..nn.conv.tiles import Tiled, Tiling, split_box
 from ..nn.curves import Curves
-from ..nn.tiles import Tiled, Tiling, split_box
 
 # Values held at a time: few enough to stay in cache, enough to hide Python's overhead.
 CHUNK = {"cpu": 2**20}

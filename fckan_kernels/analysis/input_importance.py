@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..nn.devices import on_cpu
 from ..nn.network import Network
-from ..nn.reparametrized import deep_copy, recompute_pruned
+from ..nn.state.devices import on_cpu
+from ..nn.state.reparametrized import deep_copy, recompute_pruned
 from ..training.arguments import as_input, as_network, require_finite
 from ..training.output_units import spreads_of
 from .edges import edges_by_input

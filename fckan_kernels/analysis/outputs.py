@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from .._torch import tree_leaves
-from ..nn.devices import in_float64
 from ..nn.network import Network
-from ..nn.reparametrized import recompute_pruned
+from ..nn.state.devices import in_float64
+from ..nn.state.reparametrized import recompute_pruned
 from ..training.arguments import require_finite
 from ..training.output_units import parameter_units
 from .probe import Conv, evaluating

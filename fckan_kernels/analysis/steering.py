@@ -8,10 +8,10 @@ from torch import Tensor
 from ..functions.elementary import elementary
 from ..limits import whole_number
 from ..nn.block import Block
-from ..nn.devices import on_cpu
 from ..nn.network import Network
-from ..nn.reparametrized import recompute_pruned
 from ..nn.spec import FixedSpec
+from ..nn.state.devices import on_cpu
+from ..nn.state.reparametrized import recompute_pruned
 from ..training.arguments import as_input, as_network
 from ..training.output_units import spreads_of
 from .edges import edge_curves, edge_values

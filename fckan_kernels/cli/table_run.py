@@ -21,8 +21,8 @@ from ..estimators.features import feature_values
 from ..estimators.fitting import hold_out
 from ..experiments.folder import MODEL
 from ..models import save
-from ..training.columns import listed, read_columns
-from .targets import Examples
+from ..tables.columns import listed, read_columns
+from ..tables.targets import Examples
 
 HELD_OUT = 0.2
 BASELINE_ROWS = 100_000

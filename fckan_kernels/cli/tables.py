@@ -13,7 +13,7 @@ from typer import Argument, Option
 from ..experiments.folder import MODEL
 from ..models import load
 from ..symbolic import FormulaWarning
-from ..training.columns import TableWarning
+from ..tables.columns import TableWarning
 
 Table = Annotated[Path, Argument(help="A CSV, TSV, Parquet or xlsx file.")]
 Target = Annotated[str, Option(help="The column to predict.")]
@@ -55,8 +55,8 @@ def fit(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier run in --out.")] = False,
 ) -> None:
     """Fit a model to a table, score it on held-out rows, and write it with its plots."""
+    from ..tables.targets import read_examples
     from .table_run import run_folder, table_run
-    from .targets import read_examples
 
     with _notes():
         folder = run_folder(out, table.stem, overwrite)
@@ -71,7 +71,7 @@ def predict(
     import pandas as pd
 
     from ..estimators.estimator import FCKANEstimator
-    from .table_files import read_table, write_csv
+    from ..tables.files import read_table, write_csv
 
     model = load(run / MODEL if run.is_dir() else run)
     if not isinstance(model, FCKANEstimator):
@@ -101,7 +101,7 @@ def discover(
 ) -> None:
     """Find a formula for one column in the others, and its runners-up."""
     from .. import symbolic
-    from .targets import read_examples
+    from ..tables.targets import read_examples
 
     with _notes():
         X, y, _ = read_examples(table, target, ignore or [], Task.regression)

@@ -1,6 +1,6 @@
 """scikit-learn estimators that take a table as it is."""
 
-from ..training.columns import TableWarning
+from ..tables.columns import TableWarning
 from .classifier import FCKANClassifier
 from .regressor import FCKANRegressor
 

@@ -11,8 +11,8 @@ from sklearn.utils import check_array
 
 from ..functions.combiners import COMBINERS
 from ..nn.spec import one_of
-from ..training.arguments import column_names
-from ..training.columns import Array, Column, as_frame
+from ..tables.columns import Array, Column, as_frame
+from ..tables.names import column_names
 
 Rule = tuple[str, type, Callable[[Any], bool]]
 COUNT: Rule = ("a whole number of at least 1", Integral, lambda value: value >= 1)

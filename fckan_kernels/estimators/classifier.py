@@ -11,7 +11,7 @@ from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor, nn
 
-from ..training.columns import Array
+from ..tables.columns import Array
 from .estimator import FCKANEstimator
 from .fitting import Objective
 

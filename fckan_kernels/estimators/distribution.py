@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from ..training.columns import Array
+from ..tables.columns import Array
 from .scaling import quantiles
 
 SHARES = (np.arange(100) + 0.5) / 100

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..training.columns import Array
+from ..tables.columns import Array
 from .features import feature_values
 
 if TYPE_CHECKING:

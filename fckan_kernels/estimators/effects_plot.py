@@ -10,8 +10,8 @@ from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..training.arguments import column_names
-from ..training.columns import Array, Column, listed
+from ..tables.columns import Array, Column, listed
+from ..tables.names import column_names
 from .effects import Effect, effect, importances
 
 PANELS, ACROSS = 20, 4

@@ -20,8 +20,8 @@ from ..nn import Network
 from ..nn.layers import Functions
 from ..nn.layout import Width
 from ..symbolic import Formulas
+from ..tables.columns import Array, describe_columns, listed, read_columns, warn
 from ..training import predict
-from ..training.columns import Array, describe_columns, listed, read_columns, warn
 from . import saving, screening
 from .arguments import as_table, as_targets, as_weights, check_settings
 from .distribution import Distribution

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..training.columns import DAYS_A_YEAR, Array, Column
+from ..tables.columns import DAYS_A_YEAR, Array, Column
 
 # The most frequent categories of a column get an input each. With more, their mean targets are inputs too.
 MAX_INDICATORS = 24

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..training.columns import Array
+from ..tables.columns import Array
 from .scaling import Scale, moments
 
 # Ridge penalties to choose from, for each row. The first only keeps the system solvable.

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from ..nn import FCKAN, Network
-from ..nn.devices import on_cpu
+from ..nn.state.devices import on_cpu
+from ..tables.columns import Array
 from ..training import seeded
-from ..training.columns import Array
 from . import ensemble
 from .arguments import is_auto
 from .fitting import Fitting, Objective, Rows, Settings, hold_out

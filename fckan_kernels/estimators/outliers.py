@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..training.columns import Array
+from ..tables.columns import Array
 
 # One value is suspect if it lies this many times the range of the others away. Several different values are
 # likelier to be real, so the factor grows with their number: to 100 for three, and 1,300 for sixteen.

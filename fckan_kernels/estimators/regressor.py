@@ -8,7 +8,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from torch import Tensor, nn
 
 from ..symbolic import Formulas
-from ..training.columns import Array, listed, warn
+from ..tables.columns import Array, listed, warn
 from .arguments import as_targets, numeric_targets
 from .estimator import FCKANEstimator
 from .fitting import Objective

@@ -9,8 +9,8 @@ import torch
 from ..functions import Function
 from ..functions.lookup import from_json
 from ..models.stored import Stored
-from ..training.arguments import column_names
-from ..training.columns import Column
+from ..tables.columns import Column
+from ..tables.names import column_names
 from .distribution import Distribution
 from .features import Feature
 from .linear import LinearPath

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..training.columns import Array
+from ..tables.columns import Array
 
 # A value this many times the 10-90 % spread beyond it is an outlier: 6.4 standard deviations of a normal.
 FENCE = 2.0

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from ..training.columns import Array
+from ..tables.columns import Array
 
 BINS = 6
 # In standard errors.

@@ -13,9 +13,9 @@ from ..analysis import prune
 from ..nn import Network
 from ..nn.spec import one_of
 from ..symbolic import Formulas, FormulaWarning, discover, formula
-from ..symbolic.extract import MAX_EDGES
+from ..symbolic.from_network.extract import MAX_EDGES
 from ..symbolic.result import spreads
-from ..training.columns import DAYS_A_YEAR, FEW_VALUES, Array, Column, variables
+from ..tables.columns import DAYS_A_YEAR, FEW_VALUES, Array, Column, variables
 from .features import Feature, feature_values
 from .scaling import Scale
 

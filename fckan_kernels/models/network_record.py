@@ -6,11 +6,12 @@ from typing import Any
 from torch import Tensor
 
 from ..functions import Function
-from ..nn import Network, extra_state
+from ..nn import Network
 from ..nn.grid import Grid
 from ..nn.network import DTYPES
-from ..nn.precision import BITS
 from ..nn.spec import NetworkSpec, from_json, to_json
+from ..nn.state import extra_state
+from ..nn.state.precision import BITS
 from .fingerprints import check_fingerprints, fingerprints
 
 KEYS = ("spec", "dtypes", "frozen", "fingerprints", "training")

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from .. import ops
 from ..functions import BSpline
+from ..integrations.hugging_face import Pretrainable, is_hooked, onloaded
 from ..limits import whole_number
 from .grid import Grid
-from .hugging_face import Pretrainable, is_hooked, onloaded
 from .inputs import forward_other
-from .parameters import parameter
+from .state.parameters import parameter
 
 
 def _never_called(*_: Any) -> None:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from .fixed_edges import FixedEdges, frame_of
 from .init import block_bias
 from .nodes import Affine, InputAffine, LayerNorm, Products, SplineActivation
-from .parameters import buffer, parameter, stored_parameter
 from .spec import BlockSpec, FixedSpec
+from .state.parameters import buffer, parameter, stored_parameter
 from .term import Term
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from ..functions import RBF, RSWAF, GridBasis, Linear, LocalBasis, RadialBasis, SiLU, Wavelet
-from .term_steps import term_steps
+from ..plan.term_steps import term_steps
 
 # The distance from its centre, in widths, past which a bump is below 1e-15.
 RADIAL_SUPPORT = {RBF: 6.0, RSWAF: 18.0}

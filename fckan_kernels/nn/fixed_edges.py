@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ..functions.elementary import Elementary, elementary
-from .parameters import buffer
-from .precision import FullPrecision, at_least_float32
 from .spec import FixedSpec
+from .state.parameters import buffer
+from .state.precision import FullPrecision, at_least_float32
 
 # Inputs this many half-ranges from 0 are centred. Nearer ones are not, as a logarithm needs all their digits.
 OFF_CENTRE = 3.0

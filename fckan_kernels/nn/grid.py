@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..functions import GridBasis
-from .precision import FullPrecision, full_precision
+from .state.precision import FullPrecision, full_precision
 
 # A learned range stays within a factor of e⁴, about 55, of the grid's.
 MAX_LOG_STRETCH = 4.0

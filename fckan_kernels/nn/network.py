@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from . import extra_state
-from .adopt import adopt
+from ..integrations.hugging_face import Pretrainable, is_offloaded, onloaded
+from ..plan.cache import CACHE, planned, run_compiled
 from .block import Block
-from .hugging_face import Pretrainable, is_offloaded, onloaded
 from .inputs import forward_other, result_dtype
-from .parameters import stored_parameter
-from .plan import CACHE, planned, run_compiled
 from .printing import describe, framed
 from .spec import NetworkSpec, one_of
 from .stage import Stage
+from .state import extra_state
+from .state.adopt import adopt
+from .state.parameters import stored_parameter
 
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _TO_FIRST_TERM = ("stages", "0", "branches", "0", "0", "terms", "0")

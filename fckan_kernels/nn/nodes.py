@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from .. import ops
 from .activation import SplineActivation as SplineActivation  # pickles name it here
-from .parameters import buffer
-from .precision import FullPrecision, at_least_float32
+from .state.parameters import buffer
+from .state.precision import FullPrecision, at_least_float32
 
 
 class LayerNorm(nn.LayerNorm):

@@ -13,8 +13,8 @@ from ..functions.combiners import combiner
 from .block import Block, link_shared
 from .init import stage_bias
 from .nodes import Affine
-from .parameters import parameter
 from .spec import StageSpec
+from .state.parameters import parameter
 
 
 class Stage(nn.Module):

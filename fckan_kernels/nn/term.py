@@ -12,12 +12,12 @@ from .._torch import is_fake
 from ..functions import Basis, GridBasis, Wavelet
 from ..functions.base import MIN_SCALE
 from .curves import Curves, sum_edges, whole_basis
-from .devices import widest
 from .grid import Grid
 from .init import INITIALIZERS
-from .parameters import buffer, parameter
-from .reparametrized import copy_features, copy_part
 from .spec import BlockSpec, TermSpec, one_of
+from .state.devices import widest
+from .state.parameters import buffer, parameter
+from .state.reparametrized import copy_features, copy_part
 
 Slot = tuple[nn.Module, str]
 """A module, and the name of one of its tensors."""

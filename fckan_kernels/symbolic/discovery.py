@@ -10,13 +10,13 @@ import numpy as np
 from ..functions.elementary import elementary
 from ..limits import whole_number
 from ..nn.layout import Width
-from ..training.arguments import column_names
-from ..training.columns import Column, as_frame, describe_columns, listed, read_columns, variables, warn
+from ..tables.columns import Column, as_frame, describe_columns, listed, read_columns, variables, warn
+from ..tables.names import column_names
+from .from_network.trained_network import network_formulas
 from .result import Candidate, Formulas, FormulaWarning, frame_names, spreads
-from .trained_network import network_formulas
 
 if TYPE_CHECKING:
-    from .laws.find import Found
+    from .search.find import Found
 
 MIN_ROWS = 4
 # A column is set aside if it lacks more than this share of its cells, as its rows would go with them.
@@ -26,7 +26,7 @@ _SEARCHED_AS = {"arcsin": "asin", "arctan": "atan", "arctanh": "atanh", "gaussia
 
 
 def _functions(names: Iterable[str] | None) -> frozenset[str]:
-    from .laws.tree import FUNCTIONS, SUM
+    from .expressions.tree import FUNCTIONS, SUM
 
     if names is None:
         return frozenset(FUNCTIONS)
@@ -79,8 +79,8 @@ def _with_network(
     """`found`, or the network's formula if that is within the `limits` and much closer on held-out rows."""
     import sympy
 
-    from .laws.find import held_out_rows
-    from .laws.verdict import Verdict
+    from .search.find import held_out_rows
+    from .search.verdict import Verdict
 
     output, held = found.chosen.output, slice(-held_out_rows(len(y)), None)
     squares, spread = (read.evaluate(x)[:, output] - y) ** 2, spreads(y[None], weights)[0]
@@ -137,8 +137,8 @@ def discover(
     """
     from threadpoolctl import threadpool_limits
 
-    from .laws.find import find, held_out_rows
-    from .printing import symbol
+    from .expressions.printing import symbol
+    from .search.find import find, held_out_rows
 
     if not 0 < tolerance < math.inf:
         raise ValueError(f"expected a positive, finite tolerance, got {tolerance!r}")

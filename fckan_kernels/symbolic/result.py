@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..tables.columns import Column, as_frame, listed, read_columns, variables
 from ..training.arguments import as_rows
-from ..training.columns import Column, as_frame, listed, read_columns, variables
 from ..training.least_squares.squared_error import CHUNK_ELEMENTS
 
 if TYPE_CHECKING:
@@ -63,12 +63,12 @@ class Candidate(NamedTuple):
     output: int
 
     def latex(self) -> str:
-        from .printing import latex
+        from .expressions.printing import latex
 
         return latex(self.expression)
 
     def __str__(self) -> str:
-        from .printing import text
+        from .expressions.printing import text
 
         return (
             f"{text(self.expression)}    (size {self.size}, held-out error {_percent(self.held_out_error)})"
@@ -141,7 +141,7 @@ class Formulas(list["sympy.Expr"]):
 
         A DataFrame's columns are matched by name.
         """
-        from .program import Program
+        from .expressions.program import Program
 
         x = self._by_name(x)
         if self.columns is None or (np.ndim(x) > 2 and len(self.columns) == len(self.symbols)):
@@ -161,13 +161,13 @@ class Formulas(list["sympy.Expr"]):
 
     def text(self) -> list[str]:
         """Each formula as text. A name such as `a-b` is in backticks, and a long formula names its parts."""
-        from .printing import text
+        from .expressions.printing import text
 
         return list(map(text, self))
 
     def latex(self) -> list[str]:
         """Each formula as LaTeX."""
-        from .printing import latex
+        from .expressions.printing import latex
 
         return list(map(latex, self))
 

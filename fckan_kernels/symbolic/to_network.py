@@ -11,9 +11,10 @@ from ..analysis import fit_grid
 from ..nn import KAN
 from ..nn.block import Block
 from ..nn.spec import FixedSpec
-from ..training.arguments import as_rows, column_names
+from ..tables.names import column_names
+from ..training.arguments import as_rows
 from ..training.loop import seeded
-from .parse import Edge, Product, Source, Total, from_sympy, from_text, values
+from .expressions.parse import Edge, Product, Source, Total, from_sympy, from_text, values
 from .result import frame_names
 
 MAX_LAYERS, MAX_WIDTH = 32, 256

@@ -1,6 +1,5 @@
 """Checks of the models and tables that users hand to `fit`, the analysis and the formulas."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from .._torch import uncompiled
 from ..nn import Network
-from ..nn.devices import in_float64
+from ..nn.state.devices import in_float64
 
 
 def as_network(model: Any, call: str) -> Network:
@@ -55,22 +54,3 @@ def as_input(model: Network, x: Any) -> Tensor:
     """A tensor or array as finite `[rows, in]`, in the dtype and on the device of `model`."""
     like = next(model.parameters())
     return as_rows(x, "x", model.in_features).to(like.dtype).to(like.device)
-
-
-def column_names(
-    given: Iterable[Any] | None,
-    count: int,
-    argument: str = "names",
-    letter: str = "x",
-    *,
-    distinct: bool = False,
-) -> list[str]:
-    """One name for each of `count` columns: those `given`, or else `x1, x2, ...`."""
-    if given is None:
-        return [f"{letter}{k + 1}" for k in range(count)]
-    names = [given] if isinstance(given, str) else [str(name) for name in given]
-    if len(names) != count:
-        raise ValueError(f"expected {count} {argument}, got {len(names)}: {names}")
-    if distinct and len(set(names)) != count:
-        raise ValueError(f"expected {count} different {argument}, got {names}")
-    return names

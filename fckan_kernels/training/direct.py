@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, mse_loss
 
 from .._torch import has_gradient_hooks, has_hooks, is_called_plainly, profiling
 from ..nn import Network
-from ..nn.plan import planned
+from ..plan.cache import planned
 
 
 def _reads_only_its_arguments(loss: Any) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from torch import Tensor, nn
 
 from ..nn.block import Block
-from ..nn.reparametrized import stored_parameters
+from ..nn.state.reparametrized import stored_parameters
 
 # Counting an edge's weights keeps curves tame and hidden nodes spread over their grids. On exp(sin πx + y²),
 # least squares converges in about 25 steps at 0.1, and in 45 at 0.01.

@@ -9,8 +9,8 @@ from ..functions.grid_basis import DEFAULT_RANGE
 from ..nn import Network
 from ..nn.block import Block
 from ..nn.curves import moved_points
-from ..nn.devices import on_cpu
 from ..nn.nodes import InputAffine
+from ..nn.state.devices import on_cpu
 from ..nn.term import Term
 
 # Data this many times the bulk's width away from the bulk is an outlier.

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from ..limits import whole_number
-from ..nn.devices import on_cpu
 from ..nn.spec import one_of
+from ..nn.state.devices import on_cpu
 from .adamw import AdamW
 from .cuda_graphs import Graphs
 from .direct import DirectPasses

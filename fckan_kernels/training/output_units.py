@@ -7,7 +7,7 @@ from ..functions.combiners import combiner
 from ..nn import Network
 from ..nn.block import Block
 from ..nn.nodes import Affine
-from ..nn.reparametrized import linear_parameter, stored_parameters
+from ..nn.state.reparametrized import linear_parameter, stored_parameters
 
 # A new model's outputs spread between these.
 NEW_SPREAD = (0.03, 1.0)

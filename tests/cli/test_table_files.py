@@ -3,9 +3,9 @@
 import pandas as pd
 import pytest
 
-from fckan_kernels.cli import table_files
-from fckan_kernels.cli.table_files import read_table
-from fckan_kernels.training.columns import describe_columns, read_columns
+from fckan_kernels.tables import files as table_files
+from fckan_kernels.tables.columns import describe_columns, read_columns
+from fckan_kernels.tables.files import read_table
 
 CLEAN = "größe,side,price\n1.5,north,10.25\n-2.25,far south,7\n,north,1200.5\n4,north,3\n"
 NAMES = ["größe", "side", "price"]

@@ -9,7 +9,7 @@ from torch import nn
 
 import fckan_kernels as fk
 from fckan_kernels.functions import Basis, BSpline, Wavelet
-from fckan_kernels.nn import patches
+from fckan_kernels.nn.conv import patches
 
 BACKENDS = ["native", "reference", *["triton"] * torch.cuda.is_available()]
 WIDTH = 3

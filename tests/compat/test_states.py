@@ -10,9 +10,9 @@ from torch.nn.utils import prune
 
 import fckan_kernels as fk
 from fckan_kernels.functions import RBF, BSpline
-from fckan_kernels.nn.extra_state import KEY
 from fckan_kernels.nn.nodes import Affine
 from fckan_kernels.nn.spec import FixedSpec
+from fckan_kernels.nn.state.extra_state import KEY
 
 from .layers import Ramp, assert_identical, assert_near, outputs_and_gradients
 

@@ -12,8 +12,8 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from fckan_kernels import FCKANConv1d, FCKANConv2d
-from fckan_kernels.nn import patches
-from fckan_kernels.nn.tiles import split_box
+from fckan_kernels.nn.conv import patches
+from fckan_kernels.nn.conv.tiles import split_box
 from fckan_kernels.ops import backend_name
 
 DOUBLE = {"dtype": torch.float64}

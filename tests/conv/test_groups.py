@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import fckan_kernels as fk
-from fckan_kernels.nn import groups, patches
+from fckan_kernels.nn.conv import groups, patches
 
 from .test_conv import DOUBLE, patch_by_patch, tiles_of, with_gradients
 

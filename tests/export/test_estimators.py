@@ -9,7 +9,7 @@ import torch
 
 import fckan_kernels as fk
 from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor
-from fckan_kernels.training.columns import read_columns
+from fckan_kernels.tables.columns import read_columns
 
 from ..experiments.conftest import fckan  # noqa: F401 (a fixture)
 from .compiled import STRICT, call, compile_with

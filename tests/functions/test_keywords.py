@@ -8,7 +8,7 @@ from torch import nn
 
 import fckan_kernels as fk
 from fckan_kernels import functions as F
-from fckan_kernels.nn import extra_state
+from fckan_kernels.nn.state import extra_state
 
 
 class Power(F.RadialBasis):

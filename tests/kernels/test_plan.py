@@ -6,7 +6,7 @@ import torch
 import fckan_kernels as fk
 from fckan_kernels.backends.reference.plan import walk
 from fckan_kernels.functions import BSpline
-from fckan_kernels.nn.plan import lower
+from fckan_kernels.plan.cache import lower
 
 from ..compat.layers import assert_near
 

@@ -7,7 +7,7 @@ import fckan_kernels as fk
 from fckan_kernels.backends.reference import plan as reference
 from fckan_kernels.functions import BUILT_IN, BSpline
 from fckan_kernels.functions.combiners import ELEMENTWISE
-from fckan_kernels.nn.plan import lower
+from fckan_kernels.plan.cache import lower
 
 from ..closeness import assert_as_accurate
 from ..compat.layers import assert_near

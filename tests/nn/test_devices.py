@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from fckan_kernels.nn import devices
+from fckan_kernels.nn.state import devices
 
 
 def test_only_mps_lacks_float64():

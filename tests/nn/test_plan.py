@@ -12,8 +12,9 @@ from torch import nn
 
 import fckan_kernels as fk
 from fckan_kernels.functions import RSWAF
-from fckan_kernels.nn import plan, watch
 from fckan_kernels.nn.block import Block
+from fckan_kernels.plan import cache as plan
+from fckan_kernels.plan import watch
 
 from ..compat.layers import assert_near, exact, outputs_and_gradients
 

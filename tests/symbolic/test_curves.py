@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import sympy
 
-from fckan_kernels.symbolic.curve import candidates
-from fckan_kernels.symbolic.normal_form import multiplied_out, normal_form
-from fckan_kernels.symbolic.program import Program
+from fckan_kernels.symbolic.expressions.normal_form import multiplied_out, normal_form
+from fckan_kernels.symbolic.expressions.program import Program
+from fckan_kernels.symbolic.from_network.curve import candidates
 
 x, z = sympy.symbols("x z")
 POINTS = np.linspace(-1, 1, 300)

@@ -10,7 +10,7 @@ import torch
 
 import fckan_kernels as fk
 from bench import recovery
-from fckan_kernels.training.columns import TableWarning
+from fckan_kernels.tables.columns import TableWarning
 
 x1, x2, x3 = sympy.symbols("x1:4")
 pytestmark = pytest.mark.filterwarnings("error::fckan_kernels.FormulaWarning", "error::RuntimeWarning")

@@ -14,7 +14,7 @@ from fckan_kernels.functions import BUILT_IN
 from fckan_kernels.functions.combiners import COMBINERS
 from fckan_kernels.models import PRESETS
 from fckan_kernels.nn.spec import FixedSpec
-from fckan_kernels.symbolic import extract
+from fckan_kernels.symbolic.from_network import extract
 from tests.own_functions import Cauchy
 from tests.symbolic.common import fitted, shaken, uniform
 

@@ -4,13 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fckan_kernels.training.columns import (
-    TableWarning,
-    as_frame,
-    describe_columns,
-    read_columns,
-    variables,
-)
+from fckan_kernels.tables.columns import TableWarning, as_frame, describe_columns, read_columns, variables
 
 NAN = np.nan
 NUMBERS = [f"{k}.5" for k in range(20)]

@@ -5,8 +5,8 @@ import torch
 
 import fckan_kernels as fk
 from fckan_kernels.functions import BSpline, Linear
-from fckan_kernels.nn.plan import lower
 from fckan_kernels.nn.spec import BlockSpec, NetworkSpec, StageSpec, TermSpec
+from fckan_kernels.plan.cache import lower
 from tests.kernels.harness import F16, F32, F64
 
 compiler = pytest.importorskip("tests.triton.compiler")

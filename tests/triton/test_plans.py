@@ -9,7 +9,7 @@ import torch
 import fckan_kernels as fk
 from fckan_kernels.backends.reference.plan import walk
 from fckan_kernels.functions import BSpline
-from fckan_kernels.nn.plan import lower
+from fckan_kernels.plan.cache import lower
 from tests.closeness import assert_as_accurate
 from tests.kernels.harness import BF16, F16, F32, F64, INTERPRETED, LAYOUTS, PoisonedBuffers, label, large
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from ...nn.block import Block
-from ...nn.devices import on_cpu
 from ...nn.grid import Grid
 from ...nn.nodes import SplineActivation
-from ...nn.reparametrized import stored_parameters
+from ...nn.state.devices import on_cpu
+from ...nn.state.reparametrized import stored_parameters
 from ...nn.term import Term
 from ..probe import Call, named_blocks
 from .far_inputs import first_blocks

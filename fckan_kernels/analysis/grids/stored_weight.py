@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from ...nn.reparametrized import is_pruned, stored_parameters
+from ...nn.state.reparametrized import is_pruned, stored_parameters
 from ...nn.term import Term
 
 

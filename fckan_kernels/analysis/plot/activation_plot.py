@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from ...nn.activation import KANActivation
-from ...nn.devices import on_cpu
+from ...nn.state.devices import on_cpu
 from ...training.arguments import as_rows
 from ..probe import evaluating
 from .diagram import GREY

@@ -10,7 +10,8 @@ from ..._torch import uncompiled
 from ...limits import whole_number
 from ...nn.activation import KANActivation
 from ...nn.network import Network
-from ...training.arguments import as_network, column_names
+from ...tables.names import column_names
+from ...training.arguments import as_network
 from ..effects import Effects
 from .shown_edges import shown_edges
 

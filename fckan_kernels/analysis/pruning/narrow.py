@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from ...nn.block import Block
-from ...nn.devices import in_float64
 from ...nn.network import Network
-from ...nn.reparametrized import copy_features, copy_part
 from ...nn.spec import BlockSpec, FixedSpec, StageSpec
 from ...nn.stage import Stage
+from ...nn.state.devices import in_float64
+from ...nn.state.reparametrized import copy_features, copy_part
 
 
 class Kept(NamedTuple):

@@ -14,7 +14,7 @@ from ...functions.elementary import elementary
 from ...nn import Network
 from ...nn.fixed_edges import FixedEdges
 from ...nn.nodes import SplineActivation
-from ...nn.plan import lower
+from ...plan.cache import lower
 from .c_bases import accumulate, expand
 from .c_source import Source, literal
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from ...functions import RBF, BSpline, RadialBasis
 from ...functions.grid_basis import DEFAULT_ORDER, DEFAULT_RANGE, Range
 from ...limits import MAX_SPLINE_ORDER
-from ...nn.devices import on_cpu
+from ...nn.state.devices import on_cpu
 from .state import Layer
 
 # Knots within this share of an interval of even ones count as even, which is faster. It covers float32's

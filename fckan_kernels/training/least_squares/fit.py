@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ...limits import whole_number
-from ...nn.devices import in_float64
+from ...nn.state.devices import in_float64
 from ..arguments import as_input, as_network, as_rows
 from ..loop import predict
 from .levenberg import minimize

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from ...functions.combiners import combiner
 from ...nn import Network
 from ...nn.fixed_edges import FixedEdges
-from ...nn.reparametrized import stored_parameters
 from ...nn.stage import Stage
+from ...nn.state.reparametrized import stored_parameters
 from ...nn.term import Slot
 
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ...nn import Network
 from ...nn.nodes import Affine
-from ...nn.reparametrized import deep_copy, linear_parameter, to_float64
+from ...nn.state.reparametrized import deep_copy, linear_parameter, to_float64
 from ...nn.term import on_edges
 from ..input_units import follow_inputs
 from ..output_units import match_outputs, moments, parameter_units, spreads_of

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..._torch import uncompiled
 from ...limits import whole_number
 from ...nn import Network
-from ...nn.devices import widest
+from ...nn.state.devices import widest
 from ..arguments import as_input, as_rows
 from ..input_units import follow_inputs
 from ..least_squares import Fit

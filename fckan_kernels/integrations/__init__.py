@@ -1,0 +1,1 @@
+"""What other libraries need of our modules and operators. None of those libraries is imported."""

@@ -1,0 +1,200 @@
+"""Convolutions whose kernel is an `FCKANLayer`."""
+
+import inspect
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...limits import whole_number
+from ..inputs import as_traced_step
+from ..layers import FCKANLayer, Functions
+from ..network import Network
+from ..printing import describe, framed
+from ..spec import one_of
+from .patches import Window, convolve, each_tile
+
+Size = int | Sequence[int]
+
+
+def _for_each_axis(name: str, value: Size, axes: int, low: int) -> tuple[int, ...]:
+    values = value if isinstance(value, Sequence) else [value] * axes
+    if len(values) != axes:
+        raise ValueError(f"expected {name} to be a whole number or a sequence of {axes}, got {value!r}")
+    return tuple(whole_number(name, each, low) for each in values)
+
+
+class _Conv(nn.Module):
+    AXES: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size | str = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        functions: Functions = ("dog", "bs"),
+        combine: str = "learned",
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        axes = len(self.AXES)
+        self.groups = groups = whole_number("groups", groups, 1)
+        for name, channels in (("in_channels", in_channels), ("out_channels", out_channels)):
+            if whole_number(name, channels, 1) % groups:
+                raise ValueError(f"expected {name} to be divisible by groups={groups}, got {channels}")
+        self.kernel_size = _for_each_axis("kernel_size", kernel_size, axes, 1)
+        self.stride = _for_each_axis("stride", stride, axes, 1)
+        self.dilation = _for_each_axis("dilation", dilation, axes, 1)
+        self.padding = padding if isinstance(padding, str) else _for_each_axis("padding", padding, axes, 0)
+        one_of("padding_mode", padding_mode, ("zeros", "reflect", "replicate", "circular"))
+        self.padding_mode = padding_mode
+        # A signal is an image of one row.
+        self._window = Window(*((1, *each)[-2:] for each in (self.kernel_size, self.stride, self.dilation)))
+        self._spans = [self._window.span(axis) for axis in (0, 1)][-axes:]
+        self._margins = self._padding_of_each_side()
+        self.in_channels = int(in_channels)
+        layers = [
+            FCKANLayer(
+                in_channels // groups * math.prod(self.kernel_size),
+                out_channels // groups,
+                functions,
+                combine,
+                bias=bias,
+                device=device,
+                dtype=dtype,
+                **self._options_of_group(group, options),
+            )
+            for group in range(groups)
+        ]
+        self.layers: Any = nn.ModuleList(layers)
+        self.out_channels = sum(layer.out_features for layer in layers)
+
+    def _padding_of_each_side(self) -> list[tuple[int, int]]:
+        if not isinstance(self.padding, str):
+            return [(each, each) for each in self.padding]
+        one_of("padding", self.padding, ("same", "valid"))
+        if self.padding == "valid":
+            return [(0, 0) for _ in self._spans]
+        if max(self.stride) > 1:
+            raise ValueError(f"expected a stride of 1 with padding='same', got {self.stride}")
+        return [((span - 1) // 2, span // 2) for span in self._spans]
+
+    def _options_of_group(self, group: int, options: dict[str, Any]) -> dict[str, Any]:
+        """A grid setting for each channel becomes one for each value in the group's patches."""
+        options = dict(options)
+        for name, dimensions in (("grid_size", 1), ("grid_range", 2)):
+            if np.ndim(options.get(name, 0)) == dimensions and len(options[name]) == self.in_channels:
+                channels = np.split(np.asarray(options[name]), self.groups)[group]
+                options[name] = channels.repeat(math.prod(self.kernel_size), axis=0)
+        return options
+
+    def geometry(self) -> dict[str, Any]:
+        """The constructor's keywords that say which patches each layer reads."""
+        names = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
+        return {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def from_layers(cls, layers: Sequence[Network], **geometry: Any) -> Self:
+        """The convolution that applies `layers`, one for each group."""
+        if len(layers) != geometry["groups"] or len({each.in_features for each in layers}) != 1:
+            raise ValueError(f"expected {geometry['groups']} layers of one width, got {len(layers)}")
+        channels, left = divmod(layers[0].in_features, math.prod(geometry["kernel_size"]))
+        if left:
+            raise ValueError(f"expected layers that read whole patches, got {layers[0].in_features} inputs")
+        conv = cls(channels * len(layers), len(layers), device="meta", **geometry)
+        conv.layers = nn.ModuleList(layers)
+        conv.out_channels = sum(layer.out_features for layer in layers)
+        return conv
+
+    def reset_parameters(self) -> None:
+        for layer in self.layers:
+            layer.reset_parameters()
+
+    def _check(self, x: Tensor) -> None:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"expected a tensor, got {type(x).__name__}")
+        axes = len(self.AXES)
+        if x.dim() not in (axes + 1, axes + 2) or x.shape[-axes - 1] != self.in_channels:
+            raise ValueError(
+                f"expected an input of shape [batch, {self.in_channels}, {', '.join(self.AXES)}], "
+                f"with or without the batch, got {list(x.shape)}"
+            )
+        if not x.is_floating_point():
+            raise TypeError(f"expected a floating-point input, got {x.dtype}")
+        for name, size, margins, span in zip(
+            self.AXES, x.shape[-axes:], self._margins, self._spans, strict=True
+        ):
+            if size + sum(margins) < span:
+                raise ValueError(
+                    f"expected a padded {name} of at least the kernel's {span}, got {size + sum(margins)}"
+                )
+
+    def _padded(self, x: Tensor) -> Tensor:
+        """`x` as padded `[batch, channels, height, width]` images."""
+        self._check(x)
+        images = x if x.dim() == len(self.AXES) + 2 else x[None]
+        sides = [side for margins in reversed(self._margins) for side in margins]
+        if any(sides):
+            images = nn.functional.pad(images, sides, self.padding_mode.replace("zeros", "constant"))
+        return images.unsqueeze(2) if len(self.AXES) == 1 else images
+
+    def patches(self, x: Tensor) -> Iterator[tuple[FCKANLayer, Tensor]]:
+        """Each group's layer with the `[rows, features]` patches that it reads from `x`, in chunks."""
+        for layer, share in zip(self.layers, self._padded(x).chunk(self.groups, dim=1), strict=True):
+            for rows in each_tile(layer, self._window, share):
+                yield layer, rows
+
+    def forward(self, x: Tensor) -> Tensor:
+        if isinstance(x, torch.fx.Proxy):
+            return as_traced_step(self, x)
+        y = convolve(list(self.layers), self._window, self._padded(x))
+        y = (y.squeeze(2) if len(self.AXES) == 1 else y).contiguous()
+        return y if x.dim() == y.dim() else y.squeeze(0)
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(_Conv).parameters
+        settings = [
+            f"{name}={value!r}"
+            for name, value in self.geometry().items()
+            if value not in (defaults[name].default, (defaults[name].default,) * len(self.AXES))
+        ]
+        head = ", ".join([str(self.in_channels), str(self.out_channels), *settings])
+        return framed(self, [head, *describe(self.layers[0].spec)])
+
+
+class FCKANConv1d(_Conv):
+    """`FCKANConv2d` for signals: `[batch, in_channels, length]` to `[batch, out_channels, length']`.
+
+    Example:
+        >>> FCKANConv1d(4, 8, 5, stride=2)(torch.randn(32, 4, 100)).shape
+        torch.Size([32, 8, 48])
+    """
+
+    AXES = ("length",)
+
+
+class FCKANConv2d(_Conv):
+    """An `FCKANLayer` on each patch: `[batch, in_channels, h, w]` to `[batch, out_channels, h', w']`.
+
+    The positional arguments are `nn.Conv2d`'s and the other keywords are `FCKANLayer`'s; a list for
+    `grid_size` or `grid_range` has one entry for each input channel. `layers[g]` serves group `g`, and
+    reads a patch in the order of `nn.functional.unfold`. Padding passes through the curves like any value.
+
+    Example:
+        >>> FCKANConv2d(3, 16, 3, padding="same")(torch.randn(8, 3, 32, 32)).shape
+        torch.Size([8, 16, 32, 32])
+    """
+
+    AXES = ("height", "width")

@@ -1,0 +1,1 @@
+"""A module's tensors: reading, loading and resizing them, and keeping their precision."""

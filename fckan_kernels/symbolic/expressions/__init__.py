@@ -1,0 +1,1 @@
+"""Expressions: how they are held, parsed, evaluated and printed."""

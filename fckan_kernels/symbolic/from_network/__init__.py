@@ -1,0 +1,1 @@
+"""Reading a formula off a trained network, for `formula`."""

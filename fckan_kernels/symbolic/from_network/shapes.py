@@ -1,0 +1,65 @@
+"""Choosing each curve's shape by the error of the whole formula."""
+
+import math
+
+import sympy
+
+from ..expressions.program import Program
+from .curve import EXACT, PRICE, Candidate
+from .draft import Draft, Slot
+from .polish import Target
+
+# Each trial builds and polishes the whole formula, so only formulas short enough to read are searched.
+MAX_SLOTS = 16
+RIVALS = 5
+# Unlike the model's own outputs, data can tell a true formula from one that is merely very close.
+EXACT_ON_DATA = 1000
+ROWS, STEPS, ROUNDS = 1000, 20, 3
+
+
+def _rivals(slot: Slot, chosen: Candidate) -> list[Candidate]:
+    rest = slot.options[RIVALS:]
+    simplest = [each for each in rest if each.shape.complexity <= 1 and each.error < 5 * chosen.error]
+    return [each for each in slot.options[:RIVALS] + simplest if each is not chosen]
+
+
+def search(draft: Draft, target: Target) -> list[sympy.Expr]:
+    """The outputs, after trying each curve's runners-up.
+
+    A trained edge is bent by its neighbours' errors, so the shape nearest to it need not be the true one.
+    """
+    choices = {slot: slot.options[0] for slot in draft.slots}
+    if len(choices) > MAX_SLOTS:
+        return draft.expressions(choices, merged=False)
+    sample, floor = target.first(ROWS), (draft.tolerance / (EXACT_ON_DATA if target.noise else EXACT)) ** 2
+
+    def attempt(chosen: dict[Slot, Candidate]) -> tuple[float, Program, list[float]]:
+        program = Program(draft.expressions(chosen))
+        constants, error = sample.polish(program, STEPS)
+        return (
+            error if math.isfinite(target.error(program, constants)) else math.inf,
+            program,
+            constants.tolist(),
+        )
+
+    def better(error: float, than: float, complexity: float) -> bool:
+        noise = sample.unexplainable(error, than)
+        if error > max(1.05 * than, noise + draft.tolerance**2):
+            return False
+        return math.log((error - noise + floor) / (than - noise + floor)) / 2 + PRICE * complexity < -1e-3
+
+    best = attempt(choices)
+    for _ in range(ROUNDS if len(choices) <= MAX_SLOTS // 2 else 1):
+        before = best
+        for slot in choices:
+            for rival in _rivals(slot, choices[slot]):
+                extra = rival.shape.complexity - choices[slot].shape.complexity
+                if not better(0, best[0], extra):  # not even a perfect fit would pay for it
+                    continue
+                trial = attempt(choices | {slot: rival})
+                if math.isfinite(trial[0]) and better(trial[0], best[0], extra):
+                    best, choices[slot] = trial, rival
+        if best is before:
+            break
+    _, program, constants = best
+    return program.rebuild(constants) if math.isfinite(best[0]) else draft.expressions(choices)

@@ -1,0 +1,100 @@
+"""Forms of a problem in which its law may be simpler: another target, or sums of inputs as variables."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..expressions.tree import SUM, Array, Factor, Term
+from .sample import Sample
+
+Restore = Callable[[Term], Term]
+# Two gradients this near to parallel, by the sine of their angle, suggest that the inputs act as one.
+PARALLEL = 0.35
+# Of the target, with 0 for its logarithm.
+POWERS = (2, -1, 0, -2)
+
+
+def targets(sample: Sample, knee: int) -> Iterator[tuple[int, Sample, Restore]]:
+    """Each of the `POWERS`, the sample with that of `y` as its target, and the way back to `y`."""
+    sign = np.sign(np.median(sample.y))
+    usable = sign * sample.y > 0
+    if usable.mean() < 0.9:
+        return
+    usual = np.median(abs(sample.y))
+    y = np.where(usable, abs(sample.y) / usual, 1)
+    precision = usable * sample.sensitivity(sample.y, knee) ** 2
+    for power in POWERS:
+
+        def restore(root: Term, power: int = power) -> Term:
+            return root.constant(
+                sign * usual, Factor(SUM, [root], 1 / power) if power else Factor("exp", [root])
+            )
+
+        # Weights keep an error what it was in y. They are capped, as they come from the noisy values.
+        weights = precision * y ** (2 - 2 * power)
+        weights = np.minimum(weights, np.quantile(weights, 0.9))
+        if np.isfinite(weights).all() and weights.any():
+            yield (
+                power,
+                sample.with_target(y**power if power else np.log(y), weights / weights.max()),
+                restore,
+            )
+
+
+def _pairs(gradients: Array) -> list[tuple[float, int, int, float]]:
+    """Disjoint `(sine, i, j, b)` such that the output seems to depend on `x[i] + b·x[j]`, surest first."""
+    sizes = np.linalg.norm(gradients, axis=1) + 1e-300
+    units = gradients / sizes[:, None]
+    units = units / (np.linalg.norm(units, axis=0) + np.median(np.linalg.norm(units, axis=0)) + 1e-300)
+    found = []
+    taken: set[int] = set()
+    for i, j in itertools.combinations(range(len(units)), 2):
+        cosine = units[i] @ units[j] / (np.linalg.norm(units[i]) * np.linalg.norm(units[j]) + 1e-300)
+        ratio = sizes[j] / sizes[i]
+        found.append(
+            (np.sqrt(max(1 - cosine**2, 0)), i, j, np.sign(cosine) * (1 if 0.8 < ratio < 1.25 else ratio))
+        )
+    pairs = []
+    for pair in sorted(found):
+        if pair[0] < PARALLEL and taken.isdisjoint(pair[1:3]):
+            pairs.append(pair)
+            taken.update(pair[1:3])
+    return pairs
+
+
+def _substitute(root: Term, kept: list[int], pairs: list, sums: Array, width: int) -> Term:
+    """`root`, in the `kept` variables and then the `sums` of `pairs`, in the `width` original ones."""
+    for term in list(root.terms()):
+        exponents, odd, free = (np.zeros(width, dtype) for dtype in (float, bool, bool))
+        for whole, part in ((exponents, term.exponents), (odd, term.odd), (free, term.free)):
+            whole[kept] = part[: len(kept)]
+        for k, (_, i, j, b) in enumerate(pairs):
+            if power := float(term.exponents[len(kept) + k]):
+                signed, sign = (sums[k] < 0).any() and (sums[k] > 0).any(), np.sign(np.median(sums[k])) or 1
+                terms = [Term.of(sign, np.eye(width)[i], exact=True), Term.of(sign * b, np.eye(width)[j])]
+                term.coefficient *= sign if signed and term.odd[len(kept) + k] else 1
+                free_power = bool(term.free[len(kept) + k]) and not signed
+                term.factors.append(Factor(SUM, terms, float(round(power)) if signed else power, free_power))
+        term.exponents, term.odd, term.free = exponents, odd, free
+    return root
+
+
+def combinations(sample: Sample, gradients: Array) -> Iterator[tuple[Sample, Restore]]:
+    """The sample with sums and differences of inputs in the place of those inputs, and the way back."""
+    pairs = _pairs(gradients)
+    counts = sorted(
+        range(1, len(pairs) + 1), key=lambda n: (pairs[n - 1][0] + 0.02) / (pairs[n][0] if pairs[n:] else 0.5)
+    )
+    for count in counts[:2]:
+        chosen = pairs[:count]
+        kept = [k for k in range(sample.width) if all(k not in pair[1:3] for pair in chosen)]
+        sums = np.array([sample.x[i] + b * sample.x[j] for _, i, j, b in chosen])
+        signed = np.asarray((sums < 0).any(1) & (sums > 0).any(1))
+        x = np.vstack([sample.x[kept], np.where(signed[:, None], sums, abs(sums))])
+        flags = np.append(sample.signed[kept], signed), np.append(sample.has_zero[kept], (sums == 0).any(1))
+
+        def restore(root: Term, kept: list[int] = kept, chosen: list = chosen, sums: Array = sums) -> Term:
+            return _substitute(root, kept, chosen, sums, sample.width)
+
+        yield sample.with_variables(x, *flags), restore

@@ -1,0 +1,58 @@
+"""From a table file to rows with a target, and the choice between regression and classification."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .columns import FEW_VALUES, Column, describe, listed, warn
+from .files import read_table
+
+MIN_ROWS = 10
+MAX_CLASSES = 200
+
+
+class Examples(NamedTuple):
+    X: pd.DataFrame
+    y: pd.Series
+    classes: bool
+
+
+def _labels(column: Column, cells: pd.Series, values: np.ndarray) -> pd.Series:
+    """The classes as the file has them, in one spelling each."""
+    if column.categories:
+        return pd.Series(np.array(column.categories)[values.astype(int)], cells.index, object, column.name)
+    if cells.infer_objects().dtype == bool:
+        return cells.astype(bool)
+    numbers = pd.Series(values, cells.index, name=column.name)
+    return numbers.astype(str).astype(object) if (values % 1).any() else numbers.astype(np.int64)
+
+
+def read_examples(path: Path, target: str, ignore: Sequence[str], task: str) -> Examples:
+    """`task` is `regression`, `classification` or `auto`. Rows without a target are left out."""
+    table = read_table(path, [target, *ignore])
+    cells = table[target]
+    column = Column(target) if task == "regression" or cells.dtype.kind in "biuf" else describe(target, cells)
+    if column.kind in ("date", "ignored"):
+        what = "dates" if column.kind == "date" else "text that hardly repeats"
+        raise ValueError(f"column {target!r}: expected a target of numbers or classes, got {what}")
+    values = column.read(cells)
+    if (empty := np.isnan(values)).any():
+        warn(f"column {target!r}: left out rows {listed(cells.index[empty].tolist())}, which have no target")
+        table, cells, values = table[~empty], cells[~empty], values[~empty]
+    X, distinct = table.drop(columns=[target, *ignore]), len(np.unique(values))
+    if len(X) < MIN_ROWS or not X.shape[1]:
+        raise ValueError(
+            f"{path}: expected at least {MIN_ROWS} rows with a target and one other column, "
+            f"got {len(X)} and {X.shape[1]}"
+        )
+    if distinct == 1:
+        raise ValueError(f"column {target!r}: expected a target that varies, got only {cells.tolist()[0]!r}")
+    codes = not (values % 1).any() and distinct <= min(FEW_VALUES, len(values) / 5)
+    if task == "regression" or (task == "auto" and not column.categories and not codes):
+        return Examples(X, pd.Series(values, X.index, name=target), False)
+    if distinct > MAX_CLASSES:
+        raise ValueError(f"column {target!r}: expected at most {MAX_CLASSES} classes, got {distinct:,}")
+    return Examples(X, _labels(column, cells, values), True)
