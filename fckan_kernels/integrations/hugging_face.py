@@ -1,9 +1,7 @@
-"""What `transformers` and `accelerate` need of a module that they do not know. Neither is imported."""
+"""What `from_pretrained` of `transformers` needs of a module that it does not know."""
 
 import copy
 import itertools
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -13,7 +11,6 @@ from ..nn.grid import Grid
 from ..nn.init import assign
 from ..nn.state.extra_state import KEY
 from ..nn.state.precision import BITS, FullPrecision
-from ..nn.term import Term
 
 LOADED = "_is_hf_initialized"
 
@@ -69,41 +66,3 @@ class Pretrainable(nn.Module):
                 module.mark_padding()
             if isinstance(module, FullPrecision):
                 module.restore()
-
-
-def is_hooked(module: nn.Module) -> bool:
-    """Whether `accelerate` brings the tensors of `module` to a device when it is called."""
-    return "_hf_hook" in vars(module)
-
-
-def is_offloaded(network: nn.Module) -> bool:
-    return any(map(is_hooked, network.modules()))
-
-
-@contextmanager
-def _held(module: nn.Module, hook: Any) -> Iterator[None]:
-    hook.pre_forward(module)
-    hook.offload = False
-    try:
-        yield
-    finally:
-        hook.offload = True
-        hook.post_forward(module, None)
-
-
-@contextmanager
-def onloaded(network: nn.Module) -> Iterator[None]:
-    """Keep on the device what is read from outside its own module's call, such as grids and shared weights.
-
-    The other terms, which hold nearly all the weights, still come and go one at a time.
-    """
-    terms = [module for module in network.modules() if isinstance(module, Term)]
-    self_contained = set(terms) - {term.owner for term in terms if term.spec.weight_from is not None}
-    with ExitStack() as stack:
-        for module in network.modules():
-            if is_hooked(module) and module not in self_contained:
-                attached = vars(module)["_hf_hook"]
-                for hook in getattr(attached, "hooks", [attached]):
-                    if getattr(hook, "offload", False):
-                        stack.enter_context(_held(module, hook))
-        yield

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from .. import ops
 from ..functions import BSpline
-from ..integrations.hugging_face import Pretrainable, is_hooked, onloaded
+from ..integrations.accelerate import is_hooked, onloaded
+from ..integrations.hugging_face import Pretrainable
 from ..limits import whole_number
 from .grid import Grid
 from .inputs import forward_other

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .._torch import ragged_dimension
-from ..integrations.hugging_face import is_hooked
+from ..integrations.accelerate import is_hooked
 
 
 def is_fsdp(module: nn.Module) -> bool:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from ..integrations.hugging_face import Pretrainable, is_offloaded, onloaded
+from ..integrations.accelerate import is_offloaded, onloaded
+from ..integrations.hugging_face import Pretrainable
 from ..plan.cache import CACHE, planned, run_compiled
 from .block import Block
 from .inputs import forward_other, result_dtype
