@@ -67,6 +67,7 @@ class Run:
             batch_size=recipe.batch_size,
             learning_rate=recipe.learning_rate,
             weight_decay=recipe.weight_decay,
+            decay_all=True,  # the paper does, and our recipes were tuned and measured that way
             schedule=recipe.schedule,
             shuffle=recipe.shuffle,
             augment=recipe.augment,

@@ -10,24 +10,26 @@ from .block import Block
 from .stage import Stage
 from .term import Term
 
-# Of the modules whose other parameters have two dimensions too: scales, shifts and factors that start at 1.
+# The parameters that are weights in each of these modules. Their others, such as a wavelet's scales, can have
+# two dimensions as well, so the number of dimensions does not tell them apart.
 _WEIGHTS: dict[type[nn.Module], tuple[str, ...]] = {
     Term: ("weight", "base_weight"),
     Stage: ("mixing",),
     Block: (),
 }
-# What pruning, weight norm and parametrizations make of a parameter's name.
+# Finds a parameter's own name in the one that pruning, weight norm or a parametrization gave it.
 _RENAMED = re.compile(r"(?:parametrizations\.(\w+)\.original\d*|(\w+?)(?:_orig|_[gv])?)")
 
 
-def _own_verdicts(model: nn.Module) -> dict[nn.Parameter, bool]:
-    verdicts = {}
+def decayed_parameters(model: nn.Module) -> set[nn.Parameter]:
+    """The parameters of `model` that are weights, frozen or not."""
+    is_weight = {parameter: parameter.dim() >= 2 for parameter in model.parameters()}
     for module in model.modules():
         for kind in (kind for kind in _WEIGHTS if isinstance(module, kind)):
             for name, parameter in module.named_parameters():
                 if match := _RENAMED.fullmatch(name):
-                    verdicts[parameter] = (match[1] or match[2]) in _WEIGHTS[kind]
-    return verdicts
+                    is_weight[parameter] = (match[1] or match[2]) in _WEIGHTS[kind]
+    return {parameter for parameter, decays in is_weight.items() if decays}
 
 
 def param_groups(model: nn.Module, weight_decay: float = 0.01) -> list[dict[str, Any]]:
@@ -49,12 +51,9 @@ def param_groups(model: nn.Module, weight_decay: float = 0.01) -> list[dict[str,
         raise TypeError(f"expected a module, not its parameters, got {type(model).__name__}")
     if not 0 <= weight_decay < math.inf:
         raise ValueError(f"expected weight_decay to be finite and at least 0, got {weight_decay!r}")
-    verdicts = _own_verdicts(model)
-    groups: dict[bool, list[nn.Parameter]] = {True: [], False: []}
-    for parameter in model.parameters():
-        if parameter.requires_grad:
-            groups[verdicts.get(parameter, parameter.dim() >= 2)].append(parameter)
+    decayed = decayed_parameters(model)
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     return [
-        {"params": groups[True], "weight_decay": weight_decay},
-        {"params": groups[False], "weight_decay": 0.0},
+        {"params": [each for each in trainable if each in decayed], "weight_decay": weight_decay},
+        {"params": [each for each in trainable if each not in decayed], "weight_decay": 0.0},
     ]

@@ -43,18 +43,23 @@ def predict(model: nn.Module, inputs: Tensor, rows: int = 2048) -> Tensor:
 class Trainer:
     """Fits `model` to tensors in memory with AdamW, an epoch at a time.
 
+    The model may change between epochs or chunks. The trainer follows it: a parameter that was unfrozen,
+    added, replaced or resized is trained from then on, with new moments.
+
     On a GPU the steps are replayed as CUDA graphs, and nothing in an epoch waits for the device.
 
     Args:
         inputs, targets: One row for each sample, on the model's device.
         loss: From a batch's outputs and targets to their mean loss, or to a loss for each row.
         epochs: The length of the schedule; stopping sooner is fine.
+        weight_decay: Applies to the weights alone, as in `param_groups`.
+        decay_all: Decay every parameter, as `torch.optim.AdamW(model.parameters())` does.
         schedule: `one_cycle`, `cosine`, `exponential` (times 0.8 after each epoch) or `constant`.
         weights: A weight for each row. `loss` must then give a loss for each row.
         penalty: From a batch's inputs to a scalar that is added to its loss.
         augment: From some rows and a generator to as many altered rows. It must not write to its input.
         metric: From outputs and targets to a score for each row, whose mean `epoch` also returns.
-        seed: Of the trainer's own generator, which shuffles and augments.
+        seed: Seeds the trainer's own generator, which shuffles and augments.
         cuda_graph: Turn it off if the model, `loss` or `penalty` reads a value back from the GPU.
 
     Example:
@@ -74,6 +79,7 @@ class Trainer:
         batch_size: int = 64,
         learning_rate: float = 1e-3,
         weight_decay: float = 0.0,
+        decay_all: bool = False,
         schedule: str = "one_cycle",
         shuffle: bool = True,
         weights: Tensor | None = None,
@@ -101,10 +107,10 @@ class Trainer:
         self._totals = torch.zeros(2, dtype=torch.float32, device=self.device)
         self._in_epoch = False
         self.step_seconds = 0.0
-        """The time spent so far in the steps themselves, as against preparing data. For the CPU only."""
+        """The time spent so far in steps, without preparing their data. It means nothing on a GPU."""
         self.generator = torch.Generator(self.device).manual_seed(seed)
         self.graphs = Graphs(self.device) if cuda_graph and inputs.is_cuda else None
-        self.optimizer = AdamW(model.parameters(), weight_decay)
+        self.optimizer = AdamW(model, weight_decay, decay_all)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -119,23 +125,20 @@ class Trainer:
             "learning_rate": torch.tensor(self.learning_rate, dtype=torch.float64),
             "generator": self.generator.get_state(),
         }
-        return state | {
-            f"optimizer.{name}": each.clone() for name, each in self.optimizer.state_dict().items()
-        }
+        return state | {f"optimizer.{name}": each for name, each in self.optimizer.state_dict().items()}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        """Continue where a trainer with the same arguments stood. Load the model's state as well."""
-        moments = {f"optimizer.{name}": each for name, each in self.optimizer.state_dict().items()}
-        expected = {"epochs_done", "learning_rate", "generator", *moments}
-        if different := sorted(expected ^ set(state)) or [
-            k for k in moments if moments[k].shape != state[k].shape
-        ]:
-            raise ValueError(f"expected the state of a trainer of the same model, but {different[0]} differs")
+        """Continue where a trainer with the same arguments stood. Load the model's state first."""
+        moments = {
+            key.removeprefix("optimizer."): state[key] for key in state if key.startswith("optimizer.")
+        }
+        others = {key for key in state if not key.startswith("optimizer.")}
+        if others != {"epochs_done", "learning_rate", "generator"} or not moments:
+            raise ValueError(f"expected what Trainer.state_dict returns, got the keys {sorted(state)[:5]}")
         done = whole_number("the state's finished epochs", int(state["epochs_done"]), 0, self.epochs)
+        self.optimizer.load_state_dict(moments)
         self.generator.set_state(state["generator"].cpu())
         self.epochs_done, self.learning_rate, self._in_epoch = done, float(state["learning_rate"]), False
-        for name, moment in moments.items():
-            moment.copy_(state[name])
 
     def epoch(self) -> Tensor:
         """Train for one epoch. Returns its mean loss (without `penalty`) and mean `metric`, on the device."""
@@ -151,8 +154,6 @@ class Trainer:
         """Train for one epoch, pausing every few steps to yield how many were taken."""
         if self.epochs_done == self.epochs:
             raise RuntimeError(f"all {self.epochs} epochs of the schedule are done")
-        if set(map(id, self.optimizer.parameters)) - set(map(id, self.model.parameters())):
-            raise RuntimeError("the model's parameters were replaced; make a new Trainer")
         self.model.train().zero_grad()
         self._totals.zero_()
         self._in_epoch = True
@@ -169,16 +170,26 @@ class Trainer:
                 chunk[0] = self._augment(chunk[0], self.generator)
             work, tensors = functools.partial(self._steps, sizes), [rates[step : step + len(sizes)], *chunk]
             began = time.perf_counter()
-            self._totals += work(*tensors) if self.graphs is None else self.graphs.run(sizes, work, tensors)
+            self.optimizer.follow_model()
+            if self.graphs is None:
+                self._totals += work(*tensors)
+            else:
+                self._totals += self.graphs.run(sizes, work, tensors, self._held_tensors())
             self.step_seconds += time.perf_counter() - began
             yield len(sizes)
         self.epochs_done, self._in_epoch = self.epochs_done + 1, False
+
+    def _held_tensors(self) -> list[Tensor]:
+        """What the steps read and write, apart from their rows."""
+        optimizer = self.optimizer
+        moments = [optimizer.counts, *optimizer.means, *optimizer.squares]
+        return [*self.model.parameters(), *self.model.buffers(), *moments]
 
     @torch.enable_grad()
     def _steps(self, sizes: tuple[int, ...], rates: Tensor, *columns: Tensor) -> Tensor:
         """One step for each of `sizes`. Returns the sums over the rows of the loss and the metric."""
         losses, outputs = [], []
-        # A graph would freeze a number, so on a GPU the rate stays a tensor.
+        # A CUDA graph would keep the first value of a Python number, so on a GPU the rates stay tensors.
         each_rate = rates.unbind() if rates.is_cuda else rates.tolist()
         direct = DirectPasses.of(self.model, self._loss, columns[0], self.optimizer.parameters)
         plain = direct is not None and self._penalty is None and len(columns) == 2

@@ -6,7 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+# The share of all steps over which `one_cycle` rises, from 0.04 of the peak. Both are OneCycleLR's defaults.
 WARM_UP = 0.3
+# What `exponential` multiplies the rate by after each epoch, as the FC-KAN paper does.
 DECAY_PER_EPOCH = 0.8
 
 

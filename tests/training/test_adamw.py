@@ -23,7 +23,7 @@ def test_late_gradients_and_any_strides_give_pytorchs_update(route, dtypes, monk
     if route == "public":
         monkeypatch.setattr(adamw, "fused_adamw", _torch._public_adamw)
     with fk.use_backend("native" if route == "native" else "reference"):
-        optimizer = adamw.AdamW(ours, weight_decay=0.1)
+        optimizer = adamw.AdamW(nn.ParameterList(ours), weight_decay=0.1)
     expected = torch.optim.AdamW(theirs, 0.01, weight_decay=0.1)
     for step in range(12):
         for k, (one, other) in enumerate(zip(ours, theirs, strict=True)):

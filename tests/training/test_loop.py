@@ -27,6 +27,7 @@ def test_the_papers_protocol_matches_a_plain_pytorch_loop():
         epochs=3,
         batch_size=8,
         weight_decay=0.1,
+        decay_all=True,
         schedule="exponential",
         shuffle=False,
         metric=lambda outputs, labels: outputs.argmax(1) == labels,
@@ -118,15 +119,12 @@ def test_moments_without_a_gradient_never_become_denormal():
         assert not 0 < moment < torch.finfo(torch.float32).tiny
 
 
-def test_replaced_parameters_and_a_finished_schedule_are_refused():
-    x, model = torch.randn(4, 2), nn.Linear(2, 2)
-    finished, stale = (Trainer(model, x, x, mse_loss, epochs=1) for _ in range(2))
+def test_a_finished_schedule_is_refused():
+    x = torch.randn(4, 2)
+    finished = Trainer(nn.Linear(2, 2), x, x, mse_loss, epochs=1)
     finished.epoch()
     with pytest.raises(RuntimeError, match="epochs of the schedule are done"):
         finished.epoch()
-    model.weight = nn.Parameter(model.weight.detach())
-    with pytest.raises(RuntimeError, match="replaced"):
-        stale.epoch()
 
 
 @pytest.mark.parametrize(
