@@ -1,49 +1,14 @@
-"""Checks of the estimators' settings, tables, targets and weights."""
+"""Checks of the estimators' tables, targets and weights."""
 
-import math
-from collections.abc import Callable, Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from ..functions.combiners import COMBINERS
-from ..nn.spec import one_of
 from ..tables.columns import Array, Column, as_frame
 from ..tables.names import column_names
-
-Rule = tuple[str, type, Callable[[Any], bool]]
-COUNT: Rule = ("a whole number of at least 1", Integral, lambda value: value >= 1)
-AMOUNT: Rule = ("a finite number of at least 0", Real, lambda value: 0 <= value < math.inf)
-# The network checks its own settings.
-RULES: dict[str, Rule] = {
-    "learning_rate": ("a finite number above 0", Real, lambda value: 0 < value < math.inf),
-    "alpha": AMOUNT,
-    "sparsity": AMOUNT,
-    "batch_size": COUNT,
-    "max_iter": COUNT,
-    "early_stopping": ("True or False", object, lambda value: isinstance(value, bool | np.bool_)),
-    "validation_fraction": ("a number between 0 and 1", Real, lambda value: 0 < value < 1),
-    "n_iter_no_change": COUNT,
-    "tol": ("at least 0 and below 1", Real, lambda value: 0 <= value < 1),
-}
-AUTOMATIC = ("alpha", "batch_size")
-
-
-def is_auto(setting: Any) -> bool:
-    return isinstance(setting, str) and setting == "auto"
-
-
-def check_settings(settings: Mapping[str, Any]) -> None:
-    # `concat` would put out more values than there are targets.
-    one_of("combine", settings["combine"], [name for name in COMBINERS if name != "concat"])
-    for name, (expected, kind, holds) in RULES.items():
-        value = settings[name]
-        if not (name in AUTOMATIC and is_auto(value)) and not (isinstance(value, kind) and holds(value)):
-            either = "'auto' or " if name in AUTOMATIC else ""
-            raise ValueError(f"expected the {name!r} parameter to be {either}{expected}, got {value!r}")
 
 
 def as_table(X: Any) -> pd.DataFrame:

@@ -1,14 +1,11 @@
-"""What an estimator's predictions do when one column is changed and the others stay."""
+"""What a fitted model's predictions do when one column is changed and the others stay."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ..models.pipeline import Pipeline, linked
 from ..tables.columns import Array
-from .features import feature_values
-
-if TYPE_CHECKING:
-    from .estimator import FCKANEstimator
 
 # Shuffling each column in turn costs the square of their number, so a wide table uses fewer rows.
 SHUFFLED_CELLS, MIN_ROWS = 10_000, 64
@@ -22,16 +19,15 @@ def _some(cells: Array, rows: int) -> Array:
     return cells[np.random.default_rng(0).permutation(len(cells))[:rows]]
 
 
-def importances(estimator: "FCKANEstimator", cells: Array) -> Array:
+def importances(model: Pipeline, cells: Array) -> Array:
     """For each column, the root mean square change of the predictions when it is shuffled, as a share."""
-    inputs, linear = estimator.model_.in_features, estimator.linear_
-    r = feature_values(estimator.features_, _some(cells, max(SHUFFLED_CELLS // inputs, MIN_ROWS)))
-    z = estimator._scaled(r)
-    network = estimator._network_outputs(z)
-    outputs, owners = network + linear(r, z), np.array([feature.column for feature in estimator.features_])
-    link = getattr(estimator, "_chances", np.asarray)
+    inputs, linear = model.network.in_features, model.linear
+    r, z = model.encode(_some(cells, max(SHUFFLED_CELLS // inputs, MIN_ROWS)))
+    network = model.network_outputs(z)
+    outputs, owners = network + linear(r, z), np.array([feature.column for feature in model.features])
+    predictions = linked(model.link, outputs)
     # Each target or class counts alike.
-    spreads = np.where(estimator._output_units()[1] > 0, link(outputs).std(0), 0)
+    spreads = np.where(model.unit > 0, predictions.std(0), 0)
     weights = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
     partners, sizes = np.roll(np.arange(len(r)), 1), np.zeros(cells.shape[1])
     for column in np.unique(owners):
@@ -41,8 +37,9 @@ def importances(estimator: "FCKANEstimator", cells: Array) -> Array:
         if own[0] < inputs:
             shuffled = z[:, :inputs].copy()
             shuffled[:, own[own < inputs]] += scaled[:, own < inputs]
-            change += estimator._network_outputs(shuffled) - network
-        sizes[column] = np.sqrt(np.square((link(outputs + change) - link(outputs)) * weights).mean())
+            change += model.network_outputs(shuffled) - network
+        moves = linked(model.link, outputs + change) - predictions
+        sizes[column] = np.sqrt(np.square(moves * weights).mean())
     return sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))
 
 
@@ -69,16 +66,14 @@ def _points(values: Array, is_category: bool) -> tuple[Array, bool, bool]:
     return (np.geomspace if logarithmic else np.linspace)(low, high, CURVE_POINTS), False, logarithmic
 
 
-def effect(estimator: "FCKANEstimator", cells: Array, column: int) -> Effect:
-    points, discrete, logarithmic = _points(cells[:, column], estimator.columns_[column].kind == "category")
+def effect(model: Pipeline, cells: Array, column: int) -> Effect:
+    points, discrete, logarithmic = _points(cells[:, column], model.columns[column].kind == "category")
     rows = _some(cells, CURVE_ROWS)
-    r = feature_values(estimator.features_, rows)
-    r, z = (np.tile(each, (len(points), 1)) for each in (r, estimator._scaled(r)))
-    for k, feature in enumerate(estimator.features_):
+    r, z = (np.tile(each, (len(points), 1)) for each in model.encode(rows))
+    for k, feature in enumerate(model.features):
         too_quick = feature.period and points[-1] - points[0] > MAX_CYCLES * feature.period
         if feature.column == column and not too_quick:
             r[:, k] = np.repeat(feature(points), len(rows))
-            z[:, k] = estimator.scales_[k](r[:, k])
-    offset, unit = estimator._output_units()
-    outputs = offset + unit * (estimator._network_outputs(z) + estimator.linear_(r, z))
+            z[:, k] = model.scales[k](r[:, k])
+    outputs = model.decode(r, z)
     return Effect(points, outputs.reshape(len(points), len(rows), -1), discrete, logarithmic)

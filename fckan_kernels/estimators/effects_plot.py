@@ -10,6 +10,7 @@ from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..models.pipeline import Pipeline, linked
 from ..tables.columns import Array, Column, listed
 from ..tables.names import column_names
 from .effects import Effect, effect, importances
@@ -26,10 +27,10 @@ def _wrapped(text: str, width: int) -> str:
     return "\n".join(textwrap.wrap(text, width)) or text
 
 
-def _chosen(estimator: Any, cells: Array, columns: Iterable[str] | None) -> list[int]:
-    names = [column.name for column in estimator.columns_]
+def _chosen(model: Pipeline, cells: Array, columns: Iterable[str] | None) -> list[int]:
+    names = [column.name for column in model.columns]
     if columns is None:
-        shares = importances(estimator, cells) * ~np.isnan(cells).all(0)
+        shares = importances(model, cells) * ~np.isnan(cells).all(0)
         return [k for k in np.argsort(-shares, kind="stable")[:PANELS] if shares[k]]
     wanted = [columns] if isinstance(columns, str) else list(columns)
     if not wanted or set(wanted) - set(names):
@@ -37,17 +38,15 @@ def _chosen(estimator: Any, cells: Array, columns: Iterable[str] | None) -> list
     return [names.index(name) for name in wanted]
 
 
-def _lines(estimator: Any, output: int, names: Iterable[Any] | None) -> tuple[list[int], list[str], str]:
+def _lines(model: Pipeline, output: int, names: Iterable[Any] | None) -> tuple[list[int], list[str], str]:
     """Which outputs to draw, their names, and the vertical axis's label."""
-    count = estimator.model_.out_features
-    if not hasattr(estimator, "classes_"):
+    count = model.network.out_features
+    if model.link == "identity":
         if output not in range(count):
             raise ValueError(f"expected output to be from 0 to {count - 1}, got {output!r}")
-        name = column_names(estimator.target_names_ if names is None else names, count, "output_names")[
-            output
-        ]
+        name = column_names(model.outputs if names is None else names, count, "output_names")[output]
         return [output], [name], f"Change in {name}"
-    own = estimator.target_names_ if estimator._multilabel else estimator.classes_[-count:]
+    own = model.outputs[-count:]  # of two classes, the second
     labels = column_names(own if names is None else names, count, "output_names")[:MAX_LINES]
     return list(range(len(labels))), labels, "Change in probability" + f" of {labels[0]}" * (count == 1)
 
@@ -113,7 +112,7 @@ def _draw_categories(axes: Axes, column: Column, found: Effect, changes: Array, 
 
 @matplotlib.rc_context({"text.usetex": False})
 def plot_effects(
-    estimator: Any,
+    model: Pipeline,
     cells: Array,
     *,
     columns: Iterable[str] | None = None,
@@ -123,14 +122,14 @@ def plot_effects(
     figure: Figure | None = None,
 ) -> Figure:
     """The work of `FCKANEstimator.plot`."""
-    own = [column.name for column in estimator.columns_]
+    own = [column.name for column in model.columns]
     names = column_names(own if feature_names is None else feature_names, len(own), "feature_names")
-    chosen = _chosen(estimator, cells, columns)
+    chosen = _chosen(model, cells, columns)
     if empty := [own[k] for k in chosen if np.isnan(cells[:, k]).all()]:
         raise ValueError(
             f"expected columns that the estimator uses and that have values, got {listed(empty)}"
         )
-    lines, labels, vertical = _lines(estimator, output, output_names)
+    lines, labels, vertical = _lines(model, output, output_names)
     down = -(-len(chosen) // ACROSS)
     across = -(-len(chosen) // down)
     figure = figure or Figure(figsize=(0.9 + 2.5 * across, 0.3 + 2.2 * down), dpi=150)
@@ -140,19 +139,17 @@ def plot_effects(
         axes.remove()
     ends = [0.0]
     for axes, k in zip(panels.flat, chosen, strict=False):
-        found = effect(estimator, cells, k)
-        outputs, density = found.outputs, _shares(cells[:, k], found)
-        if hasattr(estimator, "classes_"):
-            outputs = estimator._chances(outputs.reshape(-1, outputs.shape[2])).reshape(outputs.shape)
+        found = effect(model, cells, k)
+        outputs, density = linked(model.link, found.outputs), _shares(cells[:, k], found)
         # Each row against its own mean over the column's values, `[lines, points, rows]`.
         changes = (outputs - np.tensordot(density, outputs, 1))[..., lines].transpose(2, 0, 1)
         shown = np.quantile(changes, BAND, axis=2) if len(lines) == 1 else changes.mean(2)
         ends += [shown.min(), shown.max()]
         axes.axhline(0, color="0.6", linewidth=0.6)
         if found.discrete:
-            _draw_categories(axes, estimator.columns_[k], found, changes, density)
+            _draw_categories(axes, model.columns[k], found, changes, density)
         else:
-            _draw_curves(axes, estimator.columns_[k], found, changes, cells[:, k])
+            _draw_curves(axes, model.columns[k], found, changes, cells[:, k])
         axes.set_xlabel(_wrapped(names[k], 30), parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize=8.5)

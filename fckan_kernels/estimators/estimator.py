@@ -7,36 +7,30 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from .. import analysis
-from ..models.export import Pipeline
+from ..models.pipeline import Pipeline
 from ..models.stored import Stored
 from ..nn import Network
 from ..nn.layers import Functions
 from ..nn.layout import Width
 from ..symbolic import Formulas
 from ..tables.columns import Array, describe_columns, listed, read_columns, warn
-from ..training import predict
-from . import saving, screening
-from .arguments import as_table, as_targets, as_weights, check_settings
-from .distribution import Distribution
+from . import saving
+from .arguments import as_table, as_targets, as_weights
 from .effects import importances
-from .features import choose_features, feature_names, feature_values
-from .fitting import Objective
-from .linear import LinearPath, fit_linear
-from .network_training import Problem, train
-from .scaling import Scale
+from .features import feature_names
+from .losses import Loss
+from .settings import Settings, check_settings
+from .stages import TrainingTable, fit_stages
+from .table_formula import table_formula
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-# The linear model is solved on this many rows at most, and predictions are made on this many at a time.
-SOLVED_ROWS = 100_000
 
 
 class FCKANEstimator(BaseEstimator):
@@ -119,35 +113,26 @@ class FCKANEstimator(BaseEstimator):
     def to_stored(self) -> Stored:
         """The parts that `fckan_kernels.save` writes."""
         check_is_fitted(self)
-        return saving.to_stored(self)
+        return saving.to_stored(self.get_params(), vars(self))
 
     @classmethod
     def from_stored(cls, stored: Stored) -> Self:
-        return saving.from_stored(cls(), stored)
+        estimator = cls()
+        estimator.__dict__.update(saving.from_stored(stored, estimator.get_params()))
+        return estimator
 
     def as_pipeline(self) -> Pipeline:
-        """The steps from columns to predictions, which `fckan_kernels.export_c` writes out."""
+        """The fitted model, from cells to predictions. `fckan_kernels.export_c` writes it out."""
         check_is_fitted(self)
         steps = self.model_, self.columns_, self.features_, self.scales_, self.linear_
-        return Pipeline(*steps, *self._link(), *self._output_units())
+        return Pipeline(*steps, *self._output_units(), *self._link())
 
     def _link(self) -> tuple[list[str], str]:
-        """The names of the predictions, and the function that makes them of the outputs."""
+        """A `Pipeline`'s `outputs` and `link`."""
         return self.target_names_, "identity"
 
-    def _objective(self, left_out: Array, y: Array, weights: Array) -> tuple[Objective, Array, Array]:
-        """The network's, and the factor and shift that put the linear model's outputs in its units."""
-        raise NotImplementedError
-
-    def _network_targets(self, y: Array, start: Array) -> Array:
-        """What the objective reads, given the linear model's outputs."""
-        raise NotImplementedError
-
-    def _mean_shift(self, outputs: Array, y: Array, weights: Array) -> Array:
-        """What to add to `outputs` for the predictions to have the targets' mean."""
-        raise NotImplementedError
-
     def _output_units(self) -> tuple[Array, Array]:
+        """A `Pipeline`'s `offset` and `unit`."""
         return np.zeros(self.model_.out_features), np.ones(self.model_.out_features)
 
     def _validated(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, pd.DataFrame, Array]:
@@ -161,40 +146,15 @@ class FCKANEstimator(BaseEstimator):
         self.columns_, self.target_names_ = describe_columns(frame), list(targets.columns)
         return read_columns(self.columns_, frame), targets, weights
 
-    def _fit(self, cells: Array, y: Array, weights: Array, strata: NDArray[np.intp]) -> None:
-        """`y` is `[rows, outputs]`, of order 1. The held-out rows are a share of each of the `strata`."""
-        random = check_random_state(self.random_state)
-        solved = random.permutation(len(y))[:SOLVED_ROWS]
-        self._distribution = Distribution.of(cells, solved)
-        self.features_, r = choose_features(self.columns_, cells, y, random)
-        self.scales_ = [Scale.of(column) for column in r.T]
-        z = self._scaled(r)
-        linear, left_out = fit_linear(r[solved], z[solved], self.scales_, y[solved], weights[solved])
-        misses = y[solved] - left_out
-        # A feature that only acts together with another shows in the size of the misses.
-        strengths = screening.evidence(z[solved], y[solved], misses, abs(misses))
-        read = screening.for_network(strengths, len(y))
-
-        objective, factor, shift = self._objective(left_out, y[solved], weights[solved])
-        linear = linear.times(factor, shift)
-        start, inputs = linear(r, z), z if read.all() else z[:, read]
-        order = np.argsort(~read, kind="stable")  # the network's inputs come first
-        self.features_, self.scales_ = [self.features_[k] for k in order], [self.scales_[k] for k in order]
-        problem = Problem(
-            objective,
-            inputs,
-            self._network_targets(y, start),
-            weights,
-            screening.doubts(strengths[read]),
-            solved,
-            strata[solved],
-            self._network_targets(y[solved], left_out * factor + shift),
-        )
-        model, (first, *_) = train(self, problem, random)
-        outputs = start + predict(model, torch.from_numpy(inputs)).numpy()
-        self.linear_: LinearPath = linear.reordered(order).times(1, self._mean_shift(outputs, y, weights))
-        self.loss_curve_, self.n_iter_, self.alpha_ = first.curve, first.epochs, first.alpha
-        self.model_ = model
+    def _fit(self, table: TrainingTable, loss: Loss) -> Array:
+        """Sets the fitted attributes, and returns `Fitted.zoom`."""
+        settings = Settings.of(self.get_params(), *table.cells.shape)
+        fitted = fit_stages(table, loss, settings, check_random_state(self.random_state))
+        self.features_, self.scales_, self.linear_ = fitted.features, fitted.scales, fitted.linear
+        history = fitted.history
+        self.loss_curve_, self.n_iter_, self.alpha_ = history.curve, history.epochs, history.alpha
+        self._distribution, self.model_ = fitted.distribution, fitted.network
+        return fitted.zoom
 
     def _cells(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -214,27 +174,9 @@ class FCKANEstimator(BaseEstimator):
         check_is_fitted(self)
         return self._distribution.draw() if X is None else self._cells(X)
 
-    def _scaled(self, r: Array) -> Array:
-        return np.stack([scale(column) for scale, column in zip(self.scales_, r.T, strict=True)]).T
-
     def _inputs(self, cells: Array) -> Tensor:
-        z = self._scaled(feature_values(self.features_, cells))
-        return torch.from_numpy(np.ascontiguousarray(z[:, : self.model_.in_features]))
-
-    def _network_outputs(self, z: Array) -> Array:
-        inputs = np.ascontiguousarray(z[:, : self.model_.in_features])
-        return predict(self.model_, torch.from_numpy(inputs)).numpy()
-
-    def _outputs(self, cells: Array) -> Array:
-        """Targets, or logits."""
-        parts = []
-        for start in range(0, len(cells), SOLVED_ROWS):
-            r = feature_values(self.features_, cells[start : start + SOLVED_ROWS])
-            z = self._scaled(r)
-            parts.append(self._network_outputs(z) + self.linear_(r, z))
-        offset, unit = self._output_units()
-        with np.errstate(over="ignore"):
-            return offset + unit * np.concatenate(parts)
+        pipeline = self.as_pipeline()
+        return pipeline.network_inputs(pipeline.encode(cells)[1])
 
     def network_inputs(self, X: Any) -> Tensor:
         """`X` scaled as `model_` reads it."""
@@ -243,7 +185,7 @@ class FCKANEstimator(BaseEstimator):
     @property
     def feature_importances_(self) -> Array:
         """Each column's share of how far the predictions move when it is shuffled. They sum to 1."""
-        return importances(self, self._cells_or_drawn(None))
+        return importances(self.as_pipeline(), self._cells_or_drawn(None))
 
     def formula(self, X: Any = None, *, method: str = "auto", tolerance: float = 0.01) -> Formulas:
         """A sympy expression for each target or logit, in the columns' own names and units.
@@ -256,9 +198,7 @@ class FCKANEstimator(BaseEstimator):
                 reads the estimator edge by edge, which is close, and long unless the network is small.
             tolerance: As for `fckan_kernels.formula`.
         """
-        from .table_formula import table_formula
-
-        return table_formula(self, self._cells_or_drawn(X), None, method, tolerance)
+        return table_formula(self.as_pipeline(), self._cells_or_drawn(X), None, method, tolerance)
 
     def plot(self, X: Any = None, **options: Any) -> "Figure":
         """Each column's effect on the prediction, in its own units and over its density.
@@ -271,7 +211,7 @@ class FCKANEstimator(BaseEstimator):
         """
         from .effects_plot import plot_effects
 
-        return plot_effects(self, self._cells_or_drawn(X), **options)
+        return plot_effects(self.as_pipeline(), self._cells_or_drawn(X), **options)
 
     def plot_network(self, X: Any = None, **options: Any) -> "Figure":
         """`fckan_kernels.plot` of `model_`, with the columns' names."""

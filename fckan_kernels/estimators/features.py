@@ -1,12 +1,11 @@
 """From a table's columns to numbers with no gaps: one feature for each of the network's inputs."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ..models.pipeline import Feature, feature_values
 from ..tables.columns import DAYS_A_YEAR, Array, Column
 
 # The most frequent categories of a column get an input each. With more, their mean targets are inputs too.
@@ -16,36 +15,6 @@ MAX_MEAN_TARGETS = 8
 PRIOR_ROWS = 5.0
 FOLDS = 5
 CYCLES = {"time of day": 1.0, "day of week": 7.0, "time of year": DAYS_A_YEAR}
-
-
-@dataclass(frozen=True)
-class Feature:
-    """A number made from one column: whether it is `missing`, its category's entry in `table` (the last for
-    an unseen one), the sine of its place in a `period`, or else its value. An empty cell gives `fill`."""
-
-    column: int
-    label: str = ""
-    """What tells it from the other features of its column."""
-    fill: float = 0.0
-    missing: bool = False
-    table: tuple[float, ...] = ()
-    period: float | None = None
-    phase: float = 0.0
-
-    def __call__(self, cells: Array) -> Array:
-        empty = np.isnan(cells)
-        if self.missing:
-            return empty.astype(float)
-        if self.table:
-            cells = np.take(self.table, np.nan_to_num(cells).astype(int))
-        elif self.period:
-            cells = np.sin(2 * math.pi * (cells / self.period + self.phase))
-        return np.where(empty, self.fill, cells)
-
-
-def feature_values(features: Sequence[Feature], cells: Array) -> Array:
-    """`[rows, columns]` to `[rows, features]`."""
-    return np.stack([feature(cells[:, feature.column]) for feature in features]).T
 
 
 def feature_names(features: Sequence[Feature], names: Sequence[str]) -> list[str]:

@@ -1,8 +1,7 @@
 """Train one network until held-out rows stop improving."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,8 @@ from ..analysis.sparsity import sparsity_penalty
 from ..nn import Network
 from ..training import Trainer
 from ..training.loop import STEPS_PER_CHUNK
+from .losses import Loss
+from .settings import Settings
 from .shrinkage import Shrinkage
 
 # Fewer held-out rows than this say nothing, so the training loss decides instead.
@@ -61,35 +62,18 @@ class Rows(NamedTuple):
         return Rows(*(column[places] for column in self))
 
 
-class Objective(NamedTuple):
-    loss: Callable[..., Tensor]
-    """Of outputs and targets, with a `reduction` as PyTorch's losses have."""
-    error: Callable[[Tensor, Tensor], Tensor]
-    """What progress is judged by, for each row."""
-    spreads: Tensor
-    """Of the whole targets, in the network's units: it only fits what the linear model leaves."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The estimator's. An `alpha` of `None` follows the gap between the training and the held-out loss."""
-
-    learning_rate: float
-    alpha: float | None
-    sparsity: float
-    batch_size: int
-    max_iter: int
-    n_iter_no_change: int
-    tol: float
-
-
 class Fitting:
-    """One fit of `model`: `search`, and then `finish`."""
+    """One fit of `model`: `search`, and then `finish`.
+
+    Args:
+        spreads: Of the whole targets in the network's units, which `sparsity` is measured against.
+        doubts: A factor on the penalty of each input.
+    """
 
     def __init__(
-        self, model: Network, objective: Objective, settings: Settings, doubts: Tensor, seed: int
+        self, model: Network, loss: Loss, settings: Settings, spreads: Tensor, doubts: Tensor, seed: int
     ) -> None:
-        self.model, self.objective, self.settings, self.seed = model, objective, settings, seed
+        self.model, self.loss, self.settings, self.spreads, self.seed = model, loss, settings, spreads, seed
         self.parameters = list(model.parameters())
         self.shrinkage = Shrinkage(model, doubts)
         self.shrinkage.start_gently()
@@ -145,7 +129,7 @@ class Fitting:
             self.model,
             x,
             y,
-            self.objective.loss if alike else self._row_losses,
+            self.loss if alike else self._row_losses,
             epochs=epochs // repeats,
             batch_size=batch_size,
             learning_rate=rate,
@@ -167,13 +151,13 @@ class Fitting:
                 yield done == total
 
     def _row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.objective.loss(outputs, targets, reduction="none")
+        return self.loss(outputs, targets, reduction="none")
 
     def _growing_penalty(self, batch: Tensor) -> Tensor:
         return min(self.steps / WARM_UP, 1) ** 2 * self._penalty(batch)
 
     def _penalty(self, batch: Tensor) -> Tensor:
-        spreads = self.objective.spreads
+        spreads = self.spreads
         return self.settings.sparsity * spreads.square().mean() * sparsity_penalty(self.model, batch, spreads)
 
     @torch.no_grad()
@@ -188,5 +172,5 @@ class Fitting:
 
     @torch.no_grad()
     def _measure(self, rows: Rows) -> float:
-        error = self.objective.error(self.model(rows.x), rows.y) @ rows.weights / rows.weights.sum()
+        error = self.loss.errors(self.model(rows.x), rows.y) @ rows.weights / rows.weights.sum()
         return float(error + self._penalty(rows.x[:1000]) if self.settings.sparsity else error)

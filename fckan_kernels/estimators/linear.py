@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from ..models.pipeline import LinearPath, Scale
 from ..tables.columns import Array
-from .scaling import Scale, moments
+from .scaling import moments
 
 # Ridge penalties to choose from, for each row. The first only keeps the system solvable.
 PENALTIES = (1e-10, 1e-7, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100)
@@ -21,31 +20,6 @@ SIGNIFICANT = 3.0
 MAX_FEATURES = 600
 # From this many features on, a fit to the significant ones alone is tried too.
 MANY_FEATURES = 20
-
-
-@dataclass(frozen=True, eq=False)
-class LinearPath:
-    """`bias + z @ scaled + (r - centre) @ raw`, for features `r` and the network's bounded inputs `z`."""
-
-    bias: Array
-    scaled: Array
-    raw: Array
-    centre: Array
-
-    @classmethod
-    def zero(cls, features: int, outputs: int) -> Self:
-        scaled, raw = np.zeros((2, features, outputs))
-        return cls(np.zeros(outputs), scaled, raw, np.zeros(features))
-
-    def __call__(self, r: Array, z: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return np.nan_to_num(self.bias + z @ self.scaled + (r - self.centre) @ self.raw)
-
-    def times(self, factor: Array | float, plus: Array | float = 0.0) -> Self:
-        return type(self)(self.bias * factor + plus, self.scaled * factor, self.raw * factor, self.centre)
-
-    def reordered(self, order: NDArray[np.intp]) -> Self:
-        return type(self)(self.bias, self.scaled[order], self.raw[order], self.centre[order])
 
 
 class Ridge(NamedTuple):

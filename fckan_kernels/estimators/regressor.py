@@ -5,22 +5,16 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from torch import Tensor, nn
 
 from ..symbolic import Formulas
 from ..tables.columns import Array, listed, warn
 from .arguments import as_targets, numeric_targets
 from .estimator import FCKANEstimator
-from .fitting import Objective
+from .losses import SquaredError
 from .outliers import wild_rows
 from .scaling import moments
-
-# What the linear model leaves is scaled up to a spread of 1, by at most this factor.
-MAX_ZOOM = 1e5
-
-
-def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
-    return (outputs - targets).square().mean(1)
+from .stages import TrainingTable
+from .table_formula import table_formula
 
 
 class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
@@ -48,37 +42,24 @@ class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
             )
         if wild.any():
             cells, y, weights = (each[~wild.any(1)] for each in (cells, y, weights))
-        self.target_offset_, self.target_unit_ = np.array([moments(column) for column in y.T]).T
-        scaled = (y - self.target_offset_) / np.where(self.target_unit_ > 0, self.target_unit_, np.inf)
-        self._fit(cells, scaled, weights, np.zeros(len(y), dtype=np.intp))
+        offset, unit = np.array([moments(column) for column in y.T]).T
+        scaled = (y - offset) / np.where(unit > 0, unit, np.inf)
+        table = TrainingTable(self.columns_, cells, scaled, weights, np.zeros(len(y), dtype=np.intp))
+        zoom = self._fit(table, SquaredError())
+        self.target_offset_, self.target_unit_ = offset, unit / zoom
         return self
-
-    def _objective(self, left_out: Array, y: Array, weights: Array) -> tuple[Objective, Array, Array]:
-        left = np.sqrt(np.average(np.square(y - left_out), axis=0, weights=weights))
-        self._zoom = 1 / left.clip(1 / MAX_ZOOM, 1)
-        self.target_unit_ = self.target_unit_ / self._zoom
-        objective = Objective(nn.functional.mse_loss, _squared_error, torch.from_numpy(self._zoom).float())
-        return objective, self._zoom, np.zeros(y.shape[1])
-
-    def _network_targets(self, y: Array, start: Array) -> Array:
-        return y * self._zoom - start
-
-    def _mean_shift(self, outputs: Array, y: Array, weights: Array) -> Array:
-        return np.average(y * self._zoom - outputs, axis=0, weights=weights)
 
     def _output_units(self) -> tuple[Array, Array]:
         return self.target_offset_, self.target_unit_
 
     def predict(self, X: Any) -> Array:
         """The mean of each target, in its own units and in the shape that `fit` was given."""
-        return self._outputs(self._cells(X)).reshape(-1, *self._target_shape)
+        return self.as_pipeline()(self._cells(X)).reshape(-1, *self._target_shape)
 
     def formula(
         self, X: Any = None, y: Any = None, *, method: str = "auto", tolerance: float = 0.01
     ) -> Formulas:
         """As `FCKANEstimator.formula`. Given `y`, the formula is fitted to it and measured against it."""
-        from .table_formula import table_formula
-
         cells = self._cells_or_drawn(X)
         if y is not None:
             if X is None:
@@ -86,4 +67,4 @@ class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
             y = numeric_targets(as_targets(y, len(cells)))
             if y.shape[1] != self.model_.out_features:
                 raise ValueError(f"expected y to have {self.model_.out_features} columns, got {y.shape[1]}")
-        return table_formula(self, cells, y, method, tolerance)
+        return table_formula(self.as_pipeline(), cells, y, method, tolerance)

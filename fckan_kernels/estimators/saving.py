@@ -1,29 +1,26 @@
 """A fitted estimator as the parts of a model file, and the migration of pickles from 0.1.0."""
 
 import dataclasses
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 
 from ..functions import Function
 from ..functions.lookup import from_json
+from ..models.pipeline import Feature, LinearPath, Scale
 from ..models.stored import Stored
 from ..tables.columns import Column
 from ..tables.names import column_names
 from .distribution import Distribution
-from .features import Feature
-from .linear import LinearPath
-from .scaling import Scale
-
-Estimator = TypeVar("Estimator")
 
 # Attributes that are lists of records, and those that are a record of arrays.
 LISTS: dict[str, Any] = {"columns_": Column, "features_": Feature, "scales_": Scale}
 ARRAYS: dict[str, Any] = {"linear_": LinearPath, "_distribution": Distribution}
 FITTED = (
     *("n_features_in_", "feature_names_in_", "target_names_", "loss_curve_", "n_iter_", "alpha_"),
-    *("target_offset_", "target_unit_", "_target_shape", "_zoom", "classes_", "_multilabel", "_label_dtype"),
+    *("target_offset_", "target_unit_", "_target_shape", "classes_", "_multilabel", "_label_dtype"),
 )
 
 
@@ -41,13 +38,9 @@ def _encoded(value: Any) -> Any:
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, np.random.RandomState):
         return None
-    return (
-        value.item()
-        if isinstance(value, np.generic)
-        else str(value)
-        if type(value) is torch.device
-        else value
-    )
+    if isinstance(value, torch.device):
+        return str(value)
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _decoded(value: Any, stored: Stored) -> Any:
@@ -62,9 +55,9 @@ def _decoded(value: Any, stored: Stored) -> Any:
     return np.array(value["array"], value["dtype"]) if "array" in value else np.dtype(value["dtype"])
 
 
-def to_stored(estimator: Any) -> Stored:
-    state = vars(estimator)
-    plain = estimator.get_params() | {name: state[name] for name in FITTED if name in state}
+def to_stored(params: Mapping[str, Any], state: Mapping[str, Any]) -> Stored:
+    """From an estimator's parameters and its `__dict__`."""
+    plain = {**params, **{name: state[name] for name in FITTED if name in state}}
     settings = {name: _encoded(value) for name, value in plain.items()}
     for name in LISTS:
         settings[name] = [
@@ -75,14 +68,13 @@ def to_stored(estimator: Any) -> Stored:
         for name in ARRAYS
         for field, array in vars(state[name]).items()
     }
-    return Stored(settings, {"model_": estimator.model_}, tensors)
+    return Stored(settings, {"model_": state["model_"]}, tensors)
 
 
-def from_stored(blank: Estimator, stored: Stored) -> Estimator:
-    state = vars(blank)
-    for name in (*state, *FITTED):
-        if name in stored.settings:
-            state[name] = _decoded(stored.settings[name], stored)
+def from_stored(stored: Stored, params: Iterable[str]) -> dict[str, Any]:
+    """The `__dict__` of an estimator whose parameters have the names `params`."""
+    names = [name for name in (*params, *FITTED) if name in stored.settings]
+    state = {name: _decoded(stored.settings[name], stored) for name in names}
     for name, record in LISTS.items():
         fields = ({k: _decoded(v, stored) for k, v in each.items()} for each in stored.settings[name])
         state[name] = [record(**each) for each in fields]
@@ -90,7 +82,7 @@ def from_stored(blank: Estimator, stored: Stored) -> Estimator:
         arrays = (stored.tensors[f"{name}.{field.name}"] for field in dataclasses.fields(record))
         state[name] = record(*(array.cpu().double().numpy() for array in arrays))
     state["model_"] = stored.networks["model_"].cpu().double()
-    return blank
+    return state
 
 
 def migrated(state: dict[str, Any]) -> dict[str, Any]:

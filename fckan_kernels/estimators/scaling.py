@@ -1,11 +1,9 @@
 """From values in any units to the network's grids. No choice here depends on their offset or scale."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 from numpy.typing import NDArray
 
+from ..models.pipeline import Scale
 from ..tables.columns import Array
 
 # A value this many times the 10-90 % spread beyond it is an outlier: 6.4 standard deviations of a normal.
@@ -91,71 +89,34 @@ def _knots(distinct: Array, inside: NDArray[np.intp]) -> tuple[Array, Array]:
     return distinct[places], places / last + 0.5 * np.linspace(0, 1, len(places))
 
 
-@dataclass(frozen=True)
-class Scale:
-    """One input's map: `(u - offset) / unit`, where `u` is the value, or `log(value + log_shift)` for a long
-    tail, or runs straight from each of `levels` to the next between the `knots` for values in groups.
+def choose_scale(column: Array) -> Scale:
+    ordered = np.sort(column)
+    shift = _log_shift(ordered)
+    values = ordered if shift is None else np.log(ordered[ordered + shift > 0] + shift)
+    usual, usual_distinct = _without_outliers(values), _without_outliers(_distinct(values))
+    if 0 < SENTINEL * moments(usual_distinct)[1] < moments(usual)[1]:
+        usual = usual_distinct
+    scale = _around(usual, values, log_shift=shift)
+    distinct = _distinct(ordered)
+    if len(distinct) < 2 * GROUP or scale.low == scale.high:
+        return scale
+    placed, window = scale(distinct), max(GROUP, len(distinct) // 20)
+    inside = np.flatnonzero((placed >= scale.low) & (placed <= scale.high))
+    crowded = (placed[window:] - placed[:-window]).min() < CROWDED * (scale.high - scale.low)
+    if not crowded and len(distinct) - len(inside) < max(GROUP, len(distinct) // 500):
+        return scale
+    knots, levels = _knots(distinct, inside)
+    values = np.interp(ordered, knots, levels)
+    return _around(values, values, knots=tuple(knots.tolist()), levels=tuple(levels.tolist()))
 
-    That holds from `low` to `high`, which are scaled values. Past them the map flattens out, and it is
-    constant beyond `limits`.
-    """
 
-    offset: float
-    unit: float
-    low: float
-    high: float
-    limits: tuple[float, float]
-    log_shift: float | None = None
-    knots: tuple[float, ...] = ()
-    levels: tuple[float, ...] = ()
-
-    @classmethod
-    def of(cls, column: Array) -> Self:
-        ordered = np.sort(column)
-        shift = _log_shift(ordered)
-        values = ordered if shift is None else np.log(ordered[ordered + shift > 0] + shift)
-        usual, usual_distinct = _without_outliers(values), _without_outliers(_distinct(values))
-        if 0 < SENTINEL * moments(usual_distinct)[1] < moments(usual)[1]:
-            usual = usual_distinct
-        scale = cls._around(usual, values, log_shift=shift)
-        distinct = _distinct(ordered)
-        if len(distinct) < 2 * GROUP or scale.low == scale.high:
-            return scale
-        placed, window = scale(distinct), max(GROUP, len(distinct) // 20)
-        inside = np.flatnonzero((placed >= scale.low) & (placed <= scale.high))
-        crowded = (placed[window:] - placed[:-window]).min() < CROWDED * (scale.high - scale.low)
-        if not crowded and len(distinct) - len(inside) < max(GROUP, len(distinct) // 500):
-            return scale
-        knots, levels = _knots(distinct, inside)
-        values = np.interp(ordered, knots, levels)
-        return cls._around(values, values, knots=tuple(knots.tolist()), levels=tuple(levels.tolist()))
-
-    @classmethod
-    def _around(cls, usual: Array, values: Array, **bend: object) -> Self:
-        """Both are sorted."""
-        mean, std = moments(usual)
-        if not std:
-            return cls(mean, 1.0, 0.0, 0.0, (0.0, 0.0))
-        unit = max(1.5 * std, (usual[-1] - mean) / 2, (mean - usual[0]) / 2)
-        margin = MARGIN * (usual[-1] - usual[0])
-        ends = np.array([usual[0] - margin, usual[-1] + margin, values[0], values[-1]])
-        low, high, least, most = ((ends - mean) / unit).tolist()
-        return cls(mean, float(unit), low, high, (min(low, least), max(high, most)), **bend)  # type: ignore[arg-type]
-
-    @property
-    def bends(self) -> bool:
-        return self.log_shift is not None or bool(self.knots)
-
-    def exact(self, column: Array) -> Array:
-        """The map that a formula states."""
-        with np.errstate(divide="ignore", over="ignore"):
-            if self.knots:
-                column = np.interp(column, self.knots, self.levels)
-            elif self.log_shift is not None:
-                column = np.log(np.maximum(column + self.log_shift, 0))
-            return (column - self.offset) / self.unit
-
-    def __call__(self, column: Array) -> Array:
-        values = self.exact(column).clip(*self.limits)
-        inside = values.clip(self.low, self.high)
-        return inside + (values - inside) / (1 + np.abs(values - inside))
+def _around(usual: Array, values: Array, **bend: object) -> Scale:
+    """Both are sorted."""
+    mean, std = moments(usual)
+    if not std:
+        return Scale(mean, 1.0, 0.0, 0.0, (0.0, 0.0))
+    unit = max(1.5 * std, (usual[-1] - mean) / 2, (mean - usual[0]) / 2)
+    margin = MARGIN * (usual[-1] - usual[0])
+    ends = np.array([usual[0] - margin, usual[-1] + margin, values[0], values[-1]])
+    low, high, least, most = ((ends - mean) / unit).tolist()
+    return Scale(mean, float(unit), low, high, (min(low, least), max(high, most)), **bend)  # type: ignore[arg-type]

@@ -3,24 +3,19 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy
 import torch
 
 from ..analysis import prune
+from ..models.pipeline import Feature, Pipeline, Scale
 from ..nn import Network
 from ..nn.spec import one_of
 from ..symbolic import Formulas, FormulaWarning, discover, formula
 from ..symbolic.from_network.extract import MAX_EDGES
 from ..symbolic.result import spreads
 from ..tables.columns import DAYS_A_YEAR, FEW_VALUES, Array, Column, variables
-from .features import Feature, feature_values
-from .scaling import Scale
-
-if TYPE_CHECKING:
-    from .estimator import FCKANEstimator
 
 
 def _filled(columns: Sequence[Column], cells: Array) -> Array:
@@ -62,21 +57,19 @@ def _readable(model: Network, x: torch.Tensor) -> Network:
     return small
 
 
-def _by_edges(estimator: "FCKANEstimator", cells: Array, y: Array, tolerance: float) -> Formulas:
+def _by_edges(model: Pipeline, cells: Array, y: Array, tolerance: float) -> Formulas:
     """The network edge by edge, plus the linear model, on the rows that have no outlier or rare category."""
-    columns, features, scales = estimator.columns_, estimator.features_, estimator.scales_
-    r = feature_values(features, cells)
-    z = estimator._scaled(r)
+    columns, features, scales = model.columns, model.features, model.scales
+    r, z = model.encode(cells)
     usual = ((z >= [scale.low for scale in scales]) & (z <= [scale.high for scale in scales])).all(1)
     codes = cells[:, [column.kind == "category" for column in columns]]
     usual &= ((codes >= 0) & (codes < FEW_VALUES)).all(1)
     if not usual.any():
         raise ValueError("expected rows within the range of the training data, got an outlier in every row")
-    (offset, unit), inputs = estimator._output_units(), estimator.model_.in_features
-    linear, x = estimator.linear_, torch.from_numpy(z[usual, :inputs])
+    offset, unit, linear, x = model.offset, model.unit, model.linear, model.network_inputs(z[usual])
     wanted = (y[usual] - offset) / np.where(unit > 0, unit, np.inf) - linear(r[usual], z[usual])
     with warnings.catch_warnings(action="ignore", category=FormulaWarning):
-        found = formula(_readable(estimator.model_, x), x, wanted, tolerance=tolerance)
+        found = formula(_readable(model.network, x), x, wanted, tolerance=tolerance)
 
     names, table = variables(columns, cells[usual])
     symbols = {name: sympy.Symbol(name, **found.symbols[0].assumptions0) for name in names}
@@ -99,19 +92,17 @@ def _by_edges(estimator: "FCKANEstimator", cells: Array, y: Array, tolerance: fl
     return found
 
 
-def table_formula(
-    estimator: "FCKANEstimator", cells: Array, y: Array | None, method: str, tolerance: float
-) -> Formulas:
+def table_formula(model: Pipeline, cells: Array, y: Array | None, method: str, tolerance: float) -> Formulas:
     """The work of `FCKANEstimator.formula`. A formula cannot state an empty cell, so those are filled."""
     one_of("method", method, ("auto", "short", "edges"))
-    columns = estimator.columns_
+    columns = model.columns
     if y is not None:
         complete = ~np.isnan(variables(columns, cells)[1]).any(1)
         cells, y = (cells[complete], y[complete]) if complete.mean() > 0.5 else (cells, y)
     cells = _filled(columns, cells)
-    y = estimator._outputs(cells) if y is None else y
+    y = model(cells) if y is None else y
     if method == "edges":
-        found = _by_edges(estimator, cells, y, tolerance)
+        found = _by_edges(model, cells, y, tolerance)
     else:
         names, table = variables(columns, cells)
         found = discover(table, y, names=names, tolerance=tolerance)

@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 
 from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor, TableWarning
-from fckan_kernels.estimators.scaling import Scale
+from fckan_kernels.estimators.scaling import choose_scale
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -51,12 +51,12 @@ def test_each_of_two_distant_groups_keeps_its_shape(random, share, small):
 @pytest.mark.parametrize("cell", [-1e-9, -9999])
 def test_one_cell_does_not_change_a_log_scale(random, cell):
     column = random.lognormal(0, 2, 500)
-    assert np.corrcoef(Scale.of(np.append(column, cell))(column), np.log(column))[0, 1] > 0.995
+    assert np.corrcoef(choose_scale(np.append(column, cell))(column), np.log(column))[0, 1] > 0.995
 
 
 def test_a_scale_does_not_depend_on_the_order_of_many_rows(random):
     sensors = (random.normal(size=(75_000, 2)) * [1, 30] + [0, 500]).ravel()
-    assert Scale.of(sensors) == Scale.of(random.permutation(sensors))
+    assert choose_scale(sensors) == choose_scale(random.permutation(sensors))
 
 
 def test_offsets_and_scales_change_nothing(random):
@@ -116,5 +116,5 @@ def test_a_few_columns_are_found_among_hundreds(random):
 
 def test_rounding_noise_is_not_stretched_into_a_signal():
     weekdays = np.sin(2 * np.pi * np.arange(18_000, 20_000) / 7)
-    scaled = Scale.of(weekdays)(weekdays)
+    scaled = choose_scale(weekdays)(weekdays)
     assert scaled[7:] == pytest.approx(scaled[:-7], abs=1e-9)

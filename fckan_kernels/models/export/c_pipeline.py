@@ -2,16 +2,16 @@
 
 import functools
 import math
-from typing import Any
 
+from ..pipeline import Feature, Pipeline, Scale
 from .c_source import Source, literal
 from .c_steps import write_network
-from .pipeline import Pipeline
+from .pipeline import readout
 
 _double = functools.partial(literal, ctype="double")
 
 
-def _raw(source: Source, feature: Any) -> str:
+def _raw(source: Source, feature: Feature) -> str:
     cell = f"x[{feature.column}]"
     if feature.missing:
         return f"isnan({cell}) ? 1 : 0"
@@ -25,7 +25,7 @@ def _raw(source: Source, feature: Any) -> str:
     return f"isnan({cell}) ? {_double(feature.fill)} : {value}"
 
 
-def _bent(source: Source, scale: Any, raw: str) -> str | None:
+def _bent(source: Source, scale: Scale, raw: str) -> str | None:
     if scale.knots:
         knots, levels = (source.table(name, getattr(scale, name), "double") for name in ("knots", "levels"))
         return f"@interpolate({raw}, {knots}, {levels}, {len(scale.knots)})"
@@ -35,7 +35,7 @@ def _bent(source: Source, scale: Any, raw: str) -> str | None:
 def write_pipeline(source: Source, pipeline: Pipeline) -> None:
     """From the columns in `x` to the predictions in `y`."""
     inputs, outputs = len(pipeline.features), pipeline.network.out_features
-    arrays = {name: source.table(name, each, "double") for name, each in pipeline.readout().items()}
+    arrays = {name: source.table(name, each, "double") for name, each in readout(pipeline).items()}
     for name, size in (("raw", inputs), ("bent", inputs), ("out", outputs)):
         source.array(name, size, "double")
     source.array("v0", inputs)

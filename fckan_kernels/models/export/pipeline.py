@@ -1,9 +1,8 @@
-"""A fitted estimator as export sees it: a network, with the steps from columns to it and to predictions."""
+"""What export works on: a frozen copy of a model, and an estimator's steps in operators that ONNX has."""
 
 import copy
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,37 +10,14 @@ from torch import Tensor, nn
 
 from ..._torch import uncompiled
 from ...nn import Network
+from ..pipeline import Feature, Pipeline, Scale
 
 
-@dataclass(frozen=True)
-class Pipeline:
-    """What an estimator's `as_pipeline()` returns. `PipelineModule` spells out its arithmetic.
-
-    Attributes:
-        columns: One for each input, with its `name`, `kind` and `categories`.
-        features, scales: The estimators' `Feature` and `Scale`, in pairs. The network reads the first ones.
-        linear: The linear part beside the network: the arrays `bias`, `scaled`, `centre` and `raw`.
-        outputs: The names of the predictions: targets, or classes.
-        link: `identity`, `sigmoid` or `softmax`; or `binary`, from one log-odds to two probabilities.
-        offset, unit: Of each of the network's outputs, before the link.
-    """
-
-    network: Network
-    columns: Sequence[Any]
-    features: Sequence[Any]
-    scales: Sequence[Any]
-    linear: Any
-    outputs: Sequence[str]
-    link: str = "identity"
-    offset: Any = 0.0
-    unit: Any = 1.0
-
-    def readout(self) -> dict[str, Tensor]:
-        """The arrays that follow the network, in float64."""
-        arrays = {name: getattr(self.linear, name) for name in ("bias", "scaled", "centre", "raw")}
-        arrays |= {"offset": self.offset, "unit": self.unit}
-        found = {name: torch.tensor(each, dtype=torch.float64, device="cpu") for name, each in arrays.items()}
-        return found | {name: found[name].expand(self.network.out_features) for name in ("offset", "unit")}
+def readout(pipeline: Pipeline) -> dict[str, Tensor]:
+    """The arrays that follow the network, in float64."""
+    arrays = {name: getattr(pipeline.linear, name) for name in ("bias", "scaled", "centre", "raw")}
+    arrays |= {"offset": pipeline.offset, "unit": pipeline.unit}
+    return {name: torch.tensor(each, dtype=torch.float64, device="cpu") for name, each in arrays.items()}
 
 
 def exportable(model: Any, dtype: torch.dtype) -> Network | Pipeline:
@@ -63,7 +39,7 @@ def _exact(value: Any) -> Tensor:
     return torch.tensor(value, dtype=torch.float64)
 
 
-def _raw(feature: Any, cells: Tensor) -> Tensor:
+def _raw(feature: Feature, cells: Tensor) -> Tensor:
     empty = cells.isnan()
     if feature.missing:
         return empty.double()
@@ -75,7 +51,7 @@ def _raw(feature: Any, cells: Tensor) -> Tensor:
     return torch.where(empty, _exact(feature.fill), cells)
 
 
-def _bent(scale: Any, raw: Tensor) -> Tensor:
+def _bent(scale: Scale, raw: Tensor) -> Tensor:
     if scale.knots:
         knots, levels = _exact(scale.knots), _exact(scale.levels)
         shares = ((raw[:, None] - knots[:-1]) / (knots[1:] - knots[:-1])).clamp(0, 1)
@@ -88,7 +64,7 @@ class PipelineModule(nn.Module):
 
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__()
-        self.pipeline, self.network, self.arrays = pipeline, pipeline.network, pipeline.readout()
+        self.pipeline, self.network, self.arrays = pipeline, pipeline.network, readout(pipeline)
         self.frames = _exact([(s.offset, s.unit, s.low, s.high, *s.limits) for s in pipeline.scales]).T
 
     def forward(self, x: Tensor) -> Tensor:
