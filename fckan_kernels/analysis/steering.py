@@ -12,6 +12,7 @@ from ..nn.network import Network
 from ..nn.spec import FixedSpec
 from ..nn.state.devices import on_cpu
 from ..nn.state.reparametrized import recompute_pruned
+from ..nn.state.resize import renew
 from ..training.arguments import as_input, as_network
 from ..training.output_units import spreads_of
 from .edges import edge_curves, edge_values
@@ -76,7 +77,7 @@ class Edge:
     def fix(self, function: str, x: Any) -> float:
         """Make the edge `a · function(b · t + c) + d`, in place, fitted to its curve on `model(x)`.
 
-        Only the four numbers train from then on. They are a new parameter, so make a new optimizer.
+        Only the four numbers train from then on. They are a new parameter, so an earlier optimizer raises.
 
         Args:
             function: A name such as `"sin"`, `"exp"`, `"log"` or `"square"`, or a power such as `"x^-1.5"`.
@@ -92,6 +93,7 @@ class Edge:
             raise ValueError("expected the edge's curve to be finite on x, got NaN or inf")
         coefficients = fit_elementary(chosen, t, curve[:, 0])
         block.fix_edge(FixedSpec(chosen.name, self.source, self.target), coefficients, t)
+        renew(block.terms, self._model)
         change = on_cpu(edge_values(block, rows, *ends)) - curve
         return float(change.square().mean().sqrt() / spreads_of(curve))
 

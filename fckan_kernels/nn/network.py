@@ -10,13 +10,13 @@ from torch.compiler import is_dynamo_compiling
 from ..integrations.accelerate import is_offloaded, onloaded
 from ..integrations.hugging_face import Pretrainable
 from ..plan.cache import CACHE, planned, run_compiled
+from .adopt import adopt
 from .block import Block
 from .inputs import forward_other, result_dtype
 from .printing import describe, framed
 from .spec import NetworkSpec, one_of
 from .stage import Stage
 from .state import extra_state
-from .state.adopt import adopt
 from .state.parameters import stored_parameter
 
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)

@@ -14,11 +14,11 @@ from ...nn.grid import Grid
 from ...nn.nodes import SplineActivation
 from ...nn.state.devices import on_cpu
 from ...nn.state.reparametrized import stored_parameters
+from ...nn.state.resize import is_plain, retire
 from ...nn.term import Term
 from ..probe import Call, named_blocks
 from .far_inputs import first_blocks
 from .placement import Placement, Spread, current, spread_sample
-from .retire import retire
 from .stored_weight import StoredWeight, current_weight, weight_like
 from .transfer import transfer
 
@@ -56,7 +56,7 @@ def check_regriddable(model: nn.Module, call: str) -> None:
         for term in (term for term in block.terms if term.grid is not None):
             where = f"{call} cannot refit the {term.function.name} weights of {name}"
             stored = stored_parameters(term.owner, "weight")
-            if {type(each) for each in stored} != {nn.Parameter}:
+            if not (stored and all(map(is_plain, stored))):
                 raise ValueError(f"{where}: they are sharded or computed, and not a plain parameter")
             if any(uses[each] > 1 for each in stored):
                 raise ValueError(f"{where}: another basis shares them; in FCKAN each function has its own")

@@ -1,34 +1,24 @@
 """Giving a network the grids and edits of a state, in place, so that it can take that state's tensors."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import torch
-from torch import nn
 
-from ...functions import GridBasis
-from ..nodes import Affine
-from ..spec import BlockSpec, NetworkSpec, TermSpec
-from ..stage import Stage
-from ..term import Term
+from ..functions import GridBasis
+from .nodes import Affine
+from .spec import BlockSpec, NetworkSpec, TermSpec
+from .state.resize import is_plain, renew, resize
+from .term import Term
 
 
-def _check(term: Term, shape: tuple[int, ...]) -> None:
+def _check_resizable(term: Term, shape: tuple[int, ...]) -> None:
     weight = term.owner.weight
     assert weight is not None
-    # FSDP1 leaves plain parameters in place, but marks them.
-    if weight.shape != shape and (type(weight) is not nn.Parameter or hasattr(weight, "_fsdp_flattened")):
+    if weight.shape != shape and not is_plain(weight):
         raise RuntimeError(
             f"the state has a grid of another size than this model's {term.function.name}, whose weight is "
             "sharded, pruned or parametrized and cannot be resized; load the state before wrapping the model"
         )
-
-
-def _resize(parameter: nn.Parameter, shape: tuple[int, ...]) -> None:
-    """It stays the same object, so an optimizer that was made before the load still trains it."""
-    parameter.grad, values = None, parameter.new_zeros(shape)
-    # Only a change of dtype has autograd forget the old shape, while an earlier graph is alive.
-    parameter.data = values.new_empty(0, dtype=torch.float16 if values.itemsize > 2 else torch.float32)
-    parameter.data = values
 
 
 def _regrid(term: Term, spec: TermSpec, block: BlockSpec) -> None:
@@ -36,14 +26,14 @@ def _regrid(term: Term, spec: TermSpec, block: BlockSpec) -> None:
     term.spec, term.function = spec, spec.function
     term.grid.allocate(spec.function)
     if term.weight is not None and term.weight.shape != block.weight_shape(spec):
-        _resize(term.weight, block.weight_shape(spec))
+        resize(term.weight, block.weight_shape(spec))
 
 
 # The new tensors have to be trainable even if the caller is in inference mode.
 @torch.inference_mode(False)
 @torch.no_grad()
-def adopt(stages: Sequence[Stage], spec: NetworkSpec) -> None:
-    """Have `stages` match `spec`, which `extra_state.adopted` made of theirs. A refusal changes nothing."""
+def adopt(stages: Any, spec: NetworkSpec) -> None:
+    """Change a network's `stages` to match `spec`, from `extra_state.adopted`. A refusal changes nothing."""
     blocks = [
         pair
         for stage, stage_spec in zip(stages, spec.stages, strict=True)
@@ -57,10 +47,12 @@ def adopt(stages: Sequence[Stage], spec: NetworkSpec) -> None:
         if term.function != term_spec.function
     ]
     for term, term_spec, block_spec in terms:
-        _check(term, block_spec.weight_shape(term_spec))
+        _check_resizable(term, block_spec.weight_shape(term_spec))
     for term, term_spec, block_spec in terms:
         _regrid(term, term_spec, block_spec)
     for block, block_spec in blocks:
+        if set(block_spec.fixed) - set(block.spec.fixed):
+            renew(block.terms, stages)
         block.adopt(block_spec)
     for stage, stage_spec in zip(stages, spec.stages, strict=True):
         if stage_spec.output_affine != (stage.output_affine is not None):
