@@ -293,3 +293,21 @@ def test_bad_arguments_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         fk.refine(**{"model": model, "x": torch.randn(4, 2), "grid_size": 10} | arguments)
     assert unchanged(model, state)
+
+
+@pytest.mark.parametrize("function", ["bs", "rbf"])
+def test_bfloat16_weights_are_rounded_better_than_by_a_cast(function):
+    layer, x = shaken(fk.KANLayer(6, 4, function), 1).bfloat16(), (2 * torch.rand(500, 6) - 1).bfloat16()
+    cast, before = copy.deepcopy(layer).float(), copy.deepcopy(layer).float()(x.float())
+    fk.refine(layer, x, 40), fk.refine(cast, x.float(), 40)
+    ours, plain = ((each.float()(x.float()) - before).norm() for each in (layer, cast.bfloat16()))
+    assert ours < 0.8 * plain
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_rounding_to_bfloat16_is_no_reason_to_refuse(call):
+    model, x = shaken(fk.KAN([2, 4, 4, 1]), 0.5).bfloat16(), torch.randn(200, 2).bfloat16()
+    before = model(x)
+    with pytest.warns(UserWarning, match="rounding the new weights to torch.bfloat16") as caught:
+        assert call(model, x, tolerance=1e-4) > 1e-4
+    assert caught[0].filename == __file__ and change(model(x), before) <= 0.02

@@ -19,10 +19,11 @@ from .far_inputs import follow_data
 from .placement import Placement
 from .regrid import Regrid, Version, check_regriddable, regrids
 
-# Polishing lowers this norm of the errors: near enough to their maximum, and still smooth.
+# Polishing trains the new weights to give the old outputs. It lowers this norm of the errors, which is near
+# their maximum and still smooth.
 POLISH_POWER = 6
-# Grids of the first choice that miss the tolerance by at most this factor are polished before any grows, if
-# they have at most this many weights. Growing is quicker, but leaves worse knots for `refine` to divide.
+# If the smallest grids miss the tolerance by at most the factor NEAR_MISS, and have at most QUICK_POLISH
+# weights, they are polished before any grows. Growing is quicker, but leaves worse knots for `refine`.
 NEAR_MISS, QUICK_POLISH = 2.0, 4096
 
 
@@ -49,7 +50,7 @@ def _search(model: nn.Module, terms: list[Regrid], outputs: Outputs, limit: floa
         tried.append((change, [term.installed for term in terms]))
     else:
         change = math.inf
-    # Before giving up, or settling for a grid that was not asked for, train the best of the others.
+    # Before giving up, or settling for a grid that was not asked for, polish the best of the others.
     last = [term.installed for term in terms]
     wanted = [each for each in tried if not any(version.note for version in each[1])]
     if polish and wanted and (change > limit or any(version.note for version in last)):
@@ -65,7 +66,7 @@ def _search(model: nn.Module, terms: list[Regrid], outputs: Outputs, limit: floa
         change = outputs.change(model)
     if change > limit:
         return min(each[0] for each in tried)
-    # One term's need is no reason for the others to grow.
+    # All terms grew together. Put each back on its smallest grid that keeps the limit, the largest term first.
     for term in (
         sorted(terms, key=lambda term: -sum(map(Tensor.numel, term.installed.weight.parameters)))
         if len(terms) > 1
@@ -79,6 +80,18 @@ def _search(model: nn.Module, terms: list[Regrid], outputs: Outputs, limit: floa
         else:
             term.install(term.versions[-1])
     return change
+
+
+def _change_by_rounding(model: nn.Module, terms: list[Regrid], outputs: Outputs) -> float:
+    """In half precision, install the grids that draw the old curves exactly, and return the change, or inf.
+
+    Only the rounding of the weights then moves the outputs, and no other grid can avoid that.
+    """
+    if not (terms and all(term.dtype.itemsize < 4 and term.versions[-1].exact for term in terms)):
+        return math.inf
+    for term in terms:
+        term.install(term.versions[-1])
+    return outputs.change(model)
 
 
 # The new parameters have to be trainable even if the caller is in inference mode.
@@ -110,7 +123,15 @@ def _regrid(
             change = _search(model, terms, outputs, limit, polish=call == "refine")
         else:
             change = outputs.change(model) if earlier else 0.0
-        if change > limit:
+        if change > limit and (rounding := _change_by_rounding(model, terms, outputs)) < math.inf:
+            change = rounding
+            if change > limit:
+                warnings.warn(
+                    f"{call} kept the curves exactly, but rounding the new weights to {terms[0].dtype} "
+                    f"moved the outputs on x by {change:.3g} of their half-range, over tolerance={tolerance}",
+                    stacklevel=5,
+                )
+        elif change > limit:
             raise ValueError(
                 f"{call} would change the outputs on x by {change:.3g} of their half-range, more than "
                 f"tolerance={tolerance}, so the model is as it was; allow more, or use tolerance=None and "

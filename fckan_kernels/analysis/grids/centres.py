@@ -21,16 +21,18 @@ from .placement import (
     widened_bounds,
 )
 
+# The sizes that `fit_grid` tries, as multiples of the old one.
 GROWTH = (1.0, 1.5, 2.2, 4.0, 8.0)
-# Growth stops here: past it the data is on another scale than the curves, and more centres are waste.
+# The most intervals that a grid may gain. Data that needs more is on another scale than the curves.
 MAX_ADDED = 128
-# The old curves have faded this many steps past their range.
+# How many grid steps beyond their range the old curves still count as more than zero.
 TAIL = 3.0
 # Centres go this many steps past the data, because the last bump has no neighbour to help it.
 OVERHANG = 1.0
 
 
 def _over(old: Placement, sizes: Tensor, bounds: Tensor, overhang: float = 0.0) -> Placement:
+    """An even grid of `sizes` intervals that covers `bounds`, and up to `overhang` steps beyond them."""
     function = resized(old.function, sizes)
     if not isinstance(function, RadialBasis):
         return Placement(function, function.grid_over(bounds))
@@ -38,7 +40,7 @@ def _over(old: Placement, sizes: Tensor, bounds: Tensor, overhang: float = 0.0) 
     margin = (steps / 6).clamp(max=overhang)
     step = bounds.diff() / (steps - 2 * margin)
     points = function.grid_over(bounds + step * margin * bounds.new_tensor([-1, 1]))
-    # Bumps wider or narrower than their spacing stay so, but no more than keeping their old width takes.
+    # A bump keeps its old width, limited to between one new step and its old ratio of width to step.
     width = 1 / old.points[:, :1]
     scaled = step * width / old.step
     points[:, :1] = 1 / width.clamp(step.minimum(scaled), step.maximum(scaled))

@@ -1,4 +1,4 @@
-"""Bringing a model's inputs to its curves: moving only the grids would leave the other terms behind."""
+"""Rescaling inputs that lie far from a model's curves. Moving the grids would not help terms without one."""
 
 import collections
 import copy
@@ -25,7 +25,7 @@ def first_blocks(model: nn.Module) -> set[Block]:
 def follow_data(model: nn.Module, x: Tensor, calls: list[Call]) -> dict[Block, InputAffine | None]:
     """Rescale the inputs that miss the first layer's curves. Returns the affines that this replaced.
 
-    Layers that read the first one's outputs stay: those are of order 1 once its inputs are.
+    Later layers need no rescaling: the first one's outputs are of order 1 once its inputs are.
     """
     data = {each.untyped_storage().data_ptr() for each in (x, calls[0].x)}
     first, parts = first_blocks(model), collections.defaultdict(list)

@@ -9,11 +9,13 @@ from ...functions import BSpline
 from ...limits import MAX_GRID_SIZE
 from .placement import Placement, Spread, everywhere, interpolate, resized, same_range, unmoved
 
+# The sizes that `fit_grid` tries, as multiples of the old one.
 GROWTH = (1.0, 1.5, 2.2)
 # Knots that would all lie within this many intervals of even ones are made even, which is faster.
 NEARLY_EVEN = 0.15
-# An interval beyond the range is divided too if it holds this much of an average interval's data.
+# `refine` also divides an interval beyond the range if it holds this share of an average interval's data.
 OCCUPIED = 0.25
+# A grid is worth moving if one interval holds more than this many times its share of the data.
 CROWDED = 2.0
 
 
@@ -49,7 +51,8 @@ def _around(inner: Tensor, sizes: Tensor, old: Placement, exact_on: Tensor | Non
     index = torch.arange(-order, inner.shape[1] + order)
     knots = inner.gather(1, index.clamp(min=0).minimum(last))
     knots = knots + left * index.clamp(max=0) + right * (index - last).clamp(min=0)
-    # The outermost knots change nothing in the range. Far away, they let the curves fade instead of drop.
+    # The first and last knot do not affect the curves inside the range. Keeping them as far out as the old
+    # ones makes the curves fade slowly outside it.
     old_knots, old_last = _knots(old), old.sizes[:, None] + 2 * order
     knots[:, :1] = knots[:, :1].minimum(old_knots[:, :1])
     knots = torch.where(index >= last + order, knots.maximum(old_knots.gather(1, old_last)), knots)

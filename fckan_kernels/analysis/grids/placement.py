@@ -12,13 +12,13 @@ from ...functions import GridBasis, RadialBasis
 from ...nn.curves import Curves, moved_points
 from ...training.input_units import OUTLIER
 
-# The share of the intervals that follows the range instead of the data, so that sparse stretches get some.
+# The share of the knots that are spread evenly instead of by quantiles, so that sparse stretches get some.
 EVEN_SHARE = 0.2
 # Knots in a tight cluster are at most this many times as dense as over the bulk, or slopes would be huge.
 MAX_DENSITY = 50
-# A column that spans fewer roundings than this is constant.
+# A column counts as constant if its range is under this many machine epsilons of its size.
 CONSTANT_ROUNDINGS = 64
-# Training moves a hidden node, however still it is now, so its grid is at least this wide.
+# The least width of a hidden node's grid, since training widens a node's range however narrow it is now.
 MIN_HIDDEN_RANGE = 0.1
 # A grid whose ends are off by less than this share of its range is not worth enlarging in order to move it.
 SAME_RANGE = 0.1
@@ -122,7 +122,7 @@ class Spread:
         low, high = values[:, :1], values[:, -1:]
         centre, (start, end) = (low + high) / 2, old.bounds.T[..., None]
         rounding = CONSTANT_ROUNDINGS * torch.finfo(ordered.dtype).eps * centre.abs() + 1e-20
-        # A constant column says nothing of its scale, so its grid keeps its width, and its place if it can.
+        # A constant column has no scale, so its grid keeps its width, and moves only if it misses the value.
         constant = high - low <= rounding
         width = torch.where(constant, (end - start).maximum(64 * rounding), MIN_HIDDEN_RANGE)
         centre = torch.where(constant & (start <= low) & (high <= end), (start + end) / 2, centre)

@@ -22,7 +22,7 @@ from .placement import Placement, Spread, current, spread_sample
 from .stored_weight import StoredWeight, current_weight, weight_like
 from .transfer import transfer
 
-# Sorted data is kept whole up to this many values a term, and from there on one value in THINNING.
+# A term keeps the first WHOLE_DATA values that it reads, and one in THINNING of the rest, to bound memory.
 WHOLE_DATA, THINNING = 2**23, 16
 
 
@@ -69,7 +69,8 @@ class Regrid:
         assert term.grid is not None and term.weight is not None
         self.term, self.name, self.hidden = term, name, hidden
         self.original = self.installed = Version(term.grid, current_weight(term))
-        self._factory: dict[str, Any] = {"device": term.weight.device, "dtype": term.weight.dtype}
+        self.dtype = term.weight.dtype
+        self._factory: dict[str, Any] = {"device": term.weight.device, "dtype": self.dtype}
         self.versions: list[Version] = []
         self.placements: Iterator[Placement] = iter(())
         curves = term.curves()._replace(weight=torch.empty(0), base=None).to("cpu").to(torch.float64)
@@ -91,7 +92,8 @@ class Regrid:
         old_grid, grid = self.original.grid, Grid(new.function, len(new.points), **self._factory)
         grid.place(new.points)
         if new.function.learn_grid:
-            # It shifts and stretches about the middle of its bounds. Out at an outlier, that drowns the rest.
+            # A learned grid shifts and stretches in units of its bounds. Bounds that reach an outlier would
+            # make those steps far too large for the rest of the data, so they stop at the fences.
             near = new.bounds.clamp(*self.spread.fences.T[..., None])
             grid.bounds.copy_(torch.where(near.diff() >= self.spread.fences.diff() / 2, near, new.bounds))
             grid.record()
@@ -99,7 +101,7 @@ class Regrid:
         for parameter, before in zip(grid.parameters(), old_grid.parameters(), strict=True):
             parameter.requires_grad_(before.requires_grad)
         rounded = new._replace(points=on_cpu(grid.points))
-        weight = transfer(self.curves, rounded, self.spread.ordered).to(self._factory["dtype"])
+        weight = transfer(self.curves, rounded, self.spread.ordered, self.dtype).to(self.dtype)
         stored = weight_like(self.original.weight, weight.to(self._factory["device"]), self.name)
         return Version(grid, stored, new.exact_on is not None, new.note)
 

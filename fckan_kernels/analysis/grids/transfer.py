@@ -14,13 +14,17 @@ from ...functions import BSpline, GridBasis, LocalBasis
 from ...nn.curves import Curves
 from .placement import Placement, spread_sample, widened_bounds
 
-# Samples of the data: at least this many, and this many for each coefficient.
+# Each input's curves are fitted on SAMPLES of its values, or on SAMPLES_EACH for each coefficient if more.
 SAMPLES, SAMPLES_EACH = 256, 6
-# A point between or beyond the data counts this much of a sample: it only settles what the data leaves open.
+# The weight in the fit of a probe, against 1 for a sample. Probes only settle what the data leaves open.
 PRIOR = 1e-2
-# Overlapping bumps are nearly dependent, and would otherwise get huge weights that cancel.
+# The fit's ridge. Overlapping bumps are nearly dependent, and without one get huge weights that cancel.
 SPLINE_RIDGE, BUMP_RIDGE = 1e-15, 1e-8
+# Limits how far a weight may move to make up for its neighbours' rounding to half precision.
+ROUNDING_RIDGE = 1e-2
+# A basis whose values on the data are all below this does not reach the data.
 VANISHED = 1e-30
+# How many points, over all inputs, are fitted at a time.
 CHUNK_POINTS = 2**16
 
 
@@ -52,7 +56,8 @@ def _design(curves: Curves, at: Tensor, sizes: Tensor, roots: Tensor) -> Any:
     return csr_array(entries, shape=(at.numel(), inputs * coefficients))
 
 
-def _solve(new: Any, old: Any, weight: Tensor, ridge: float) -> Tensor:
+def _solve(new: Any, old: Any, weight: Tensor, ridge: float) -> tuple[Tensor, Any]:
+    """The weights with which the basis `new` best draws `old @ weight`, and the bands of `new.T @ new`."""
     from scipy.linalg import solveh_banded
     from scipy.sparse import tril
 
@@ -63,7 +68,27 @@ def _solve(new: Any, old: Any, weight: Tensor, ridge: float) -> Tensor:
     # A curve that is zero everywhere, such as padding, gets a weight of zero.
     bands[0] = np.where(bands[0] > 1e-200, bands[0] * (1 + ridge), 1)
     wanted = (transposed @ old) @ weight.double().flatten(0, 1).numpy()
-    return torch.from_numpy(solveh_banded(bands, wanted, lower=True, overwrite_b=True, check_finite=False))
+    solved = solveh_banded(bands, wanted, lower=True, overwrite_b=True, check_finite=False)
+    return torch.from_numpy(solved), bands
+
+
+def _rounded(weight: Tensor, bands: Any, dtype: torch.dtype) -> Tensor:
+    """`weight` (`[in, coefficients, out]`) rounded to `dtype`, so that neighbours' errors cancel.
+
+    With `L` the Cholesky factor of the `bands`, a change `e` of the weights moves the curves by `|Lᵀe|`.
+    From the last coefficient to the first, each takes the value that leaves its own row of `Lᵀe` smallest.
+    """
+    from scipy.linalg import cholesky_banded
+
+    bands[0] *= 1 + ROUNDING_RIDGE
+    factor = torch.from_numpy(cholesky_banded(bands, lower=True)).unflatten(1, weight.shape[:2])
+    ratios, rounded = factor[1:] / factor[0], weight.clone()
+    for k in reversed(range(weight.shape[1])):
+        later = slice(k + 1, k + len(factor))
+        errors = rounded[:, later] - weight[:, later]
+        carried = torch.einsum("bi,ibo->io", ratios[: errors.shape[1], :, k], errors)
+        rounded[:, k] = (weight[:, k] - carried).to(dtype)
+    return rounded
 
 
 def _shifted(old: Curves, new: Placement, shift: Tensor, live: Tensor) -> Tensor:
@@ -72,8 +97,11 @@ def _shifted(old: Curves, new: Placement, shift: Tensor, live: Tensor) -> Tensor
     return weight * ((index >= 0) & (index < live[:, None]))[..., None]
 
 
-def transfer(old: Curves, new: Placement, ordered: Tensor) -> Tensor:
-    """`[in, coefficients, out]` for the grid `new`. `ordered` is each input's sorted data. All on the CPU."""
+def transfer(old: Curves, new: Placement, ordered: Tensor, dtype: torch.dtype) -> Tensor:
+    """The weight for the grid `new`, to be stored in `dtype`. `ordered` is each input's sorted data.
+
+    It is `[in, coefficients, out]` and, like the arguments, on the CPU.
+    """
     assert isinstance(old.function, GridBasis)
     inputs, _, outputs = old.weight.shape
     new_live, old_live = (each.sizes(inputs) + each.spline_order for each in (new.function, old.function))
@@ -98,9 +126,10 @@ def transfer(old: Curves, new: Placement, ordered: Tensor) -> Tensor:
         some = slice(start, start + step)
         drawn, source = _design(before, at[some], old_live[some], roots), before.weight
         if samples:
-            # A grid that moves to data where the old curves are nothing takes nothing along.
+            # If the grid moves onto data that the old curves do not reach, the new curves are zero.
             reached = np.abs(drawn.data.reshape(*at[some].shape, -1)[:, -samples:]).max((1, 2)) > VANISHED
             source = source * (torch.from_numpy(reached) | ~on_data[some])[:, None, None]
-        solved = _solve(_design(after, at[some], new_live[some], roots), drawn, source, ridge)
-        after.weight.copy_(solved.reshape(after.weight.shape))
+        solved, bands = _solve(_design(after, at[some], new_live[some], roots), drawn, source, ridge)
+        solved = solved.reshape(after.weight.shape)
+        after.weight.copy_(_rounded(solved, bands, dtype) if dtype.itemsize < 4 else solved)
     return weight
