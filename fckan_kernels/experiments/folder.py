@@ -4,8 +4,8 @@ import contextlib
 import io
 import itertools
 import json
-import pickle
 import signal
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,23 +37,45 @@ def latest_unfinished(parent: Path) -> Path:
     raise FileNotFoundError(f"{parent} holds no unfinished run to resume; name its folder with --out")
 
 
+def _load_checked(content: bytes) -> Record:
+    """`torch.load`, which by itself ignores the checksums that `torch.save` writes into its zip archive."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        # PyTorch reads fields of the archive's index that no checksum covers, so it gets a new archive.
+        checked = io.BytesIO()
+        with zipfile.ZipFile(checked, "w") as copy:
+            for name in archive.namelist():
+                copy.writestr(name, archive.read(name))
+    checked.seek(0)
+    saved = torch.load(checked, map_location="cpu", weights_only=True)
+    return {"run": saved["run"], "extras": saved["extras"]}
+
+
 def read_checkpoint(path: Path) -> Record | None:
     """What `RunFolder.checkpoint` wrote in `path`, or `None` if the run there is finished."""
-    file = path / CHECKPOINT
-    if file.exists():
-        try:
-            return torch.load(file, map_location="cpu", weights_only=True)
-        except (EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
-            raise ValueError(f"{file} is damaged; start again with --overwrite") from error
+    if (file := path / CHECKPOINT).exists():
+        content = file.read_bytes()
+        with _if_damaged(file):
+            return _load_checked(content)
     if (path / METRICS).exists():
-        record = json.loads((path / METRICS).read_bytes())
-        if record["epochs_done"] == record["settings"]["epochs"]:
-            return None
+        content = (path / METRICS).read_bytes()
+        with _if_damaged(path / METRICS):
+            record = json.loads(content)
+            if record["epochs_done"] == record["settings"]["epochs"]:
+                return None
     raise FileNotFoundError(f"{file} is missing, so there is no run to resume")
 
 
+@contextlib.contextmanager
+def _if_damaged(file: Path) -> Iterator[None]:
+    """Name `file` in any error from parsing it. Damage can make a parser raise nearly any kind."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{file} is damaged; start again with --overwrite") from error
+
+
 class RunFolder:
-    """`record` describes the model that is now in it, if any."""
+    """A run's folder. `record` describes the model that is now in it, if any."""
 
     def __init__(self, path: Path, *, overwrite: bool = False) -> None:
         self.path, self._overwrite = path, overwrite
@@ -80,7 +102,7 @@ class RunFolder:
                 )
 
     def checkpoint(self, run: Run, extras: Record) -> None:
-        """One file holds all that resuming needs, so that a process killed at any moment leaves it whole."""
+        """Save all that resuming needs. It is one file, so a process killed at any moment leaves it whole."""
         self._check_free()  # another run may have got here first
         self._overwrite = True
         if run.trainer.epochs_done == run.settings.epochs:

@@ -27,6 +27,14 @@ def require_finite(values: Tensor, name: str) -> None:
         raise ValueError(f"expected {name} to be finite, got {int((~values.isfinite()).sum())} NaN or inf")
 
 
+def cannot_hold(dtype: torch.dtype, call: str) -> ValueError:
+    """The error for a result that was found in float64, and is lost in the model's own `dtype`."""
+    return ValueError(
+        f"the result of {call} is too large, too small or too fine for this {dtype} model, which is left as "
+        "it was; rescale the data, or call model.double() first"
+    )
+
+
 def as_rows(values: Any, name: str, width: int, rows: int | None = None) -> Tensor:
     """A tensor or array `[..., width]` as finite `[rows, width]` in float64. A column may be a vector."""
     if not isinstance(values, Tensor):

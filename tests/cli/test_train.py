@@ -1,3 +1,5 @@
+import contextlib
+import io
 import json
 import signal
 import subprocess
@@ -10,6 +12,7 @@ import torch
 import fckan_kernels as fk
 from fckan_kernels.experiments import folder
 from fckan_kernels.experiments.data import load_images
+from fckan_kernels.experiments.folder import read_checkpoint
 from fckan_kernels.experiments.run import scores
 from fckan_kernels.experiments.settings import choose
 from fckan_kernels.models import PRESETS
@@ -138,3 +141,21 @@ def test_info_names_the_backend_in_use(fckan):
 def test_scores_leave_out_classes_that_are_absent_or_do_not_exist():
     found = scores(torch.tensor([0, 1, 1, 17]), torch.tensor([0, 0, 1, 2]), classes=4)
     assert found == {"test_accuracy": 0.5, "f1": pytest.approx(4 / 9), "errors_by_class": [1, 0, 1, 0]}
+
+
+def test_a_checkpoint_that_is_damaged_anywhere_is_refused_or_unharmed(tmp_path):
+    stored = Path(__file__).parents[1] / "stored/format2b/unfinished.run"
+    whole, expected = (stored / "checkpoint.pt").read_bytes(), read_checkpoint(stored)
+    other = io.BytesIO()
+    torch.save({"weight": torch.ones(3)}, other)
+    zeroed = [whole[:at] + bytes(4096) + whole[at + 4096 :] for at in range(0, len(whole) - 4096, 4096)]
+    for content in (*zeroed, b"", whole[:-30], whole[100:], other.getvalue()):
+        (tmp_path / "checkpoint.pt").write_bytes(content)
+        with pytest.raises(ValueError, match=r"checkpoint\.pt is damaged"):
+            read_checkpoint(tmp_path)
+    for at in range(0, len(whole), len(whole) // 40):
+        (tmp_path / "checkpoint.pt").write_bytes(whole[:at] + bytes([whole[at] ^ 16]) + whole[at + 1 :])
+        with contextlib.suppress(ValueError):  # the archive's padding is never read
+            found = read_checkpoint(tmp_path)
+            assert found["extras"] == expected["extras"]
+            torch.testing.assert_close(found["run"], expected["run"], rtol=0, atol=0)

@@ -143,3 +143,24 @@ def test_bad_input_is_refused_by_name(change, message):
     arguments = {"model": lambda: fk.KAN([2, 1]), "x": torch.zeros(10, 2), "y": torch.zeros(10)} | change
     with pytest.raises(ValueError, match=message):
         fk.fit(arguments.pop("model")(), **arguments)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x_scale", "y_scale", "y_shift"),
+    [
+        (torch.float32, 1, 1e39, 0),
+        (torch.float32, 1, 1e-50, 0),
+        (torch.float32, 1, 1, 1e10),
+        (torch.float32, 1e39, 1, 0),
+        (torch.float16, 1, 1e5, 0),
+        (torch.bfloat16, 1, 1, 1e4),
+    ],
+)
+@pytest.mark.parametrize("combine", ["sum", "product"])
+def test_a_result_that_the_dtype_cannot_hold_is_refused(combine, dtype, x_scale, y_scale, y_shift):
+    model, x = fk.FCKAN([1, 1], combine=combine, dtype=dtype), torch.linspace(-1, 1, 50, dtype=torch.float64)
+    before, data = copy.deepcopy(model.state_dict()), (x * x_scale, (2 * x).sin() * y_scale + y_shift)
+    with pytest.raises(ValueError, match=rf"{dtype} model.*double"):
+        fk.fit(model, *data, steps=10)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert fk.fit(model.double(), *data, steps=20).rmse < 0.05 * y_scale

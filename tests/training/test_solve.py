@@ -175,3 +175,13 @@ def test_a_faulty_equation_is_named_and_changes_nothing(rows, equation, cause):
 def test_bad_arguments_are_named(model, conditions, options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         fk.solve(model(), conditions, **options)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(torch.float32, 1e39), (torch.float16, 1e5)])
+def test_a_solution_that_overflows_the_dtype_is_refused(dtype, size):
+    model, k = fk.KAN([1, 1], dtype=dtype), torch.ones((), dtype=dtype)
+    before = [each.detach().clone() for each in (k, *model.parameters())]
+    conditions = [(torch.linspace(0, 1, 20), lambda u, t: u - size * t), ([0.0], lambda u, t: u * 0 + k - 2)]
+    with pytest.raises(ValueError, match=rf"{dtype} model.*double"):
+        fk.solve(model, conditions, constants=k, steps=5)
+    torch.testing.assert_close([k, *model.parameters()], before, rtol=0, atol=0)

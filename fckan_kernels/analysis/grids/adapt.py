@@ -66,7 +66,7 @@ def _search(model: nn.Module, terms: list[Regrid], outputs: Outputs, limit: floa
         change = outputs.change(model)
     if change > limit:
         return min(each[0] for each in tried)
-    # All terms grew together. Put each back on its smallest grid that keeps the limit, the largest term first.
+    # All terms grew together. Put each back on its smallest grid that keeps the limit, largest term first.
     for term in (
         sorted(terms, key=lambda term: -sum(map(Tensor.numel, term.installed.weight.parameters)))
         if len(terms) > 1

@@ -4,15 +4,17 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ...limits import whole_number
+from ...nn import Network
 from ...nn.state.devices import in_float64
-from ..arguments import as_input, as_network, as_rows
+from ...nn.state.reparametrized import deep_copy
+from ..arguments import as_input, as_network, as_rows, cannot_hold
 from ..loop import predict
 from .levenberg import minimize
 from .sparse import minimize_sparse
-from .squared_error import SquaredError
+from .squared_error import FITTED, SquaredError
 
 # Each costs an evaluation a step. In 40 steps on x·y, 2 leave a fiftieth of the error of none.
 CORRECTIONS = 2
@@ -44,6 +46,9 @@ def fit(
             than about 1 % of the spread of `y`. Fit again without it afterwards.
         weights: How much each row counts, `[rows]`.
 
+    Raises:
+        ValueError: If the model's dtype cannot hold the result. The model is then as it was.
+
     Example:
         >>> from fckan_kernels import KAN
         >>> x = torch.rand(500, 2) * 2 - 1
@@ -74,8 +79,20 @@ def fit(
                 error.linearize, error.start, steps, remainder=error.remainder, corrections=CORRECTIONS
             )
         )
+        _require_held(network, error, point)
         # A start in the data's units may be worse than the model was, and a few steps may not make up for it.
         if sparsity or error(point) <= error.initial_error:
             error.write(point, network)
         squares = (in_float64(predict(network, as_input(network, x))) - y).square().mean(1)
     return Fit(float((squares @ weights / weights.sum()).sqrt()), taken)
+
+
+def _require_held(network: Network, error: SquaredError, point: Tensor) -> None:
+    """Refuse a result if the model's dtype overflows on it, or rounds away half of the targets' variance."""
+    dtype, trial = next(network.parameters()).dtype, deep_copy(network)
+    error.write(point, trial)
+    outputs = in_float64(predict(trial, as_input(trial, error.x)))
+    for held, reached in ((error.y.to(dtype), 0.0), (outputs, error(point))):
+        lost = ((held - error.y) * error.factors)[error.shares > 0].square().sum()
+        if not lost <= 2 * reached + FITTED:
+            raise cannot_hold(dtype, "fit")

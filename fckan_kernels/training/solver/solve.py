@@ -15,7 +15,7 @@ from ..._torch import uncompiled
 from ...limits import whole_number
 from ...nn import Network
 from ...nn.state.devices import widest
-from ..arguments import as_input, as_rows
+from ..arguments import as_input, as_rows, cannot_hold
 from ..input_units import follow_inputs
 from ..least_squares import Fit
 from ..least_squares.squared_error import MAX_PARAMETERS
@@ -96,9 +96,22 @@ def solve(
                 taken = problem.minimize(steps, _reporter(steps, progress))
         finally:
             # A start in the problem's units may be worse than the model was, and stay so.
-            if problem is None or not problem.least < start:
+            improved = problem is not None and problem.least < start
+            overflows = improved and _overflows(model, checked)
+            if overflows or not improved:
                 restore()
+        if overflows:
+            raise cannot_hold(trained[0].dtype, "solve")
         return Fit(math.sqrt(_loss(model, checked)), taken)
+
+
+@torch.no_grad()
+def _overflows(model: nn.Module, conditions: list[Condition]) -> bool:
+    """Whether the trained values, or the outputs that they give, are too large for the user's dtype."""
+    trained = conditions[0].trained
+    with widened(model, trained):
+        outputs = [model(each.points) for each in conditions]
+    return not all(each.isfinite().all() for each in [*trained, *(y.to(trained[0].dtype) for y in outputs)])
 
 
 def _loss(model: nn.Module, conditions: list[Condition]) -> float:
