@@ -135,16 +135,55 @@ def test_from_pretrained(case, transformers, tmp_path):
         assert 0 < loaded.head.to(case.device)(x).std() < 10
 
 
-def test_from_pretrained_adopts_grids_and_refuses_what_it_would_drop(transformers, tmp_path):
-    model_class, x = with_head(transformers, lambda: fk.KANLayer(3, 2)), torch.randn(20, 3)
-    saved = model_class(transformers.PretrainedConfig())
-    fk.refine(saved.head, x, grid_size=[10, 5, 20])
+def edit_edges(layer, x):
+    fk.edge(layer, 0, 0, 1).remove()
+    fk.edge(layer, 0, 1, 0).fix("square", x)
+    fk.edge(layer, 0, 2, 0).fix("identity", x)
+
+
+CHANGES = {
+    "fit_grid": lambda layer, x: fk.fit_grid(layer, x, tolerance=None),
+    "refine": lambda layer, x: fk.refine(layer, x, grid_size=[10, 5, 20], tolerance=None),
+    "fit": lambda layer, x: fk.fit(layer, x, 1e4 * x[:, :2], steps=3),
+    "edits": edit_edges,
+}
+
+
+@pytest.mark.parametrize("names", [*([name] for name in CHANGES), list(CHANGES)], ids="+".join)
+@pytest.mark.parametrize("options", [{}, {"max_shard_size": 400}], ids=["whole", "shards"])
+def test_from_pretrained_reopens_a_changed_layer(transformers, tmp_path, names, options):
+    model_class = with_head(transformers, lambda: fk.FCKANLayer(3, 2, ("bs", "rbf"), "product"))
+    saved, x = model_class(transformers.PretrainedConfig()), 300 + 10 * torch.randn(20, 3)
+    for name in names:
+        CHANGES[name](saved.head, x)
+    saved.save_pretrained(tmp_path, **options)
+    loaded, report = model_class.from_pretrained(tmp_path, output_loading_info=True)
+    assert not any(report.values())
+    assert_identical(loaded.state_dict(), saved.state_dict())
+    assert_identical(outputs_and_gradients(loaded.head, x), outputs_and_gradients(saved.head, x))
+
+
+def test_from_pretrained_follows_a_base_models_prefix_and_refuses_other_names(transformers, tmp_path):
+    base_class, x = with_head(transformers, lambda: fk.KANLayer(3, 2)), torch.randn(20, 3)
+    base_class.base_model_prefix = "base"
+
+    class Task(base_class):
+        def __init__(self, config):
+            transformers.PreTrainedModel.__init__(self, config)
+            self.base = base_class(config)
+            self.post_init()
+
+    saved = base_class(transformers.PretrainedConfig())
+    edit_edges(saved.head, x)
     saved.save_pretrained(tmp_path)
-    assert_identical(model_class.from_pretrained(tmp_path).head(x), saved.head(x))
-    next(saved.head.blocks()).remove_edges([(0, 1)])
-    saved.save_pretrained(tmp_path)
-    with pytest.raises(RuntimeError, match=r"left out .*mask.*load_state_dict"):
-        model_class.from_pretrained(tmp_path)
+    task = Task.from_pretrained(tmp_path)
+    task.save_pretrained(tmp_path)
+    for layer in (task.base.head, base_class.from_pretrained(tmp_path).head):
+        assert_identical(layer(x), saved.head(x))
+    renamed = {key.replace("head.", "top."): value for key, value in saved.state_dict().items()}
+    saved.save_pretrained(tmp_path, state_dict=renamed)
+    with pytest.raises(RuntimeError, match=r"left out head.*another name"):
+        base_class.from_pretrained(tmp_path, key_mapping={"^top": "head"})
 
 
 def test_building_a_hugging_face_model_keeps_a_trained_layer(transformers):

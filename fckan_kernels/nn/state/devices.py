@@ -1,4 +1,4 @@
-"""Reaching float64 from any device. Apple's MPS has none, and may cast before it moves."""
+"""Reaching float64 from any device. Apple's MPS has none, so tensors are moved first and cast after."""
 
 from typing import Any, TypeVar
 

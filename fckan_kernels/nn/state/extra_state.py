@@ -17,8 +17,9 @@ from ..spec import BlockSpec, FixedSpec, NetworkSpec, StageSpec
 
 KEY = "_extra_state"
 
-# These only say how a model started or trains. Where a grid now lies is in its tensors.
+# The fields of a spec that are not stored, since they only say how a model was started or is trained.
 _INCIDENTAL = ("kind", "init", "gain", "dropout")
+# The settings of a grid that are adopted from a state. Its range is not stored, as its knots show that.
 _OF_THE_GRID = ("grid_size", "uneven", "width")
 
 Settings = dict[str, Any]
@@ -29,7 +30,10 @@ def _name(function: Function) -> str:
 
 
 def _settings(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """Pairs such as `("stages.0.combine", "sum")`. Without defaults, so new fields spare old states."""
+    """Pairs such as `("stages.0.combine", "sum")`.
+
+    Fields at their defaults are left out, so that a state still loads after a spec gains a field.
+    """
     if isinstance(value, Function):
         yield path, _name(value)
         for name, setting in value.keywords().items():
@@ -52,12 +56,12 @@ def _text(spec: NetworkSpec) -> str:
 
 
 def encode(spec: NetworkSpec, device: torch.device) -> Tensor:
-    """JSON, a byte in each element, which survives the casting and averaging that people do to states."""
+    """The settings as JSON with a byte in each element, which survives casting or averaging a state."""
     return torch.tensor(list(_text(spec).encode()), dtype=torch.int32, device=device)
 
 
 def _adopt_function(function: Function, path: str, stored: Settings) -> Function:
-    """`function` on the stored grid. It fills into `stored` the settings that are newer than the state."""
+    """`function` on the stored grid. Settings that the state is too old to have are added to `stored`."""
     if stored.get(path) != _name(function):
         return function
     paths = {name: key for key, _ in _settings(function, path) if (name := key[len(path) + 1 :])}
@@ -68,14 +72,14 @@ def _adopt_function(function: Function, path: str, stored: Settings) -> Function
     if not isinstance(function, GridBasis):
         return function
     own = function.settings()
-    # In a user's class, `width` may be more than a number in the grid.
+    # A built-in function's `width` only sets values in its grid. In a user's class it may change the formula.
     names = [name for name in _OF_THE_GRID if name in own and (function.built_in or name != "width")]
     return function.replace(**{name: stored[paths[name]] for name in names})
 
 
 def _adopt_block(block: BlockSpec, path: str, stored: Settings) -> BlockSpec:
     if (stored.get(f"{path}.in_features"), stored.get(f"{path}.nodes")) != (block.in_features, block.nodes):
-        return block  # for the comparison to name
+        return block  # `adopted` then reports the difference
     terms = [
         dataclasses.replace(
             term, function=_adopt_function(term.function, f"{path}.terms.{k}.function", stored)

@@ -13,7 +13,7 @@ BITS = "bits"
 
 
 def full_precision(dtype: torch.dtype | None) -> torch.dtype:
-    """The dtype of such a buffer in a model of `dtype`."""
+    """The dtype that knots and similar buffers have in a model of `dtype`."""
     return torch.promote_types(dtype or torch.get_default_dtype(), torch.float32)
 
 
@@ -26,10 +26,13 @@ def _places(device: torch.device) -> Tensor:
 
 
 def _to_bits(tensors: Iterable[Tensor]) -> Tensor:
-    """`[rows, columns, 32]`, with the tensors side by side."""
-    values = torch.column_stack([tensor.detach().float() for tensor in tensors])
-    if is_fake(values):
-        return values.new_empty(*values.shape, 32, dtype=torch.bool)
+    """The float32 bits of the tensors, put side by side, as `[rows, columns, 32]` booleans."""
+    parts = [tensor.detach().float() for tensor in tensors]
+    # transformers 4 loads a module one tensor at a time, so only some of them may have values yet.
+    if fakes := list(filter(is_fake, parts)):
+        columns = sum(part.shape[1:].numel() for part in parts)
+        return fakes[0].new_empty(len(fakes[0]), columns, 32, dtype=torch.bool)
+    values = torch.column_stack(parts)
     return (values.view(torch.int32)[..., None] >> _places(values.device) & 1).bool()
 
 
@@ -108,7 +111,10 @@ class FullPrecision(nn.Module):
         self.restore()
 
     def _bits_for(self, given: list[Any]) -> Tensor:
-        """For a model file, or a state of 0.1.0. If that was rounded, its values may be this module's own."""
+        """The bits for a state that has none: a model file, or a state of 0.1.0.
+
+        If the `given` buffers are in half precision, this module's own may be what they were rounded from.
+        """
         own = list(self._exact().values())
         if [getattr(each, "shape", None) for each in given] != [each.shape for each in own]:
             return self.get_buffer(BITS)
