@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,16 @@ from ..estimators.features import feature_values
 from ..estimators.fitting import hold_out
 from ..experiments.folder import MODEL
 from ..models import save
-from ..tables.columns import listed, read_columns
+from ..tables.columns import Column, listed, read_columns
 from ..tables.targets import Examples
 
+# The share of the rows that the score is measured on.
 HELD_OUT = 0.2
+# The linear baseline is fitted on at most this many rows.
 BASELINE_ROWS = 100_000
+# The report lists at most this many columns, each with at least this share of the importance.
 LISTED_COLUMNS, MIN_SHARE = 10, 0.01
-# Each class has a formula of its own, which takes seconds.
+# With more classes than this no formula is sought, since each class's search takes seconds.
 MAX_FORMULAS = 5
 EFFECTS, CHECK, REPORT = "effects.png", "held_out.png", "report.txt"
 
@@ -44,7 +47,7 @@ def run_folder(out: Path | None, name: str, overwrite: bool) -> Path:
 
 
 def _held_rows(examples: Examples, seed: int) -> Any:
-    """A share of each class, or of all rows if the classes are too small for that."""
+    """A mask of the held-out rows: a share of each class, or of all rows if the classes are too small."""
     random, rows = np.random.RandomState(seed), len(examples.y)
     held = hold_out(
         pd.factorize(examples.y)[0] if examples.classes else np.zeros(rows, int), HELD_OUT, random
@@ -52,8 +55,22 @@ def _held_rows(examples: Examples, seed: int) -> Any:
     return held if held.any() else random.permutation(rows) < round(HELD_OUT * rows)
 
 
+def _as_read(columns: Sequence[Column], X: pd.DataFrame) -> pd.DataFrame:
+    """`X` with the types that `columns` give it, so that a fit on some of its rows reads it the same way."""
+    typed = {}
+    for column, values in zip(columns, read_columns(columns, X).T, strict=True):
+        if column.kind == "category":
+            codes = np.nan_to_num(values, nan=-1).astype(int)
+            typed[column.name] = pd.Categorical.from_codes(codes, column.categories)
+        elif column.kind == "date":
+            typed[column.name] = np.round(values * 86_400_000).astype("datetime64[ms]")
+        elif column.kind == "number":
+            typed[column.name] = values
+    return pd.DataFrame(typed, X.index)
+
+
 def _linear_score(model: Any, examples: Examples, held: Any) -> float:
-    """Of a ridge or logistic regression on the same features."""
+    """The held-out score of a ridge or logistic regression on the same features as `model`."""
     r, y = feature_values(model.features_, read_columns(model.columns_, examples.X)), examples.y.to_numpy()
     linear = LogisticRegression(max_iter=300) if examples.classes else RidgeCV(np.logspace(-6, 4, 11))
     rows = np.random.default_rng(0).permutation(np.flatnonzero(~held))[:BASELINE_ROWS]
@@ -84,8 +101,7 @@ def _task_line(examples: Examples) -> str:
     size = f"from {len(X):,} rows of {X.shape[1]:,} column" + "s" * (X.shape[1] > 1)
     if not classes:
         return f"Regression of {y.name}, {size}."
-    hint = " Pass --task regression if they are amounts." * (y.dtype.kind == "i" and y.nunique() > 2)
-    return f"Classification of {y.name} into {listed(np.unique(y).tolist(), 10)}, {size}.{hint}"
+    return f"Classification of {y.name} into {listed(np.unique(y).tolist(), 10)}, {size}."
 
 
 def _importance_lines(model: Any) -> Iterator[str]:
@@ -122,10 +138,11 @@ def table_run(examples: Examples, folder: Path, seed: int, formula: bool) -> Non
     model = (FCKANClassifier if classes else FCKANRegressor)(random_state=seed).fit(X, y)
     say(_task_line(examples))
     held = _held_rows(examples, seed)
-    with warnings.catch_warnings(action="ignore"):  # the fit on all rows has given its own
-        trial = clone(model).fit(X[~held], y[~held])
-        scores = trial.score(X[held], y[held]), _linear_score(trial, examples, held)
-        predicted = trial.predict(X[held])
+    with warnings.catch_warnings(action="ignore"):  # the fit on all rows has already given these warnings
+        typed = _as_read(model.columns_, X)
+        trial = clone(model).fit(typed[~held], y[~held])
+        scores = trial.score(typed[held], y[held]), _linear_score(trial, examples._replace(X=typed), held)
+        predicted = trial.predict(typed[held])
     measure = "Accuracy" if classes else "R²"
     say(f"{measure} on {held.sum():,} held-out rows: {scores[0]:.3f} (linear baseline: {scores[1]:.3f})")
     say(*_importance_lines(model))

@@ -15,10 +15,22 @@ from ..models import load
 from ..symbolic import FormulaWarning
 from ..tables.columns import TableWarning
 
-Table = Annotated[Path, Argument(help="A CSV, TSV, Parquet or xlsx file.")]
+Table = Annotated[Path, Argument(help="A CSV, TSV, Parquet or xlsx file. CSV and TSV may be compressed.")]
 Target = Annotated[str, Option(help="The column to predict.")]
 Ignore = Annotated[list[str] | None, Option(help="A column to leave out. May be repeated.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1)]
+Encoding = Annotated[
+    str | None, Option(help="A text file's encoding, such as cp1251. Default: UTF-8, UTF-16 or cp1252.")
+]
+Sheet = Annotated[str | None, Option(help="The name of a workbook's sheet. Default: the active one.")]
+
+
+class Mark(enum.StrEnum):
+    point = "."
+    comma = ","
+
+
+Decimal = Annotated[Mark | None, Option(help="The decimal mark, for a file that leaves it open.")]
 
 
 class Task(enum.StrEnum):
@@ -29,7 +41,7 @@ class Task(enum.StrEnum):
 
 @contextmanager
 def _notes() -> Iterator[None]:
-    """Warnings as one line each, and each once, on standard error. A formula prints its own."""
+    """Prints each warning once, as one line on standard error. A formula's doubts are printed with it."""
     seen: set[str] = set()
 
     def show(message: Warning | str, *_: object) -> None:
@@ -48,39 +60,46 @@ def fit(
     table: Table,
     target: Target,
     out: Annotated[Path | None, Option(help="The run's folder. Default: a new one in runs/.")] = None,
-    task: Annotated[Task, Option(help="By default the target decides.")] = Task.auto,
+    task: Annotated[Task, Option(help="Needed for a target of three to ten whole numbers.")] = Task.auto,
     ignore: Ignore = None,
     formula: Annotated[bool, Option(help="Look for a short formula too.")] = True,
     seed: Seed = 0,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier run in --out.")] = False,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
 ) -> None:
     """Fit a model to a table, score it on held-out rows, and write it with its plots."""
+    from ..tables.files import FileOptions
     from ..tables.targets import read_examples
     from .table_run import run_folder, table_run
 
     with _notes():
-        folder = run_folder(out, table.stem, overwrite)
-        table_run(read_examples(table, target, ignore or [], task), folder, seed, formula)
+        folder = run_folder(out, table.stem.removesuffix(".csv").removesuffix(".tsv"), overwrite)
+        examples = read_examples(table, target, ignore or [], task, FileOptions(encoding, sheet, decimal))
+        table_run(examples, folder, seed, formula)
 
 
 def predict(
     run: Annotated[Path, Argument(help="A folder that `fckan fit` filled, or an estimator's file.")],
     table: Table,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
 ) -> None:
     """Write a prediction for each of a table's rows, as CSV."""
     import pandas as pd
 
     from ..estimators.estimator import FCKANEstimator
-    from ..tables.files import read_table, write_csv
+    from ..tables.files import FileOptions, read_table, write_csv
 
     model = load(run / MODEL if run.is_dir() else run)
     if not isinstance(model, FCKANEstimator):
         raise ValueError(f"expected {run} to hold a model of a table, from `fckan fit`; try `fckan evaluate`")
-    used = {
-        model.columns_[feature.column].name: model.columns_[feature.column] for feature in model.features_
-    }
+    used = [model.columns_[k] for k in sorted({feature.column for feature in model.features_})]
     with _notes():
-        rows = read_table(table, list(used), [name for name, column in used.items() if column.categories])
+        options = FileOptions(encoding, sheet, decimal)
+        rows = read_table(table, [column.name for column in used], options, known=used)
         rows = rows.reindex(columns=[column.name for column in model.columns_])
         if not hasattr(model, "feature_names_in_"):
             rows.columns = range(rows.shape[1])
@@ -98,13 +117,19 @@ def discover(
     functions: Annotated[str | None, Option(help="The only ones to use, such as sin,exp.")] = None,
     max_size: Annotated[int, Option(min=0, help="The most operations in a formula.")] = 30,
     seed: Seed = 0,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
 ) -> None:
     """Find a formula for one column in the others, and its runners-up."""
     from .. import symbolic
+    from ..tables.files import FileOptions
     from ..tables.targets import read_examples
 
     with _notes():
-        X, y, _ = read_examples(table, target, ignore or [], Task.regression)
+        X, y, _ = read_examples(
+            table, target, ignore or [], Task.regression, FileOptions(encoding, sheet, decimal)
+        )
         allowed = None if functions is None else functions.replace(",", " ").split()
         found = symbolic.discover(X, y, functions=allowed, max_size=max_size, seed=seed)
     print(f"{y.name} = {found}\nLaTeX: {found.latex()[0]}")

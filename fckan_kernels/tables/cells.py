@@ -1,9 +1,7 @@
-"""A column's cells as text, numbers or days. Each different value is parsed once."""
+"""A column's cells as words: its different values as tidy text, so that each is parsed only once."""
 
 import numbers
-import re
 import unicodedata
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,36 +13,44 @@ if TYPE_CHECKING:
 Array = NDArray[np.float64]
 
 MISSING_WORDS = frozenset(["", "?", "-", ".", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"])
-TRUTH = {"true": 1, "false": 0}
+# A column with at most this many different values can be a set of labels, whatever the values look like.
+FEW_VALUES = 10
+
+
+class CellTypeError(TypeError, ValueError):
+    """A cell holds a list or a dict. scikit-learn expects `TypeError`, and our callers `ValueError`."""
 
 
 def tidy(text: Any) -> str:
-    """Without the differences that a reader cannot see."""
+    """`text` without the differences that a reader cannot see: extra spaces and Unicode composition."""
     return " ".join(unicodedata.normalize("NFC", str(text)).split())
 
 
 def loosely(text: Any) -> str:
-    """What two spellings of one word have in common."""
+    """A key for matching `text` that also ignores letter case and a final full stop."""
     return unicodedata.normalize("NFKC", tidy(text)).casefold().rstrip(".")
 
 
-def cell_error(name: str, cells: "pd.Series", bad: Any, expected: str) -> ValueError:
+def cell_error(name: str, cells: "pd.Series", bad: Any, expected: str, advice: str = "") -> ValueError:
+    """An error that names the first of the cells that the mask `bad` marks."""
     first, count = int(np.argmax(bad)), int(np.sum(bad))
     more = f", and {count - 1:,} more like it" if count > 1 else ""
     cell = cells.iloc[first : first + 1].tolist()[0]
-    return ValueError(f"column {name!r}, row {cells.index[first]}: expected {expected}, got {cell!r}{more}")
+    message = f"column {name!r}, row {cells.index[first]}: expected {expected}, got {cell!r}{more}"
+    return ValueError(f"{message}; {advice}" if advice else message)
 
 
 def distinct_words(name: str, cells: "pd.Series") -> tuple[NDArray[np.intp], "pd.Series"]:
-    """Each cell's place among the column's different values, and those as text. The last is the empty one."""
+    """Each cell's index into the words, and the words. The last word is "", which empty cells point to."""
     import pandas as pd
 
     try:
         codes, values = pd.factorize(cells)
-    except TypeError as error:
-        raise TypeError(
+    except (TypeError, NotImplementedError) as error:
+        raise CellTypeError(
             f"column {name!r}: each argument must be a string, date or number ({error})"
         ) from None
+    # pandas stores whole numbers as floats when a cell is empty, so 7.0 has to give the same word as 7.
     whole = (
         int(float(v)) if isinstance(v, numbers.Real) and repr(v).rstrip(")").endswith(".0") else v
         for v in values
@@ -56,39 +62,12 @@ def are_missing(words: "pd.Series") -> Any:
     return words.str.lower().isin(MISSING_WORDS).to_numpy()
 
 
-def numbers_of_words(words: "pd.Series") -> Array:
-    import pandas as pd
-
-    truth = words.str.lower().map(TRUTH)
-    return (
-        pd.to_numeric(words.str.replace("\u2212", "-"), errors="coerce")
-        .fillna(truth)
-        .to_numpy(float, na_value=np.nan)
-    )
+def holds_lists(cells: "pd.Series") -> bool:
+    """Whether every cell that is not empty is a list, an array, a dict or the like."""
+    present = cells.dropna()
+    return len(present) > 0 and all(isinstance(cell, list | dict | set | np.ndarray) for cell in present)
 
 
-def days_of_stamps(stamps: "pd.Series") -> Array:
-    """Since 1970, in UTC, whatever the unit that they are stored in."""
-    naive = stamps.dt.tz_convert(None) if stamps.dt.tz else stamps
-    return (naive.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-
-
-def days_of_words(words: "pd.Series", date_format: str) -> Array:
-    import pandas as pd
-
-    return days_of_stamps(pd.to_datetime(words, format=date_format, errors="coerce", utc=True))
-
-
-def date_formats(word: str) -> list[str]:
-    """The ways in which `word` can be a date."""
-    from pandas.tseries.api import guess_datetime_format
-
-    if re.match(r"\d{4}-\d\d", word):
-        return ["ISO8601"]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        guesses = {guess_datetime_format(word, dayfirst=first) for first in (False, not word[:4].isdigit())}
-    return sorted(guess for guess in guesses if guess and "%Y" in guess and guess != "%Y")
-
-
-def timestamps(cells: "pd.Series") -> "pd.Series":
-    return cells.dt.to_timestamp() if cells.dtype.name.startswith("period") else cells
+def hardly_repeat(counts: "pd.Series") -> bool:
+    """Whether most rows hold a word that is too rare to learn from, given each word's number of rows."""
+    return len(counts) > FEW_VALUES and counts[counts < 3].sum() > counts.sum() / 2

@@ -1,46 +1,56 @@
-"""A table in memory as one float for each cell. The estimators and `discover` both read tables here."""
+"""A table in memory as one float for each cell. The estimators and `discover` both read tables here.
+
+`describe_columns` decides once, on the training rows, how each column is read. A `Column` keeps all that was
+decided, so that later rows are read alike, however few they are.
+"""
 
 import re
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from .cells import (
+    FEW_VALUES,
     Array,
     are_missing,
     cell_error,
-    date_formats,
+    distinct_words,
+    hardly_repeat,
+    holds_lists,
+    loosely,
+)
+from .codes import are_codes, code_key, has_leading_zero, is_id
+from .dates import (
+    COMPACT_DATE,
+    DAYS_A_YEAR,
+    ISO,
+    century_around,
+    date_readings,
     days_of_stamps,
     days_of_words,
-    distinct_words,
-    loosely,
-    numbers_of_words,
     timestamps,
 )
 from .names import column_names
+from .numerals import DURATION, HOURS_MINUTES, PERCENT, Numerals, common_unit, is_currency, read_numerals
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
-DAYS_A_YEAR = 365.2425
 # The code of a category that the table did not have when it was first read.
 UNSEEN = -1.0
-# Text with more different values than this can be names, or numbers with a stray word among them.
-FEW_VALUES = 10
-ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]|(?i:index|rownames?)|Unnamed: \d+")
-# Such as 1,200.50, 12,5 %, $30 or 4 kg, which Python does not parse.
-DRESSED_NUMBER = re.compile(
-    r"[-+(\u2212]?[$€£¥]?\s?-?(\d+|\d{1,3}([,.'\s]\d{3})+)([.,]\d+)?(\s?[-%$€£)]|\s[^\d\s]{1,5})?"
-)
+# Where a cell can be read in two ways, one that gives more than this many times the largest training value
+# is ruled out. The two ways differ by a factor of 60, 100 or 1,000.
+PLAUSIBLE_FACTOR = 3
+# A number that we do not read, such as `4 kg` or `5-`. A column of them gets an error, and is no category.
+NUMBER_LIKE = re.compile(r"[-+\u2212]?\d[\d.,]*(\s?-|\s[^\d\s]{1,5})")
 
 
 class TableWarning(UserWarning):
-    """Some of a table was set aside or filled in."""
+    """Some of a table was set aside or filled in, or had to be read in one of several ways."""
 
 
 def warn(message: str) -> None:
@@ -73,123 +83,238 @@ def _is_numeric(cells: "pd.Series") -> bool:
     return cells.dtype.kind in "biufc"
 
 
+def _rounded(size: float) -> float:
+    """`size` to two digits, so that a saved model holds no training cell."""
+    return float(f"{size:.1e}") if size < 1e308 else 1e308
+
+
 @dataclass(frozen=True)
 class Column:
-    """How one column is read. `kind` is `number`, `date`, `category` or `ignored`."""
+    """How one column is read. `kind` is `number`, `date`, `category` or `ignored`.
+
+    Model files and pickles store the fields, so a new field needs a default that suits the older ones.
+    """
 
     name: str
     kind: str = "number"
     categories: tuple[str, ...] = ()
-    """The most frequent first. An empty cell is missing, and not one of them."""
-    date_format: str = "ISO8601"
-    """Of dates that come as text."""
+    """The most frequent comes first. An empty cell is missing, and is not a category."""
+    date_format: str = ISO
+    """The order of the fields in dates that come as text."""
+    first_year: int = field(default=1969, compare=False)
+    """Two-digit years fall in the century that starts with this year."""
+    unit: str = ""
+    """What the training numbers were written with: a currency, `%`, `duration`, `h:mm` or nothing."""
+    decimal: str = ""
+    """The decimal mark of training numbers that came as text with a comma or with grouped thousands."""
+    largest: float | None = field(default=None, compare=False)
+    """About the largest absolute value in training, if that is known."""
 
     def read(self, cells: "pd.Series") -> Array:
-        """Numbers, days since 1970, or places in `categories`. What is missing is NaN."""
+        """Numbers, days since 1970, or indices into `categories`. A missing cell is NaN."""
         if self.kind == "ignored":
             return np.full(len(cells), np.nan)
         if self.kind == "category":
-            return self._codes(cells)
+            return self._category_indices(cells)
         if cells.dtype.kind == "c":
             raise ValueError(f"Complex data not supported, in column {self.name!r}")
-        if self.kind == "date" and cells.dtype.kind == "M":
-            return days_of_stamps(cells)
-        if self.kind == "number" and cells.dtype.kind == "m":
+        if self.kind == "date":
+            return self._days(timestamps(cells))
+        if cells.dtype.kind == "m":
             return cells.to_numpy("timedelta64[us]") / np.timedelta64(1, "D")
-        if self.kind == "number" and _is_numeric(cells):
-            values = cells.to_numpy(float, na_value=np.nan)
-        else:
-            values = self._from_text(cells)
+        values, unit, _ = self._numbers(cells)
         if np.isinf(values).any():
             raise cell_error(self.name, cells, np.isinf(values), "a finite number, not infinity")
+        if unit != self.unit and (bad := self._in_another_unit(np.abs(values), unit)).any():
+            examples = {"": "a plain number", PERCENT: "a percentage such as 12%"}
+            examples |= dict.fromkeys([DURATION, HOURS_MINUTES], "a duration such as 1:30:00")
+            expected = examples.get(self.unit, f"an amount in {self.unit}")
+            raise cell_error(self.name, cells, bad, f"{expected}, as in training")
         return values
 
-    def _from_text(self, cells: "pd.Series") -> Array:
-        codes, words = distinct_words(self.name, timestamps(cells))
-        if self.kind == "number":
-            values, expected = numbers_of_words(words), "a plain number such as 1234.5"
-        else:
-            values = days_of_words(words, self.date_format)
-            values = np.where(np.isnan(values), days_of_words(words, "ISO8601"), values)
-            expected = "a date such as 2024-01-31"
-        if (bad := (np.isnan(values) & ~are_missing(words))[codes]).any():
-            own = describe(self.name, cells) if self.kind == "date" else self
-            if own.kind == "date" and own != self:  # they are written in another way, and a clear one
-                return own.read(cells)
-            raise cell_error(self.name, cells, bad, expected)
-        return values[codes]
+    def expected_mark(self, numerals: Numerals) -> str:
+        """The decimal mark that the training rows suggest for unclear words such as `1.638`, or ""."""
+        thousands = np.maximum(np.abs(numerals.point), np.abs(numerals.comma))[numerals.unclear]
+        too_large = self.largest is not None and (thousands > PLAUSIBLE_FACTOR * self.largest).all()
+        return numerals.unclear_mark() if too_large and not self.decimal else self.decimal
 
-    def _codes(self, cells: "pd.Series") -> Array:
-        codes, words = distinct_words(self.name, cells)
-        places = {loosely(word): float(k) for k, word in reversed(list(enumerate(self.categories)))}
-        places |= {word: float(k) for k, word in enumerate(self.categories)} | {"": np.nan}
-        found = np.array([places.get(word, places.get(loosely(word), UNSEEN)) for word in words])
+    def _numbers(self, cells: "pd.Series") -> tuple[Array, str, str]:
+        """The values, and the `unit` and `decimal` that they are written with."""
+        if _is_numeric(cells):
+            return cells.to_numpy(float, na_value=np.nan), "", ""
+        indices, words = distinct_words(self.name, cells)
+        numerals = read_numerals(words)
+        mark = numerals.shown_mark() or self.expected_mark(numerals)
+        if not mark and numerals.unclear.any() and numerals.unclear_mark() != ".":
+            bad = numerals.unclear & words.str.contains(",").to_numpy(bool)
+            advice = "its comma may mark decimals or thousands"
+            raise cell_error(self.name, cells, bad[indices], "a plain number such as 1234.5", advice)
+        mark = mark or "."
+        values, (unit, other_unit) = numerals.values(mark), common_unit(numerals)
+        bad = (np.isnan(values) & ~are_missing(words)) | other_unit
+        bad |= numerals.strays(mark) & (not self.decimal)
+        if bad[indices].any():
+            plain = not unit and mark == "."
+            expected = (
+                "a plain number such as 1234.5" if plain else "a number written like the column's others"
+            )
+            raise cell_error(self.name, cells, bad[indices], expected)
+        has_convention = mark == "," or words.str.contains(",").any()
+        return values[indices], unit, mark if has_convention else ""
+
+    def _in_another_unit(self, sizes: Array, unit: str) -> Any:
+        """A mask of the cells that may be on another scale than training's, as they are written in `unit`."""
+        both = {unit, self.unit}
+        if self.largest is None or ("" in both and any(map(is_currency, both))):
+            return np.zeros(len(sizes), bool)
+        if (unit, self.unit) == (PERCENT, ""):  # the training cells may have said 0.12 or 12 for `12%`
+            return (sizes > 0) & (
+                self.largest > 1 and 100 * np.nanmax(sizes) <= PLAUSIBLE_FACTOR * self.largest
+            )
+        if not unit or both == {DURATION, HOURS_MINUTES}:
+            return sizes > PLAUSIBLE_FACTOR * self.largest
+        return sizes > 0
+
+    def _days(self, cells: "pd.Series") -> Array:
+        if cells.dtype.kind == "M":
+            return days_of_stamps(cells)
+        indices, words = distinct_words(self.name, cells)
+        days = days_of_words(words, self.date_format, self.first_year)
+        if (bad := (np.isnan(days) & ~are_missing(words))[indices]).any():
+            # These dates may have another order than training's, and one that they make clear themselves.
+            own = describe(self.name, cells)
+            if own.kind != "date" or own.date_format == self.date_format:
+                raise cell_error(self.name, cells, bad, "a date such as 2024-01-31")
+            return replace(own, first_year=self.first_year).read(cells)
+        return days[indices]
+
+    def _category_indices(self, cells: "pd.Series") -> Array:
+        indices, words = distinct_words(self.name, cells)
+        exact = {word: float(k) for k, word in enumerate(self.categories)} | {"": np.nan}
+        similar = {code_key(word): exact[word] for word in reversed(self.categories)}
+        found = np.array([exact[w] if w in exact else similar.get(code_key(w), UNSEEN) for w in words])
         found[(found == UNSEEN) & are_missing(words)] = np.nan
-        return found[codes]
+        return found[indices]
 
 
-def _date_column(name: str, cells: "pd.Series", words: "pd.Series", counts: Any) -> Column | None:
-    """`words` are the different values of `cells` that are not missing."""
-    readings = {form: days_of_words(words, form) for form in date_formats(words.iloc[0])}
-    shares = {form: counts @ ~np.isnan(days) / counts.sum() for form, days in readings.items()}
-    best = [form for form, share in shares.items() if share == max(shares.values()) and share >= 0.9]
-    if len(best) > 1 and (differ := np.abs(readings[best[0]] - readings[best[1]]) > 0).any():
-        bad = (cells.astype(str).str.strip() == words[differ].iloc[0]).to_numpy()
-        raise cell_error(name, cells, bad, "a date whose day and month are clear, such as 2024-01-31")
-    return Column(name, "date", date_format=best[0]) if best else None
+class Place(NamedTuple):
+    """What the rest of a table tells about one column."""
+
+    others: bool = False
+    """The table has other columns."""
+    leads: bool = False
+    """This column is the first, where row numbers usually stand."""
+    beside_numbers: bool = False
+    """Other columns are stored as numbers, so that storing digits as text was a choice."""
 
 
-def _text_column(name: str, cells: "pd.Series") -> Column:
-    import pandas as pd
+ALONE = Place()
 
-    codes, words = distinct_words(name, cells)
-    counts = pd.Series(np.bincount(codes, minlength=len(words))).groupby(words, sort=False).sum()
-    counts = counts[(counts > 0) & (counts.index != "")]
+
+def _number_column(name: str, values: Array, unit: str = "", decimal: str = "") -> Column:
+    largest = np.abs(values[np.isfinite(values)]).max(initial=0)
+    return Column(name, unit=unit, decimal=decimal, largest=_rounded(largest))
+
+
+def _date_column(name: str, cells: "pd.Series", counts: "pd.Series") -> Column | None:
     words = counts.index.to_series()
-    if cells.dtype.name != "category":
-        present = ~are_missing(words)
-        plain, shares = ~np.isnan(numbers_of_words(words[present])), counts.to_numpy()[present]
-        if plain.all():
-            return Column(name)
-        if dated := _date_column(name, cells, words[present], shares):
-            return dated
-        numeric = plain | words[present].str.fullmatch(DRESSED_NUMBER).to_numpy(bool)
-        if numeric.sum() > FEW_VALUES and shares @ numeric >= 0.9 * shares.sum():
-            return Column(name)  # reading it names the cell that is no number
-    if len(words) > FEW_VALUES and counts[counts < 3].sum() > counts.sum() / 2:
+    if not (readings := date_readings(words, counts.to_numpy())):
+        return None
+    (date_format, first_year, days), *others = readings
+    if (differ := np.any([np.abs(days - other) > 0 for _, _, other in others], axis=0)).any():
+        indices, all_words = distinct_words(name, cells)
+        bad = (all_words == words[differ].iloc[0]).to_numpy()[indices]
+        raise cell_error(name, cells, bad, "a date whose day and month are clear, such as 2024-01-31")
+    return Column(name, "date", date_format=date_format, first_year=first_year)
+
+
+def _category_column(name: str, counts: "pd.Series") -> Column:
+    if hardly_repeat(counts):
         return Column(name, "ignored")
     # A spelling that occurs once or twice beside a common one, as `USA` beside `usa`, is a slip.
-    commonest = counts.groupby(words.map(loosely)).transform("max")
+    commonest = counts.groupby(counts.index.map(loosely)).transform("max")
     kept = counts[(counts >= 3) | (commonest < 5 * counts)].items()
     return Column(
         name, "category", tuple(word for word, _ in sorted(kept, key=lambda each: (-each[1], each[0])))
     )
 
 
-def describe(name: str, cells: "pd.Series") -> Column:
-    """What kind of column `cells` are."""
+def _text_column(name: str, cells: "pd.Series", place: Place) -> Column:
+    import pandas as pd
+
+    indices, words = distinct_words(name, cells)
+    counts = pd.Series(np.bincount(indices, minlength=len(words))).groupby(words, sort=False).sum()
+    counts = counts[(counts > 0) & (counts.index != "")]
+    if cells.dtype.name == "category":
+        return _category_column(name, counts)
+    present = counts[~are_missing(counts.index.to_series())]
+    if not len(present):
+        return Column(name)
+    spellings = present.index.to_series()
+    numeric = read_numerals(spellings).readable
+    may_be_dates = not numeric.all() or re.fullmatch(COMPACT_DATE, spellings.iloc[0])
+    if may_be_dates and (dated := _date_column(name, cells, present)):
+        return dated
+    if numeric.all():
+        only_text = pd.api.types.infer_dtype(cells) == "string" and not are_missing(words[:-1]).any()
+        if are_codes(present, place.beside_numbers and only_text):
+            return _category_column(name, present)
+        try:
+            values, unit, decimal = Column(name)._numbers(cells)
+        except ValueError:
+            pass  # a few values in mixed units, such as `10%` and `$5`, are categories
+        else:
+            if spellings.str.isdigit().all() and is_id(
+                name, pd.to_numeric(words[indices], "coerce"), place.others, place.leads
+            ):
+                return Column(name, "ignored")
+            return _number_column(name, values, unit, decimal)
+    numeric |= spellings.str.fullmatch(NUMBER_LIKE).to_numpy(bool)
+    if numeric.sum() > FEW_VALUES and present.to_numpy() @ numeric >= 0.9 * present.sum():
+        return Column(name)  # reading it names the cell that is no number
+    return _category_column(name, counts)
+
+
+def describe(name: str, cells: "pd.Series", place: Place = ALONE) -> Column:
+    """How to read a column, judged by its training `cells`."""
     if timestamps(cells).dtype.kind == "M":
-        return Column(name, "date")
-    if not _is_numeric(cells) and cells.dtype.kind != "m":
-        return _text_column(name, cells)
-    # Only its name tells a row number from a year or a count of days.
-    counts_rows = len(cells) > FEW_VALUES and ID_NAME.fullmatch(name) and cells.dtype.kind in "iuf"
-    return Column(name, "ignored" if counts_rows and cells.is_unique and not (cells % 1).any() else "number")
+        return Column(name, "date", first_year=century_around(days_of_stamps(timestamps(cells))))
+    if cells.dtype.kind == "m":
+        return _number_column(name, Column(name).read(cells), DURATION)
+    if _is_numeric(cells):
+        return (
+            Column(name, "ignored")
+            if is_id(name, cells, place.others, place.leads)
+            else _number_column(name, Column(name).read(cells))
+        )
+    return Column(name, "ignored") if holds_lists(cells) else _text_column(name, cells, place)
 
 
 def describe_columns(frame: "pd.DataFrame", names: Iterable[Any] | None = None) -> list[Column]:
-    """Each column's kind. The user is told of those that are set aside."""
+    """How to read each column. A warning names those that are set aside, and digits that may be amounts."""
     if names is None and all(isinstance(name, str) for name in frame.columns):
         names = frame.columns
-    pairs = zip(column_names(names, frame.shape[1]), frame.items(), strict=True)
-    columns = [describe(name, cells) for name, (_, cells) in pairs]
-    if ignored := [column.name for column in columns if column.kind == "ignored"]:
-        warn(f"set aside as names or ids, since their values hardly repeat: {listed(ignored)}")
+    has_numbers = any(dtype.kind in "iuf" for dtype in frame.infer_objects().dtypes)
+    columns, lists, ids, codes = [], [], [], []
+    for k, name in enumerate(column_names(names, frame.shape[1])):
+        cells = frame.iloc[:, k]
+        columns.append(column := describe(name, cells, Place(frame.shape[1] > 1, k == 0, has_numbers)))
+        if column.kind == "ignored":
+            (lists if holds_lists(cells) else ids).append(name)
+        elif column.categories and cells.dtype.name != "category" and "".join(column.categories).isdigit():
+            codes += [] if has_leading_zero(column.categories) else [name]
+    for found, message in (
+        (ids, "set aside as names or ids, since their values hardly repeat"),
+        (lists, "set aside, since their cells hold lists"),
+        (codes, "read as categories, since their digits are stored as text (store amounts as numbers)"),
+    ):
+        if found:
+            warn(f"{message}: {listed(found)}")
     return columns
 
 
 def read_columns(columns: Sequence[Column], frame: "pd.DataFrame") -> Array:
-    """`[rows, columns]`, matched by position. The user is told of categories that are new."""
+    """The cells as `[rows, columns]`, with columns matched by position. A warning names new categories."""
     values = np.empty((len(frame), len(columns)), order="F")
     for k, (column, (_, cells)) in enumerate(zip(columns, frame.items(), strict=True)):
         values[:, k] = column.read(cells)
@@ -202,7 +327,7 @@ def read_columns(columns: Sequence[Column], frame: "pd.DataFrame") -> Array:
 
 
 def variables(columns: Sequence[Column], values: Array) -> tuple[list[str], Array]:
-    """What a formula can state of `read_columns`' values: names, and `[rows, variables]`.
+    """The variables that a formula may use, made of `read_columns`' values: names and `[rows, variables]`.
 
     A date is in years, such as 2024.5. A category gives a variable such as `origin_japan`, 1 or 0, for each
     of its `FEW_VALUES` most frequent values but the first. Missing cells stay NaN.

@@ -1,28 +1,40 @@
 """Reading a table file, and writing CSV. A table's index is its rows' numbers in the file."""
 
+import bz2
+import contextlib
 import csv
+import gzip
 import io
 import itertools
+import lzma
 import re
 import sys
 import warnings
 import zipfile
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .cells import cell_error, loosely, tidy
-from .columns import listed
+from .cells import loosely
+from .columns import Column, listed, warn
+from .decimal_marks import with_clear_numbers
+from .headers import TOP_ROWS, cell_name, find_header, labelled, matched
 
 MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 2**30, 100_000_000, 10_000
-# The header is looked for in this many rows.
-TOP_ROWS = 100
+# The separator is detected from this many characters.
 SNIFFED_CHARACTERS = 20_000
+# What spreadsheets save in Western languages. Short tables hold too little text to tell more encodings apart.
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+ENCODING_ADVICE = "if the file has another encoding, name it with --encoding"
+COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 EMPTY = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
-# No row is skipped, no cell becomes an index, and a column has one type throughout.
+NO_VALUE = "<formula with no stored value>"
+# With these options pandas skips no row, makes no column the index, and gives a column one type throughout.
 AS_WRITTEN = {
     "na_values": EMPTY,
     "keep_default_na": False,
@@ -30,10 +42,22 @@ AS_WRITTEN = {
     "index_col": False,
     "low_memory": False,
 }
-COMMA_NUMBER = r"\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*"
-POINT_NUMBER = r"\s*[-+]?\d+\.\d+\s*"
-# This comma may also part thousands.
-UNCLEAR_COMMA = r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*"
+# What the libraries raise for a damaged file, beside `ValueError`.
+DAMAGED = (
+    *(LookupError, SyntaxError, EOFError, OSError),
+    *(csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+)
+
+
+class FileOptions(NamedTuple):
+    """What the user says about a file. What is None is found from the file."""
+
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+
+
+DETECTED = FileOptions()
 
 
 def _within(count: int, limit: int, what: str) -> None:
@@ -41,56 +65,61 @@ def _within(count: int, limit: int, what: str) -> None:
         raise ValueError(f"expected at most {limit:,} {what}, got {count:,}")
 
 
-def _name(cell: Any) -> str:
-    return "" if cell is None else "".join(filter(str.isprintable, tidy(cell)))
+def _unpacked(path: Path) -> bytes:
+    with contextlib.ExitStack() as stack:
+        if path.suffix.lower() == ".zip":
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            names = [name for name in archive.namelist() if not re.search("/$|^__MACOSX/", name)]
+            if len(names) != 1:
+                raise ValueError(f"expected one file in the archive, got {listed(names) or 'none'}")
+            file = stack.enter_context(archive.open(names[0]))
+        else:
+            file = stack.enter_context(COMPRESSED.get(path.suffix.lower(), open)(path, "rb"))
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"expected at most {MAX_BYTES:,} bytes unpacked, got more")
+    return data
 
 
-def _header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> tuple[int, int]:
-    """How many of the `wanted` names the header has, and its place. Of a title and a header that both have
-    them, the header has more cells."""
-    keys = set(map(loosely, wanted))
-    named = [[loosely(name) for cell in row if (name := _name(cell))] for row in rows]
-    if not any(named):
-        return -1, 0
-    place = max(range(len(rows)), key=lambda k: (len(keys.intersection(named[k])), len(named[k])))
-    return len(keys.intersection(named[place])), place
+def _decoded(data: bytes, encoding: str | None) -> tuple[str, str]:
+    """The text, and a sentence about its encoding if that was a guess."""
+    import chardet
 
-
-def _decimal_commas(table: pd.DataFrame, points_are_text: bool, expected: bool) -> pd.DataFrame:
-    """Turn `12,5` into `12.5`, unless each comma may part thousands: reading the column then says so."""
-    text = {name: cells.astype(str) for name, cells in table.items() if cells.dtype.kind == "O"}
-    commas = {name: cells.str.fullmatch(COMMA_NUMBER, na=False) for name, cells in text.items()}
-    commas = {name: found for name, found in commas.items() if found.any()}
-    if not any(
-        expected or not text[k][found].str.fullmatch(UNCLEAR_COMMA).all() for k, found in commas.items()
-    ):
-        return table
-    for name, cells in table.items() if points_are_text else ():
-        points = text[name].str.fullmatch(POINT_NUMBER, na=False) if name in text else cells % 1 > 0
-        if points.any():
-            other = f"a decimal comma as in column {next(iter(commas))!r}, and no point"
-            raise cell_error(name, cells, points.to_numpy(), other)
-    return table.assign(
-        **{k: table[k].mask(found, text[k].str.replace(",", ".")) for k, found in commas.items()}
+    chosen = (
+        encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
     )
+    try:
+        text = data.decode(chosen := chosen or "utf-8")
+    except UnicodeError as error:
+        raise ValueError(f"it is not {chosen} text ({error}); {ENCODING_ADVICE}") from None
+    except LookupError:
+        raise ValueError(f"expected --encoding to be an encoding such as cp1251, got {encoding!r}") from None
+    guessed = not (encoding or chosen.lower().startswith("utf") or text.isascii())
+    return text.lstrip("\ufeff"), f"its encoding was assumed to be {chosen}; {ENCODING_ADVICE}" * guessed
 
 
-def _labelled(body: pd.DataFrame, header: Sequence[Any], first_row: int) -> pd.DataFrame:
-    """With names and row numbers, and without the rows and the nameless columns that are empty."""
-    names = [_name(cell) for cell in header] + [""] * (body.shape[1] - len(header))
-    body = body.reindex(columns=range(len(names))).set_axis(body.index + first_row)
-    used = [k for k, name in enumerate(names) if name or body[k].notna().any()]
-    labels = [names[k] or f"Unnamed: {k}" for k in used]
-    return body[used].set_axis(labels, axis=1).dropna(how="all").infer_objects()
+def _has_few_decimals(cells: pd.Series, separator: str) -> bool:
+    """Whether these numbers may have been written with leading zeros, or with points for thousands."""
+    if cells.dtype.kind not in "iuf":
+        return False
+    values = cells.dropna()
+    return bool((values == values.round(0 if separator == "," else 3)).all())
 
 
-def _read_text(path: Path, wanted: Sequence[str], as_text: Sequence[str]) -> pd.DataFrame:
+def _spelling_kept(numbers: pd.Series, text: pd.Series) -> pd.Series:
+    """A column as `text` if it has a cell such as `02134` or `1.638`, and otherwise as `numbers`."""
+    words = text.dropna().drop_duplicates().astype("string[pyarrow]")
+    if words.str.fullmatch(r"\s*(0\d+|[-+]?[1-9]\d{0,2}\.\d{3})\s*").any():
+        return text
+    # One empty row makes floats of whole numbers, and floats are not taken for row numbers.
+    return numbers.astype("Int64") if len(words) and words.str.fullmatch(r"\d{1,15}").all() else numbers
+
+
+def _read_text(content: str, wanted: Sequence[str], known: Mapping[str, Column]) -> tuple[pd.DataFrame, str]:
+    """The table and its separator. Numbers whose spelling may matter are left as text."""
     from clevercsv import Detector
-    from clevercsv.encoding import get_encoding
 
-    # Only the file's start is looked at, so what seems ASCII may be more.
-    encoding = (get_encoding(path) or "ascii").replace("ascii", "utf-8")
-    text = io.StringIO(path.read_text(encoding).replace("\0", ""))
+    text = io.StringIO(content.replace("\0", ""), newline=None)
     sample = text.read(SNIFFED_CHARACTERS) + text.readline(10 * SNIFFED_CHARACTERS)
     dialect = Detector().detect(sample, delimiters=[",", ";", "\t", "|"]) if sample.strip() else None
     separator = (dialect and dialect.delimiter) or ","
@@ -98,16 +127,23 @@ def _read_text(path: Path, wanted: Sequence[str], as_text: Sequence[str]) -> pd.
     text.seek(0)
     top = list(itertools.islice(csv.reader(text, **options), TOP_ROWS))
     _within(max(map(len, top), default=0), MAX_COLUMNS, "columns")
-    place = _header(top, wanted)[1]
+    place = find_header(top, wanted)[1]
     header = top[place] if top else []
     _within(len(header) * text.getvalue().count("\n"), MAX_CELLS, "cells")
     text.seek(0)
     list(itertools.islice(csv.reader(text, **options), place + 1))
-    kinds = {k: str for k, name in enumerate(header) if loosely(_name(name)) in set(map(loosely, as_text))}
     start = text.tell()
+
+    def parse(**more: Any) -> pd.DataFrame:
+        text.seek(start)
+        return pd.read_csv(text, names=range(len(header) or 1), **more, **options, **AS_WRITTEN)
+
+    categories = {loosely(name) for name, column in known.items() if column.categories}
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            body = pd.read_csv(text, names=range(len(header) or 1), dtype=kinds, **options, **AS_WRITTEN)
+            body = parse(
+                dtype={k: str for k, name in enumerate(header) if loosely(cell_name(name)) in categories}
+            )
     except (pd.errors.ParserError, pd.errors.ParserWarning):
         text.seek(start)
         for number, row in enumerate(csv.reader(text, **options), place + 2):
@@ -116,27 +152,67 @@ def _read_text(path: Path, wanted: Sequence[str], as_text: Sequence[str]) -> pd.
                     f"row {number}: expected {len(header)} cells, as the header has, got {len(row)}"
                 ) from None
         raise
-    return _decimal_commas(_labelled(body, header, place + 2), True, separator == ";")
+    if len(body) and (again := [k for k, cells in body.items() if _has_few_decimals(cells, separator)]):
+        spelled = {k: _spelling_kept(body[k], cells) for k, cells in parse(usecols=again, dtype=str).items()}
+        body = pd.DataFrame(dict(body.items()) | spelled)
+    return labelled(body, header, place + 2), separator
 
 
-def _read_workbook(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
-    """The first sheet that has most of the `wanted` columns."""
-    import openpyxl
+def _chosen_sheet(book: Any, wanted: Sequence[str], name: str | None) -> tuple[Any, int]:
+    """The sheet and its header's index.
 
-    with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):  # of styles that it drops
+    Without a `name`, it is the visible sheet that has most of the `wanted` columns. Among equals it is the
+    one that was active when the workbook was saved.
+    """
+    if name is None:
+        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        sheets.sort(key=lambda sheet: sheet is not book.active)
+    else:
+        sheets = [sheet for sheet in book.worksheets if loosely(sheet.title) == loosely(name)]
+    if not sheets:
+        raise ValueError(f"expected --sheet to be one of {listed(book.sheetnames, 12)}, got {name!r}")
+    for sheet in sheets:
+        sheet.reset_dimensions()  # some programs write wrong ones
+    headers = [find_header(list(itertools.islice(sheet.values, TOP_ROWS)), wanted) for sheet in sheets]
+    sheet, (_, place) = max(zip(sheets, headers, strict=True), key=lambda each: each[1][0])
+    return sheet, place
+
+
+def _read_workbook(path: Path, wanted: Sequence[str], name: str | None) -> tuple[pd.DataFrame, str]:
+    """The table, and a sentence that names its sheet. A formula with no stored value gives `NO_VALUE`."""
+    from openpyxl import load_workbook
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles
         _within(sum(each.file_size for each in zipfile.ZipFile(file).infolist()), MAX_BYTES, "bytes unpacked")
-        sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-        for sheet in sheets:
-            sheet.reset_dimensions()  # some programs write wrong ones
-        headers = [_header(list(itertools.islice(sheet.values, TOP_ROWS)), wanted) for sheet in sheets]
-        sheet, (_, place) = max(zip(sheets, headers, strict=True), key=lambda each: each[1][0])
-        rows, width = [], 0
-        for row in itertools.islice(sheet.values, place, None):
-            rows.append([None if isinstance(cell, str) and cell.strip() in EMPTY else cell for cell in row])
-            _within(width := max(width, len(row)), MAX_COLUMNS, "columns")
+        book = load_workbook(file, read_only=True, data_only=True)
+        sheet, place = _chosen_sheet(book, wanted, name)
+        rows: list[list[Any]] = []
+        width, valueless = 0, set()
+        for cells in itertools.islice(sheet.rows, place, None):
+            rows.append(
+                [None if isinstance(c.value, str) and c.value.strip() in EMPTY else c.value for c in cells]
+            )
+            _within(width := max(width, len(cells)), MAX_COLUMNS, "columns")
             _within(len(rows) * width, MAX_CELLS, "cells")
+            # A formula whose stored result is empty text has another type than "n".
+            valueless |= {
+                (c.row, c.column)
+                for c in cells
+                if c.value is None and c is not EMPTY_CELL and c.data_type == "n"
+            }
+        if valueless:  # openpyxl shows either values or formulas, so finding the formulas takes a second pass
+            formulas = load_workbook(file, read_only=True)[sheet.title]
+            formulas.reset_dimensions()
+            for cell in itertools.chain.from_iterable(formulas.rows):
+                if cell.data_type == "f" and (cell.row, cell.column) in valueless:
+                    rows[cell.row - place - 1][cell.column - 1] = NO_VALUE
     header, *body = [row + [None] * (width - len(row)) for row in rows] or [[]]
-    return _decimal_commas(_labelled(pd.DataFrame(body, dtype=object), header, place + 2), False, False)
+    others = [each for each in book.sheetnames if each != sheet.title]
+    advice = f"; --sheet chooses another ({listed(others)})" if others and name is None else ""
+    return labelled(
+        pd.DataFrame(body, dtype=object), header, place + 2
+    ), f"sheet {sheet.title!r} was read{advice}"
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -147,64 +223,87 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     _within(file.metadata.num_rows * file.metadata.num_columns, MAX_CELLS, "cells")
     table = file.read().to_pandas()
     table = table.reset_index(drop=not any(table.index.names))
-    return table.rename(columns=_name).set_axis(table.index + 1)
+    return table.rename(columns=cell_name).set_axis(table.index + 1)
+
+
+def _refuse_formulas(table: pd.DataFrame) -> None:
+    for name, cells in table.items():
+        if (bad := cells.isin([NO_VALUE]).to_numpy()).any():
+            raise ValueError(
+                f"column {name!r}, row {table.index[bad.argmax()]}: the formula has no stored value; "
+                "open the workbook in a spreadsheet program and save it again"
+            )
 
 
 def _refuse_totals(table: pd.DataFrame) -> None:
-    numbers = table.select_dtypes("number")
-    last, sums = numbers.iloc[-1].to_numpy(float), numbers.iloc[:-1].sum().to_numpy(float)
-    totals = np.isclose(last, sums, rtol=1e-4, atol=0) & (numbers.nunique() > 5).to_numpy()
-    if totals.sum() > np.isfinite(last).sum() / 2:
-        name = numbers.columns[totals.argmax()]
+    """Raises if, in most columns of numbers, the last row is the sum of the others."""
+    totals = {}
+    for name, cells in table.items():
+        with contextlib.suppress(ValueError):  # the column does not hold numbers
+            if cells.dtype.kind != "b" and not np.isnan(last := Column(name).read(cells.iloc[-1:])[0]):
+                values = Column(name).read(cells)
+                adds_up = np.isclose(last, np.nansum(values[:-1]), rtol=1e-4, atol=0)
+                totals[name] = bool(adds_up and len(np.unique(values)) > 5)
+    if sum(totals.values()) > len(totals) / 2:
+        name = max(totals, key=totals.__getitem__)
         raise ValueError(
             f"column {name!r}, row {table.index[-1]}: it is the total of the rows above; delete that row"
         )
 
 
-def _matched(table: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:
-    """With the `wanted` columns under those very names."""
-    names = list(table.columns)
-    places: dict[str, list[str]] = {}
-    for name in names:
-        places.setdefault(loosely(name), []).append(name)
-    if twice := list(table.columns[table.columns.duplicated()]):
-        raise ValueError(f"expected each column's name once, got {listed(twice)} more often")
-    found = {name: [name] if name in table.columns else places.get(loosely(name), []) for name in wanted}
-    if absent := [name for name, each in found.items() if len(each) != 1]:
-        raise ValueError(
-            f"expected one column named {listed(absent)}, got {listed(names, 12) or 'no columns'}"
-        )
-    return table.rename(columns={own: name for name, (own,) in found.items()})
+def read_table(
+    path: Path,
+    wanted: Sequence[str],
+    options: FileOptions = DETECTED,
+    *,
+    ignore: Sequence[str] = (),
+    known: Sequence[Column] = (),
+) -> pd.DataFrame:
+    """The table whose header has the `wanted` names, in any letter case.
 
-
-def read_table(path: Path, wanted: Sequence[str], as_text: Sequence[str] = ()) -> pd.DataFrame:
-    """The table whose header has the `wanted` names, in any letter case. In the columns `as_text`, a CSV's
-    `007` stays as it is."""
+    Args:
+        path, wanted: The file, and the columns that it must have.
+        options: What the user says about the file.
+        ignore: Columns that it must have too, and that are left out unread.
+        known: How a model's columns were read in training. If given, only the `wanted` columns are read.
+    """
+    suffix, names, columns = path.suffix.lower(), [*wanted, *ignore], {each.name: each for each in known}
+    separator, note = None, ""
+    size = path.stat().st_size
     try:
-        _within(path.stat().st_size, MAX_BYTES, "bytes")
-        if path.suffix.lower() in (".parquet", ".pq"):
+        _within(size, MAX_BYTES, "bytes")
+        if options.sheet is not None and suffix not in WORKBOOKS:
+            raise ValueError("expected an xlsx file, since --sheet is given")
+        if suffix in PARQUET:
             table = _read_parquet(path)
-        elif path.suffix.lower() in (".xlsx", ".xlsm"):
-            table = _read_workbook(path, wanted)
-        elif path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        elif suffix in WORKBOOKS:
+            table, note = _read_workbook(path, names, options.sheet)
+        elif suffix in (".xls", ".ods", ".numbers"):
             raise ValueError("expected CSV, TSV, Parquet or xlsx; save it as one of those")
         else:
-            table = _read_text(path, wanted, as_text)
-        table = _matched(table, wanted)
+            content, note = _decoded(_unpacked(path), options.encoding)
+            table, separator = _read_text(content, names, columns)
+        table = matched(table, names)
         if not len(table):
             raise ValueError("expected rows below the header, got none")
+        used = list(wanted) if known else [name for name in table if name not in ignore]
+        if suffix in WORKBOOKS:
+            _refuse_formulas(table[used])
+        table = with_clear_numbers(table, used, columns, separator, options.decimal)
         _refuse_totals(table)
-    except (ValueError, LookupError, SyntaxError, csv.Error, zipfile.BadZipFile) as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
+    except (ValueError, *DAMAGED) as error:
+        raise ValueError(f"cannot read {path}: {error}" + f" ({note})" * bool(note)) from error
+    if note:
+        warn(f"{path.name}: {note}")
     return table
 
 
 def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run text that starts as a formula does."""
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
 
 def write_csv(table: pd.DataFrame) -> None:
-    """To standard output."""
+    """Writes `table` to standard output."""
     texts = {name: cells.map(_as_text) for name, cells in table.items() if cells.dtype.kind == "O"}
     table.assign(**texts).rename(columns=_as_text).to_csv(sys.stdout, index=False, lineterminator="\n")

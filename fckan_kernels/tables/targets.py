@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .columns import FEW_VALUES, Column, describe, listed, warn
-from .files import read_table
+from .cells import FEW_VALUES, holds_lists
+from .columns import Column, describe, listed, warn
+from .files import DETECTED, FileOptions, read_table
 
 MIN_ROWS = 10
 MAX_CLASSES = 200
@@ -21,7 +22,7 @@ class Examples(NamedTuple):
 
 
 def _labels(column: Column, cells: pd.Series, values: np.ndarray) -> pd.Series:
-    """The classes as the file has them, in one spelling each."""
+    """Each row's class as the file writes it. A class that is spelled in several ways gets one spelling."""
     if column.categories:
         return pd.Series(np.array(column.categories)[values.astype(int)], cells.index, object, column.name)
     if cells.infer_objects().dtype == bool:
@@ -30,19 +31,42 @@ def _labels(column: Column, cells: pd.Series, values: np.ndarray) -> pd.Series:
     return numbers.astype(str).astype(object) if (values % 1).any() else numbers.astype(np.int64)
 
 
-def read_examples(path: Path, target: str, ignore: Sequence[str], task: str) -> Examples:
+def _evident_task(column: Column, values: np.ndarray) -> str:
+    """Raises for a few whole numbers that repeat, which may be counts or the numbers of classes."""
+    distinct = np.unique(values)
+    if column.categories:
+        return "classification"
+    if column.unit or (values % 1).any() or len(distinct) > min(FEW_VALUES, len(values) / 2):
+        return "regression"
+    if len(distinct) == 2:
+        return "classification"
+    raise ValueError(
+        f"column {column.name!r} holds {listed(map(int, distinct), FEW_VALUES)}, "
+        "which may be amounts or classes; pass --task regression or --task classification"
+    )
+
+
+def read_examples(
+    path: Path, target: str, ignore: Sequence[str], task: str, options: FileOptions = DETECTED
+) -> Examples:
     """`task` is `regression`, `classification` or `auto`. Rows without a target are left out."""
-    table = read_table(path, [target, *ignore])
+    table = read_table(path, [target], options, ignore=[name for name in ignore if name != target])
     cells = table[target]
     column = Column(target) if task == "regression" or cells.dtype.kind in "biuf" else describe(target, cells)
     if column.kind in ("date", "ignored"):
-        what = "dates" if column.kind == "date" else "text that hardly repeats"
+        what = (
+            "dates"
+            if column.kind == "date"
+            else "lists"
+            if holds_lists(cells)
+            else "text that hardly repeats"
+        )
         raise ValueError(f"column {target!r}: expected a target of numbers or classes, got {what}")
     values = column.read(cells)
     if (empty := np.isnan(values)).any():
         warn(f"column {target!r}: left out rows {listed(cells.index[empty].tolist())}, which have no target")
         table, cells, values = table[~empty], cells[~empty], values[~empty]
-    X, distinct = table.drop(columns=[target, *ignore]), len(np.unique(values))
+    X, distinct = table.drop(columns=target), len(np.unique(values))
     if len(X) < MIN_ROWS or not X.shape[1]:
         raise ValueError(
             f"{path}: expected at least {MIN_ROWS} rows with a target and one other column, "
@@ -50,8 +74,9 @@ def read_examples(path: Path, target: str, ignore: Sequence[str], task: str) -> 
         )
     if distinct == 1:
         raise ValueError(f"column {target!r}: expected a target that varies, got only {cells.tolist()[0]!r}")
-    codes = not (values % 1).any() and distinct <= min(FEW_VALUES, len(values) / 5)
-    if task == "regression" or (task == "auto" and not column.categories and not codes):
+    if task == "auto":
+        task = _evident_task(column, values)
+    if task == "regression":
         return Examples(X, pd.Series(values, X.index, name=target), False)
     if distinct > MAX_CLASSES:
         raise ValueError(f"column {target!r}: expected at most {MAX_CLASSES} classes, got {distinct:,}")

@@ -1,11 +1,20 @@
 """A file as users save it reads as a clean one does, or gets an error that names the cause."""
 
+import bz2
+import gzip
+import lzma
+
+import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 from fckan_kernels.tables import files as table_files
-from fckan_kernels.tables.columns import describe_columns, read_columns
-from fckan_kernels.tables.files import read_table
+from fckan_kernels.tables.columns import TableWarning, describe_columns, read_columns
+from fckan_kernels.tables.files import FileOptions, read_table
+from fckan_kernels.tables.targets import read_examples
+
+pytestmark = pytest.mark.filterwarnings("ignore::fckan_kernels.tables.columns.TableWarning")
 
 CLEAN = "größe,side,price\n1.5,north,10.25\n-2.25,far south,7\n,north,1200.5\n4,north,3\n"
 NAMES = ["größe", "side", "price"]
@@ -99,3 +108,110 @@ def test_a_size_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
     monkeypatch.setattr(table_files, limit, 10)
     with pytest.raises(ValueError, match="at most 10 "):
         cells(written(tmp_path, CLEAN))
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_a_compressed_file_is_read_within_the_limit(tmp_path, monkeypatch, clean, suffix, module):
+    packed = module.compress((CLEAN + "\n" * 1000).encode())
+    assert cells(written(tmp_path, packed, f"table.csv.{suffix}")).equals(clean)
+    with pytest.raises(ValueError, match="cannot read"):
+        cells(written(tmp_path, packed[:-20], f"cut.csv.{suffix}"))
+    monkeypatch.setattr(table_files, "MAX_BYTES", 500)
+    with pytest.raises(ValueError, match="at most 500 bytes unpacked"):
+        cells(tmp_path / f"table.csv.{suffix}")
+
+
+@pytest.mark.parametrize("names", [["a", "flag", "y"], [0, 1, "y"]])
+@pytest.mark.parametrize("flags", [["Y", "N"] * 10, ["N"] * 19 + ["Y"]])
+def test_a_row_of_values_is_not_taken_for_the_header(tmp_path, names, flags):
+    table = pd.DataFrame(dict(zip(names, [np.arange(20) / 7, flags, np.arange(20) % 7], strict=True)))
+    path = written(tmp_path, table.to_csv())
+    assert read_table(path, ["y"])["y"].tolist() == table["y"].tolist()
+    with pytest.raises(ValueError, match="expected one column named 'y'"):
+        read_table(written(tmp_path, table.rename(columns={"y": "z"}).to_csv()), ["y"])
+
+
+@pytest.mark.parametrize("name", ["temp °C", "Größe", "prix €", "año", "µg/m³"])
+def test_a_western_file_is_read_and_its_encoding_is_named(tmp_path, name):
+    with pytest.warns(TableWarning, match="assumed to be Windows-1252.*--encoding"):
+        assert list(read_table(written(tmp_path, f"{name},y\n1,2\n".encode("cp1252")), ["y"])) == [name, "y"]
+
+
+def test_another_encoding_is_named_by_the_user(tmp_path):
+    path = written(tmp_path, "цена,y\n1,2\n".encode("cp1251"))
+    assert read_table(path, ["цена"], FileOptions(encoding="cp1251"))["цена"].tolist() == [1]
+    for encoding in (None, "utf-8", "klingon"):
+        with pytest.raises(ValueError, match="--encoding"):
+            read_table(path, ["цена"], FileOptions(encoding=encoding))
+
+
+def test_the_active_sheet_is_read_and_a_hidden_one_only_by_name(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "table.xlsx"
+    for k, name in enumerate(["hidden", "old", "new"]):
+        for row in (["x", "y"], [1, k]):
+            (book[name] if name in book else book.create_sheet(name)).append(row)
+    book["hidden"].sheet_state, book.active = "hidden", book["new"]
+    book.save(path)
+    with pytest.warns(TableWarning, match="sheet 'new' was read; --sheet"):
+        assert read_table(path, ["y"])["y"].tolist() == [2]
+    assert read_table(path, ["y"], FileOptions(sheet="Hidden"))["y"].tolist() == [0]
+    with pytest.raises(ValueError, match=r"--sheet to be one of .*'new', got 'other'"):
+        read_table(path, ["y"], FileOptions(sheet="other"))
+
+
+def test_a_formula_with_no_stored_value_is_named_unless_its_column_is_ignored(tmp_path):
+    path = tmp_path / "table.xlsx"
+    pd.DataFrame({"x": [1, "=B3*2"], "y": [None, 2]}).to_excel(path, startrow=1, index=False)
+    with pytest.raises(ValueError, match="column 'x', row 4: the formula has no stored value"):
+        read_table(path, ["y"])
+    assert list(read_table(path, ["y"], ignore=["x"])) == ["y"]
+
+
+def numbers(path, options=table_files.DETECTED, known=()):
+    table = read_table(path, ["a"], options, known=known)[["a"]]
+    columns = known or describe_columns(table)
+    return columns, read_columns(columns, table)[:, 0].tolist()
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+@pytest.mark.parametrize(("mark", "other"), [".,", ",."])
+def test_a_mark_that_may_part_thousands_is_settled_by_the_file_or_the_user(tmp_path, separator, mark, other):
+    def file(b):
+        return written(tmp_path, f"a;b\n1{mark}638;{b}\n999;3\n".replace(";", separator))
+
+    with pytest.raises(ValueError, match=f"column 'a', row 2: .*'1{mark}638'.*--decimal"):
+        numbers(file(2))
+    assert numbers(file(2), FileOptions(decimal=mark))[1] == [1.638, 999]
+    assert numbers(file(f"2{mark}5"))[1] == [1.638, 999]
+    columns, values = numbers(file(f"2{other}5"))
+    assert values == [1638, 999]
+    assert numbers(written(tmp_path, f"a;b\n2{mark}500;1\n".replace(";", separator)), known=columns)[1] == [
+        2500
+    ]
+
+
+def test_parquet_with_durations_lists_and_codes_is_read(tmp_path):
+    table = pd.DataFrame({"wait": pd.to_timedelta([36, 6], "h"), "tags": [[1], []], "zip": ["101", "205"]})
+    table.assign(y=[0.5, 2]).to_parquet(tmp_path / "table.parquet")
+    columns = describe_columns(read_table(tmp_path / "table.parquet", ["y"]))
+    assert [column.kind for column in columns] == ["number", "ignored", "category", "number"]
+    with pytest.raises(ValueError, match="column 'tags'"):
+        read_examples(tmp_path / "table.parquet", "tags", [], "regression")
+
+
+def test_a_total_of_amounts_is_named(tmp_path):
+    rows = "".join(f'"${k},000.00",x\n' for k in [*range(1, 11), 55])
+    with pytest.raises(ValueError, match="column 'a', row 12: it is the total"):
+        numbers(written(tmp_path, "a,b\n" + rows))
+
+
+@pytest.mark.parametrize(("values", "classes"), [(2, True), (3, None), (10, None), (11, False)])
+def test_three_to_ten_whole_numbers_need_a_task(tmp_path, values, classes):
+    path = written(tmp_path, pd.DataFrame({"x": np.arange(60) / 7, "y": np.arange(60) % values}).to_csv())
+    if classes is None:
+        with pytest.raises(ValueError, match="--task regression or --task classification"):
+            read_examples(path, "y", [], "auto")
+        assert read_examples(path, "y", [], "classification").classes
+        assert not read_examples(path, "y", [], "regression").classes
+    else:
+        assert read_examples(path, "y", [], "auto").classes == classes

@@ -98,3 +98,38 @@ def test_a_fault_is_one_line_and_leaves_nothing(fckan, cars, arguments, message)
     assert (status, output) == (1, "")
     assert re.fullmatch(f"error: .*{message}.*\n", errors)
     assert not Path("runs").exists()
+
+
+def test_one_new_row_in_any_format_is_read_as_in_training(fckan):
+    random = np.random.default_rng(0)
+    zips, effects = np.array([2134, 2135, 2139, 10001, 10002, 94110]), np.array([5, -4, 3, -2, 6, 0])
+    place = random.integers(6, size=150)
+    typed = pd.DataFrame(
+        {
+            "zip": zips[place],
+            "rate": random.integers(1, 40, 150) / 100,
+            "cost": random.integers(500, 3000, 150),
+            "sold": pd.Timestamp("2021-02-03") + pd.to_timedelta(np.arange(150), "D"),
+        }
+    )
+    y = effects[place] + 10 * typed["rate"] + typed["cost"] / 1000
+    text = pd.DataFrame(
+        {
+            "zip": typed["zip"].map("{:05}".format),
+            "rate": typed["rate"].map("{:.0%}".format),
+            "cost": typed["cost"].map("{:,}".format).str.replace(",", "."),
+            "sold": typed["sold"].dt.strftime("%d/%m/%y"),
+        }
+    )
+    text.assign(y=y).to_csv("sales.csv.gz", sep=";", decimal=",", index_label="Zeile")
+    status, output, _ = fckan("fit sales.csv.gz --target y --no-formula")
+    assert status == 0 and float(re.search(r"rows: ([\d.]+)", output)[1]) > 0.99 and "Zeile" not in output
+
+    row = typed.index[(typed["zip"] < 10_000) & (typed["cost"] > 1000)][:1]
+    text.loc[row].to_csv("text.csv", sep=";")
+    typed.loc[row].to_csv("typed.csv")
+    typed.loc[row].to_excel("typed.xlsx")
+    typed.loc[row].to_parquet("typed.parquet")
+    outputs = {fckan(f"predict runs/sales-1 {path}")[1] for path in ["text.csv", *Path().glob("typed.*")]}
+    assert len(outputs) == 1
+    assert float(outputs.pop().split()[1]) == pytest.approx(y[row].item(), abs=0.2)
