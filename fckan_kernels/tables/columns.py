@@ -270,7 +270,8 @@ def _text_column(name: str, cells: "pd.Series", place: Place) -> Column:
                 return Column(name, "ignored")
             return _number_column(name, values, unit, decimal)
     numeric |= spellings.str.fullmatch(NUMBER_LIKE).to_numpy(bool)
-    if numeric.sum() > FEW_VALUES and present.to_numpy() @ numeric >= 0.9 * present.sum():
+    mostly_numbers = numeric.sum() > FEW_VALUES and present.to_numpy() @ numeric >= 0.9 * present.sum()
+    if mostly_numbers and not has_leading_zero(spellings):
         return Column(name)  # reading it names the cell that is no number
     return _category_column(name, counts)
 
@@ -290,26 +291,44 @@ def describe(name: str, cells: "pd.Series", place: Place = ALONE) -> Column:
     return Column(name, "ignored") if holds_lists(cells) else _text_column(name, cells, place)
 
 
+def _stores_numbers_as_numbers(frame: "pd.DataFrame") -> bool:
+    """Whether some column has a numeric type, and none holds decimals as text for no reason such as a `?`."""
+    import pandas as pd
+
+    for _, cells in frame.items():
+        if pd.api.types.infer_dtype(cells) == "string":
+            words = cells.dropna().drop_duplicates()
+            if words.str.fullmatch(r"-?\d*\.?\d+").all() and words.str.contains(".", regex=False).any():
+                return False
+    return any(dtype.kind in "iuf" for dtype in frame.infer_objects().dtypes)
+
+
+def _note(column: Column, cells: "pd.Series") -> str:
+    """What the user should know about how a column is read, or ""."""
+    if column.kind == "ignored" and holds_lists(cells):
+        return "set aside, since their cells hold lists"
+    if column.kind == "ignored":
+        return "set aside as names or ids, since their values hardly repeat"
+    digits = cells.dtype.name != "category" and "".join(column.categories).isdigit()
+    if digits and not has_leading_zero(column.categories):
+        return "read as categories, since their digits are stored as text (store amounts as numbers)"
+    return ""
+
+
 def describe_columns(frame: "pd.DataFrame", names: Iterable[Any] | None = None) -> list[Column]:
     """How to read each column. A warning names those that are set aside, and digits that may be amounts."""
     if names is None and all(isinstance(name, str) for name in frame.columns):
         names = frame.columns
-    has_numbers = any(dtype.kind in "iuf" for dtype in frame.infer_objects().dtypes)
-    columns, lists, ids, codes = [], [], [], []
+    has_numbers = _stores_numbers_as_numbers(frame)
+    columns = []
+    notes: dict[str, list[str]] = {}
     for k, name in enumerate(column_names(names, frame.shape[1])):
         cells = frame.iloc[:, k]
-        columns.append(column := describe(name, cells, Place(frame.shape[1] > 1, k == 0, has_numbers)))
-        if column.kind == "ignored":
-            (lists if holds_lists(cells) else ids).append(name)
-        elif column.categories and cells.dtype.name != "category" and "".join(column.categories).isdigit():
-            codes += [] if has_leading_zero(column.categories) else [name]
-    for found, message in (
-        (ids, "set aside as names or ids, since their values hardly repeat"),
-        (lists, "set aside, since their cells hold lists"),
-        (codes, "read as categories, since their digits are stored as text (store amounts as numbers)"),
-    ):
-        if found:
-            warn(f"{message}: {listed(found)}")
+        columns.append(describe(name, cells, Place(frame.shape[1] > 1, k == 0, has_numbers)))
+        if note := _note(columns[-1], cells):
+            notes.setdefault(note, []).append(name)
+    for note, noted in notes.items():
+        warn(f"{note}: {listed(noted)}")
     return columns
 
 

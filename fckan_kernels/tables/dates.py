@@ -20,6 +20,8 @@ DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d"
 COMPACT_DATE = r"(19|20)\d{6}"
 # A column holds dates if at least this share of its cells do. Reading it then names a cell that does not.
 MIN_SHARE = 0.9
+# A format that fails on half of this many words is not tried on all of them, which saves time.
+SAMPLED_WORDS = 1000
 # Two-digit years are put in the latest century that leaves their middle at most this many years from now.
 YEARS_AHEAD = 15
 
@@ -133,7 +135,11 @@ def date_readings(words: "pd.Series", counts: Any) -> list[tuple[str, int, Array
 
     `counts` has each word's number of rows. The list is empty if the words are not dates.
     """
-    days = {form: days_of_words(words, form, 1969) for form in _candidate_formats(words)}
+    sample = words.iloc[:: 1 + len(words) // SAMPLED_WORDS]
+    parsed = {
+        form: np.isfinite(days_of_words(sample, form, 1969)).mean() for form in _candidate_formats(words)
+    }
+    days = {form: days_of_words(words, form, 1969) for form in parsed if parsed[form] > 0.5}
     shares = {form: counts @ ~np.isnan(each) / counts.sum() for form, each in days.items()}
     readings = {}
     for form in (form for form, share in shares.items() if share >= max(MIN_SHARE, *shares.values())):

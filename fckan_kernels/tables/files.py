@@ -178,6 +178,13 @@ def _chosen_sheet(book: Any, wanted: Sequence[str], name: str | None) -> tuple[A
     return sheet, place
 
 
+def _cell_value(cell: Any) -> Any:
+    """A workbook cell's value. A format such as `00000` gives the leading zeros that the user sees."""
+    if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
+    return None if isinstance(cell.value, str) and cell.value.strip() in EMPTY else cell.value
+
+
 def _read_workbook(path: Path, wanted: Sequence[str], name: str | None) -> tuple[pd.DataFrame, str]:
     """The table, and a sentence that names its sheet. A formula with no stored value gives `NO_VALUE`."""
     from openpyxl import load_workbook
@@ -190,9 +197,7 @@ def _read_workbook(path: Path, wanted: Sequence[str], name: str | None) -> tuple
         rows: list[list[Any]] = []
         width, valueless = 0, set()
         for cells in itertools.islice(sheet.rows, place, None):
-            rows.append(
-                [None if isinstance(c.value, str) and c.value.strip() in EMPTY else c.value for c in cells]
-            )
+            rows.append([_cell_value(cell) for cell in cells])
             _within(width := max(width, len(cells)), MAX_COLUMNS, "columns")
             _within(len(rows) * width, MAX_CELLS, "cells")
             # A formula whose stored result is empty text has another type than "n".

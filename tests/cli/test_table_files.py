@@ -167,6 +167,14 @@ def test_a_formula_with_no_stored_value_is_named_unless_its_column_is_ignored(tm
     assert list(read_table(path, ["y"], ignore=["x"])) == ["y"]
 
 
+def test_a_workbook_keeps_the_leading_zeros_that_it_shows(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["zip"])
+    book.active.cell(2, 1, 2134).number_format = "00000"
+    book.save(tmp_path / "table.xlsx")
+    assert read_table(tmp_path / "table.xlsx", ["zip"])["zip"].tolist() == ["02134"]
+
+
 def numbers(path, options=table_files.DETECTED, known=()):
     table = read_table(path, ["a"], options, known=known)[["a"]]
     columns = known or describe_columns(table)

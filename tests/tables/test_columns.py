@@ -48,6 +48,7 @@ def read(cells, name="a"):
         (["1:30", "0:04.5"], "number", [90 / 86400, 4.5 / 86400]),
         (["6:00 PM", "12:00 AM"], "number", [0.75, 0]),
         (["02134", "10001", "02134"], "category", [0, 1, 0]),
+        ([f"0{k}" for k in range(10, 30)] * 3 + ["K1A"], "category", [*range(20)] * 3 + [20]),
     ],
 )
 def test_a_column_is_read_as_its_kind(cells, kind, values):
@@ -177,7 +178,7 @@ def test_digits_stored_as_text_are_codes_unless_something_else_explains_the_text
         return [column.name for column in describe_columns(frame) if column.kind == "category"]
 
     assert categories(numbers) == []
-    assert categories(text) == ["zip"]
+    assert categories(text) == categories(text.assign(added=0.5)) == ["zip"]
     assert (
         categories(numbers.assign(age=text["age"].mask(numbers.index == 3, "?"), power=text["power"])) == []
     )
