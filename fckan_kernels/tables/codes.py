@@ -75,7 +75,7 @@ def is_id(name: str, cells: "pd.Series", others: bool, leads: bool) -> bool:
     if (values != np.round(values)).any():
         return False
     if _NO_NAME.fullmatch(name):
-        return True
+        return leads or cells.is_unique
     if len(cells) <= FEW_VALUES or not cells.is_unique:
         return False
     if _ID_NAME.fullmatch(name):

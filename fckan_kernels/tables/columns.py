@@ -84,7 +84,7 @@ def _is_numeric(cells: "pd.Series") -> bool:
 
 
 def _rounded(size: float) -> float:
-    """`size` to two digits, so that a saved model holds no training cell."""
+    """`size` to two digits, so that a saved model does not hold a training cell in full."""
     return float(f"{size:.1e}") if size < 1e308 else 1e308
 
 
@@ -168,9 +168,8 @@ class Column:
         if self.largest is None or ("" in both and any(map(is_currency, both))):
             return np.zeros(len(sizes), bool)
         if (unit, self.unit) == (PERCENT, ""):  # the training cells may have said 0.12 or 12 for `12%`
-            return (sizes > 0) & (
-                self.largest > 1 and 100 * np.nanmax(sizes) <= PLAUSIBLE_FACTOR * self.largest
-            )
+            unclear = self.largest > 1 and 100 * np.nanmax(sizes) <= PLAUSIBLE_FACTOR * self.largest
+            return (sizes > 0) & unclear
         if not unit or both == {DURATION, HOURS_MINUTES}:
             return sizes > PLAUSIBLE_FACTOR * self.largest
         return sizes > 0
@@ -264,9 +263,8 @@ def _text_column(name: str, cells: "pd.Series", place: Place) -> Column:
         except ValueError:
             pass  # a few values in mixed units, such as `10%` and `$5`, are categories
         else:
-            if spellings.str.isdigit().all() and is_id(
-                name, pd.to_numeric(words[indices], "coerce"), place.others, place.leads
-            ):
+            digits = spellings.str.isdigit().all()
+            if digits and is_id(name, pd.to_numeric(words[indices], "coerce"), place.others, place.leads):
                 return Column(name, "ignored")
             return _number_column(name, values, unit, decimal)
     numeric |= spellings.str.fullmatch(NUMBER_LIKE).to_numpy(bool)
@@ -283,11 +281,9 @@ def describe(name: str, cells: "pd.Series", place: Place = ALONE) -> Column:
     if cells.dtype.kind == "m":
         return _number_column(name, Column(name).read(cells), DURATION)
     if _is_numeric(cells):
-        return (
-            Column(name, "ignored")
-            if is_id(name, cells, place.others, place.leads)
-            else _number_column(name, Column(name).read(cells))
-        )
+        if is_id(name, cells, place.others, place.leads):
+            return Column(name, "ignored")
+        return _number_column(name, Column(name).read(cells))
     return Column(name, "ignored") if holds_lists(cells) else _text_column(name, cells, place)
 
 

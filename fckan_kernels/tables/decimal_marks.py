@@ -69,8 +69,12 @@ def with_clear_numbers(
     for name in filter(columns.__contains__, used):
         indices, words, numerals = columns[name]
         cells, unclear = table[name], numerals.unclear
-        mark = numerals.shown_mark() or file_mark or known.get(name, Column(name)).expected_mark(numerals)
-        mark = mark or _usual_mark(numerals, separator)
+        trained, usual = (
+            known.get(name, Column(name)).expected_mark(numerals),
+            _usual_mark(numerals, separator),
+        )
+        # The custom of a comma-separated file is firm, so there it comes before the training column.
+        mark = numerals.shown_mark() or file_mark or (usual if separator == "," else "") or trained or usual
         if not mark and unclear.any():
             advice = "its mark may stand for decimals or thousands, so pass --decimal . or --decimal ,"
             raise cell_error(name, cells, unclear[indices], "a plain number that reads one way", advice)

@@ -53,14 +53,11 @@ def read_examples(
     table = read_table(path, [target], options, ignore=[name for name in ignore if name != target])
     cells = table[target]
     column = Column(target) if task == "regression" or cells.dtype.kind in "biuf" else describe(target, cells)
+    if task == "classification" and column.unit:  # classes such as `10%` keep their spelling
+        column = describe(target, cells.astype("category"))
     if column.kind in ("date", "ignored"):
-        what = (
-            "dates"
-            if column.kind == "date"
-            else "lists"
-            if holds_lists(cells)
-            else "text that hardly repeats"
-        )
+        unusable = "lists" if holds_lists(cells) else "text that hardly repeats"
+        what = "dates" if column.kind == "date" else unusable
         raise ValueError(f"column {target!r}: expected a target of numbers or classes, got {what}")
     values = column.read(cells)
     if (empty := np.isnan(values)).any():
