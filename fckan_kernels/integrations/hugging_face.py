@@ -60,9 +60,10 @@ class Pretrainable(nn.Module):
             values = _tensors(fresh)
             for name in missing:
                 tensors[name].copy_(values[name])
-        for module in self.modules():
-            if hasattr(module, "restore"):  # undoes a checkpoint's rounding of the knots to half precision
-                module.restore()
+        # `FullPrecision.restore` undoes a checkpoint's rounding of the knots to half precision.
+        exact: list[Any] = [module for module in self.modules() if hasattr(module, "EXACT")]
+        for module in exact:
+            module.restore()
 
 
 def _stored_settings(state: Mapping[str, Any] | None, files: list[str] | None) -> Iterator[tuple[str, Any]]:
