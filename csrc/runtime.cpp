@@ -17,6 +17,7 @@ namespace fckan {
 namespace {
 
 constexpr std::align_val_t kCacheLine{64};
+// The largest scratch block, in bytes, that a thread keeps for its next call.
 #ifdef __SANITIZE_ADDRESS__
 constexpr std::size_t kMostKept = 0;  // so that each buffer has exactly the size that was asked for
 #else
@@ -61,7 +62,7 @@ void run(Task task, int part) {
   task.call(task.closure, part);
 }
 
-// GCC's, LLVM's and Intel's runtimes all export these.
+// The OpenMP functions that we call. GCC's, LLVM's and Intel's runtimes all export them.
 struct OpenMP {
   void (*parallel)(void (*body)(void*), void* shared, unsigned threads, unsigned flags);
   void (*barrier)();
@@ -69,6 +70,15 @@ struct OpenMP {
 
   bool found() const { return parallel && barrier && thread && threads; }
 } open_mp;
+
+bool find_open_mp(void* scope) {
+  const auto find = [&](auto& function, const char* name) {
+    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(scope, name));
+  };
+  find(open_mp.parallel, "GOMP_parallel"), find(open_mp.barrier, "GOMP_barrier");
+  find(open_mp.thread, "omp_get_thread_num"), find(open_mp.threads, "omp_get_num_threads");
+  return open_mp.found();
+}
 
 // What the threads of one parallel region share.
 struct Team {
@@ -112,7 +122,7 @@ Scratch::~Scratch() {
 void run_tasks(int parts, int threads, Task work, Task finish) {
   if (parts == 1) return run(work, 0);
   Team team = {parts, work, finish};
-  // The team is always PyTorch's whole one: OpenMP ends and restarts threads when its size changes.
+  // Ask for all of PyTorch's threads even for fewer parts: OpenMP restarts threads when the count changes.
   if (open_mp.found())
     open_mp.parallel([](void* shared) { static_cast<Team*>(shared)->join(); }, &team, threads, 0);
   else
@@ -121,14 +131,13 @@ void run_tasks(int parts, int threads, Task work, Task finish) {
 }
 
 bool use_threads_of(const char* library) {
-  void* const handle = dlopen(library, RTLD_LAZY);  // and its dependencies, which are searched too
-  const auto find = [&](auto& function, const char* name) {
-    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(handle, name));
-  };
-  if (!handle) return false;
-  find(open_mp.parallel, "GOMP_parallel"), find(open_mp.barrier, "GOMP_barrier");
-  find(open_mp.thread, "omp_get_thread_num"), find(open_mp.threads, "omp_get_num_threads");
-  return open_mp.found();
+#ifdef __ELF__
+  // The dynamic linker binds `library` to the global scope before its own dependencies, so a runtime that
+  // was preloaded is the one that it runs on.
+  if (find_open_mp(RTLD_DEFAULT)) return true;
+#endif
+  void* const handle = dlopen(library, RTLD_LAZY);  // `dlsym` searches its dependencies too
+  return handle && find_open_mp(handle);
 }
 
 }  // namespace fckan

@@ -26,6 +26,7 @@ SHARED_MEMORY = {
     89: 101_376,
     90: 232_448,
     100: 232_448,
+    103: 232_448,
     "gfx90a": 65_536,
     "gfx1100": 65_536,
 }
@@ -65,6 +66,7 @@ class Binary:
     code: bytes
     shared: int
     amd: bool
+    stages: int
 
     def dump(self, option):
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
@@ -105,7 +107,7 @@ class StandInDriver:
         return 0
 
     def launcher_cls(self, source, metadata):
-        self.name = _name(source.fn)
+        self.name, self.stages = _name(source.fn), metadata.num_stages
         return functools.partial(self._launch, self.name, len(source.fn.arg_names))
 
     def _launch(self, name, count, x, y, z, stream, function, metadata, details, enter, leave, *arguments):
@@ -116,7 +118,7 @@ class StandInDriver:
         return {"max_shared_mem": SHARED_MEMORY[self.architecture]}
 
     def load_binary(self, name, code, shared, device):
-        self.binaries.append(Binary(self.name, code, shared, self.amd))
+        self.binaries.append(Binary(self.name, code, shared, self.amd, self.stages))
         return object(), None, 0, 0, 1024
 
     def unload_module(self, module):

@@ -219,3 +219,13 @@ def test_the_largest_settings_compile(function, architecture):
 )
 def test_every_combiner_compiles(architecture, name, size):
     compiled(architecture, combiner(name, size[0], derivative=size[1]))
+
+
+@pytest.mark.parametrize(("architecture", "passes"), sweep([100, 103], [1, 2], default=[(100, 1)]))
+def test_no_product_is_pipelined_on_b200_and_b300(architecture, passes):
+    with compiler.compiling_for(architecture) as driver:
+        for arguments in contraction(BSpline(), (4096, 784, 64), BF16)[:passes]:
+            on_meta(*arguments)
+    assert {binary.stages for binary in driver.binaries} == {1}
+    assert any("UTC" in binary.dump("-sass") for binary in driver.binaries)  # the instructions at fault
+    assert not any(binary.spills() for binary in driver.binaries)

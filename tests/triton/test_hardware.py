@@ -84,3 +84,9 @@ def test_shortcuts_to_a_launch_are_taken_only_where_they_were_tested(
             compiler.backend.combine.forward(branches, None, None, "sum")
     assert driver.launched == ["combine._forward"] * 3
     assert (examine.call_count, bind.call_count) == (examined, documented)
+
+
+@pytest.mark.parametrize(("architecture", "stages"), [(90, 3), (100, 1), (103, 1), (120, 3), ("gfx90a", 3)])
+def test_only_gpus_with_tcgen05_lose_their_pipelining(architecture, stages):
+    with compiler.compiling_for(architecture):
+        assert compiler.backend.hardware.safe_stages(3) == stages

@@ -11,6 +11,8 @@ from .internals import INTERPRETED
 
 DEVICE_TYPES = ("cuda", "cpu") if INTERPRETED else ("cuda",)
 OLDEST, AMPERE = 75, 80  # compute capabilities
+# The compute capabilities, such as the B200's and B300's, whose products Triton compiles to `tcgen05`.
+TCGEN05 = range(100, 120)
 
 
 def obstacle() -> str | None:
@@ -22,11 +24,23 @@ def obstacle() -> str | None:
     try:
         vendor, version = internals.architecture()
     except Exception as error:  # from the compiler, the linker or the GPU's driver, each in its own way
-        # With no GPU a model can only be traced, and the kernels may run elsewhere.
+        # Without a GPU the model is only being traced, for a machine that may well run the kernels.
         return f"Triton cannot start ({error})" if torch.cuda.is_available() else None
     if vendor == "cuda" and int(version) < OLDEST:
         return f"it needs compute capability {OLDEST / 10} or later, and this GPU has {int(version) / 10}"
     return None
+
+
+def safe_stages(stages: int) -> int:
+    """How many of these pipeline `stages` a kernel may have on the current device.
+
+    Triton can give wrong results, with no error, when it pipelines `tcgen05` products
+    (triton-lang/triton issues 9871, 10590 and 10821).
+    """
+    if INTERPRETED:
+        return stages
+    vendor, version = internals.architecture()
+    return 1 if vendor == "cuda" and int(version) in TCGEN05 else stages
 
 
 @functools.cache
@@ -47,7 +61,7 @@ def has_tensor_cores(tensor: torch.Tensor) -> bool:
 @functools.cache
 def _all_are_ampere_or_later(driver: Any) -> bool:
     vendor, version = internals.architecture()
-    # Asking PyTorch opens no context on the other GPUs.
+    # PyTorch is asked about the other GPUs, because asking Triton would open a CUDA context on each.
     majors = [torch.cuda.get_device_capability(k)[0] for k in range(torch.cuda.device_count())]
     return vendor == "cuda" and int(version) >= AMPERE and all(10 * major >= AMPERE for major in majors)
 

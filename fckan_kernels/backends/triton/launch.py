@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .hardware import safe_stages
 from .internals import relauncher
 
 TYPES = {
@@ -16,7 +17,7 @@ TYPES = {
     torch.float16: tl.float16,
 }
 
-# A kernel whose run-time sizes never cause another compilation.
+# The decorator of our kernels. A new value of one of these run-time sizes does not compile the kernel again.
 kernel = triton.jit(do_not_specialize=["rows", "span", "splits"])
 
 
@@ -75,9 +76,7 @@ class Launch:
             if relaunch := self._relaunchers.get(key):
                 relaunch(None, *pointers, *self._arguments)
             else:
-                grid, options = (
-                    (self.programs, self.splits, 1),
-                    {"num_warps": self.warps, "num_stages": self.stages},
-                )
+                grid = (self.programs, self.splits, 1)
+                options = {"num_warps": self.warps, "num_stages": safe_stages(self.stages)}
                 compiled = self.kernel[grid](None, *pointers, *self._arguments, **options)
                 self._relaunchers[key] = relauncher(compiled, grid, device)

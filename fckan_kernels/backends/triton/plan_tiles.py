@@ -1,9 +1,10 @@
 """Which work shares a launch, and how it is divided there. No GPU has tuned these.
 
-Jobs in one launch have one number of warps, so each tile is `tiles`' for a small batch, resized to give a
-thread no more values than it has there. None depends on the number of rows, so a new batch size seldom
-compiles again. No product has 64 rows, which would bring in Hopper's and Blackwell's asynchronous
-instructions.
+A job is one kernel's work inside a shared launch. A chain is a run of narrow steps that one program takes its
+rows through. All jobs of a launch have the same number of warps, so each tile here is the small-batch tile
+of `tiles`, resized so that a thread holds no more values than it does there. No tile depends on the number of
+rows, so a new batch size seldom compiles again. No product has 64 rows, which would bring in Hopper's and
+Blackwell's asynchronous instructions.
 """
 
 from dataclasses import replace
@@ -14,7 +15,7 @@ from .tiles import Layer, Tile, blocks, fitted
 WARPS = 4
 SHORT_BATCH = 128  # rows that one program sums for a weight's gradient
 NEVER_SPLIT = 2**62
-_WAVELET_COST = 8  # in coefficients
+_WAVELET_COST = 8  # a wavelet costs as much as this many coefficients of a basis
 
 
 def row_limit(layer: Layer, wavelet: bool) -> int:
@@ -31,14 +32,15 @@ def row_limit(layer: Layer, wavelet: bool) -> int:
 def is_narrow(layer: Layer, wavelet: bool, backward: bool) -> bool:
     """Whether one program should take its rows through all of the layer.
 
-    Forwards, that is the sum which `tiles.dense_forward` leaves unsplit. Backwards there is twice the work.
+    The forward limit is the longest sum that `tiles.dense_forward` leaves unsplit. The backward pass has
+    twice the work, so its limit is about half of that.
     """
     terms = layer.inputs * (_WAVELET_COST if wavelet else layer.coefficients + 1)
     return terms * max(layer.outputs, 16) <= (2**14 if backward else 576 * 64)
 
 
 def chain_height(rows: int) -> int:
-    """The rows of a chain's block: few enough to spread a short batch over the GPU, or else whole tiles."""
+    """The rows that one program of a chain takes: few for a short batch, to fill the GPU, or whole tiles."""
     return fitted(blocks(rows, 132), 2, 16) if rows <= 16 * 264 else 16 * blocks(rows, 16 * 264)
 
 

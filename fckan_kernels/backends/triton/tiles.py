@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import triton.language as tl
 
-BUSY = 2**21  # values of the basis, for each block of 64 outputs
+# A layer gets large tiles from this many basis values on, counted once for each block of 64 outputs.
+BUSY = 2**21
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Layer:
     heavy: bool = False
     """Whether the formula needs so many registers that a thread can hold only a few values."""
     scale_derivative: int = 0
-    """Of a wavelet, for its scale. `derivative` is for the input."""
+    """The order of a wavelet's derivative in its scale. `derivative` is the order in the input."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,11 @@ class Tile:
     outputs: int
     warps: int = 4
     stages: int = 1
-    """How many turns of the loop are in flight: pipelined in a dense kernel, unrolled in the others."""
+    """How many iterations of the loop overlap: pipelined in a dense kernel, unrolled in the others."""
     programs: int = field(default=264, repr=False, compare=False)
     """A sum is split until there are about this many programs; the H100 and H200 have 132 processors."""
     unsplit: int = field(default=0, repr=False, compare=False)
-    """A sum of this many terms takes less time than the launch that would add up its parts."""
+    """A sum of up to this many terms is not split, since adding up its parts would cost another launch."""
 
 
 def blocks(length: int, size: int) -> int:
@@ -68,7 +69,7 @@ def split(length: int, step: int, count: int, tile: Tile) -> tuple[int, int]:
 
 
 def in_groups(tile: Tile, groups: int | None) -> Tile:
-    """`tile` for one of several groups, which fill the GPU among them."""
+    """`tile` for one of several groups. They run side by side, so each needs fewer programs."""
     return replace(tile, programs=tile.programs // (groups or 1))
 
 
@@ -122,7 +123,7 @@ def dense_input(rows: int, layer: Layer) -> Tile:
         tile = dense_tile(layer, 64, 16, 16, 2, 1) if split else dense_tile(layer, 64, 16, 16, 4, 3)
     else:
         tile = dense_tile(layer, 64, 8, 32, 4, 1)
-    # With 64 outputs a turn, these spill.
+    # These tiles spill registers if they take 64 outputs at a time.
     return replace(tile, outputs=32) if split or layer.outputs > 64 else tile
 
 
@@ -166,8 +167,9 @@ def expansion(layer: Layer) -> Tile:
 
 
 def collapse(layer: Layer) -> Tile:
-    """Where each curve loads its own centre, a tile has fewer of those than threads.
+    """The tile of the kernel that turns a written-out basis's gradient into the input's.
 
+    Where each curve loads its own centre, the tile is given fewer centres than threads.
     Otherwise Triton lays it out to suit that load, and the basis's gradient crosses shared memory: `rbf` in
     bfloat16 on sm_90 then takes 392 instructions for 16 values instead of 297. No GPU has timed this.
     """
@@ -179,7 +181,7 @@ def collapse(layer: Layer) -> Tile:
 
 
 def gathers(rows: int, layer: Layer) -> bool:
-    """Whether a local basis reads only its live weights, each at the cost of several dense ones."""
+    """Whether a local basis gathers only the weights that it needs. Each costs several dense ones."""
     cost = (64 if expands(rows, layer) else 12) if _cublas_is_fast(layer) else 8
     return layer.coefficients >= min(cost * (layer.order + 1), 256)
 
@@ -214,7 +216,7 @@ def edge_input(rows: int, layer: Layer) -> Tile:
 
 def edge_weights(rows: int, layer: Layer) -> Tile:
     outputs = fitted(layer.outputs, 1, 64)
-    edges = 2 if rows <= 64 else 4  # a thread; with 8, 4096x1024x1024 takes 4.4 ms instead of 2.8
+    edges = 2 if rows <= 64 else 4  # for each thread; 8 takes 4096x1024x1024 from 2.8 to 4.4 ms
     inputs = fitted(layer.inputs, 1, max(2 * edges, 32 * edges // outputs))
     warps = max(inputs * outputs // (32 * edges), 1)
     return Tile(1, inputs, 1, outputs, warps, 2 if layer.heavy else 8, programs=2112 // warps, unsplit=64)
