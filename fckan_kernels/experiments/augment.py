@@ -10,7 +10,7 @@ from torch import Tensor, nn
 # A warp is a sum of products of two cosines, each of up to this many half waves across the image.
 WARP_HALF_WAVES = 3
 BLACK = -1.0
-# The sampling grids of this many images stay in a CPU's cache, and take no fresh pages.
+# How many images a CPU warps at a time, so that their sampling grids stay in its cache.
 CPU_IMAGES = 128
 
 
@@ -35,7 +35,7 @@ class Augment:
     warp: float = 0.0
     """Pixels of smooth elastic displacement."""
     share: float = 1.0
-    """The share of the images that get those three."""
+    """The share of the images that get the three distortions above."""
     flip: float = 0.0
     """The share of the images that are mirrored."""
     erase: int = 0
@@ -44,7 +44,7 @@ class Augment:
     def __call__(self, x: Tensor, generator: torch.Generator) -> Tensor:
         rows, side = len(x), math.isqrt(x.shape[1])
         fields = _fields(side, x.device)[: None if self.warp else 3]
-        # Where each pixel is read from is a random sum of the fields: one small matrix product in all.
+        # Each pixel's source position is a random sum of the fields, so one matrix product gives them all.
         amounts = x.new_empty(rows, 2, len(fields)).uniform_(-1, 1, generator=generator)
         amounts[..., 0].mul_(self.shift + 0.5).round_().clamp_(-self.shift, self.shift).mul_(2 / side)
         amounts[..., 1:3].mul_(self.jitter)

@@ -39,7 +39,7 @@ class Images:
     test_y: Tensor
     fingerprint: str
     encoding: Encoding | None = None
-    """Of the user's own images."""
+    """How the user's own images were read; `None` for the built-in data sets."""
 
     @property
     def classes(self) -> int:
@@ -53,12 +53,12 @@ class Images:
         return Images(train_x, train_y, test_x, test_y, self.fingerprint, self.encoding)
 
     def first(self, fraction: float) -> "Images":
-        """With only the start of the training set."""
+        """These images, with only the start of the training set."""
         rows = max(2, round(fraction * len(self.train_x)))
         return dataclasses.replace(self, train_x=self.train_x[:rows], train_y=self.train_y[:rows])
 
     def for_validation(self) -> "Images":
-        """With the last sixth of the training set held out, in place of the test set."""
+        """These images, with the last sixth of the training set held out in place of the test set."""
         x, y = self.train_x, self.train_y
         rows = len(x) - max(1, round(VALIDATION_SHARE * len(x)))
         return Images(x[:rows], y[:rows], x[rows:], y[rows:], self.fingerprint, self.encoding)
@@ -101,7 +101,7 @@ def load_own_images(
             tensors.append(torch.from_numpy(each))
             checksum = zlib.crc32(each.data, checksum)
     train_x, train_y, test_x, test_y = tensors
-    # They come class by class, and the paper's recipe does not shuffle.
+    # The images are shuffled here, since they come class by class and the paper's recipe keeps their order.
     order = torch.randperm(len(train_x), generator=torch.Generator().manual_seed(0))
     return Images(train_x[order], train_y[order], test_x, test_y, f"{checksum:08x}", encoding)
 
@@ -173,7 +173,7 @@ def _fetch(name: str, folder: Path) -> Path:
         return raw
     try:
         source(folder, download=True)
-    except Exception as error:  # urllib, gzip and torchvision each have their own
+    except Exception as error:  # urllib, gzip and torchvision each raise their own kinds
         if missing := next((file for file in files if not file.is_file()), None):
             reason = str(error).strip().rsplit("\n", 1)[-1]
             raise FileNotFoundError(f"{missing} is missing and could not be downloaded: {reason}") from error

@@ -15,7 +15,7 @@ from .settings import Settings
 
 # PyTorch has this many streams to hand out.
 MAX_STREAMS = 32
-# Chunks queued on a stream: enough work to keep the GPU busy while Python captures another run's graph.
+# How many chunks may wait on a stream: enough to keep the GPU busy while Python captures another run's graph.
 QUEUED_CHUNKS = 8
 
 Loader = Callable[[str], Images]

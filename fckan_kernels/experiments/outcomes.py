@@ -59,7 +59,7 @@ class Outcome:
         return Sample([100 * run["history"][name][run["best_epoch"] - 1] for run in self.runs])
 
     def seconds(self, hardware: str) -> float:
-        """For a whole run there: the median timed epoch after the first, times the epochs."""
+        """A whole run's time on `hardware`: the median timed epoch after the first, times the epochs."""
         seconds = self.timings[hardware]["history"]["seconds"]
         return statistics.median(seconds[1:] or seconds) * self.runs[0]["epochs_done"]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# A network on flattened pixels has 700 weights for each, and little use for more than this.
+# The largest side that images keep without --size. The default network has 700 weights for each pixel.
 DEFAULT_SIDE = 32
 MAX_SIDE = 256
 MAX_PIXELS = 3 * MAX_SIDE**2
@@ -50,7 +50,7 @@ def read_folder(path: Path, side: int | None = None, channels: int | None = None
 
 
 def _visible(folder: Path) -> list[Path]:
-    """Without what macOS and Jupyter leave in a folder."""
+    """A folder's entries, without the hidden ones that macOS and Jupyter leave there."""
     return sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX")))
 
 
@@ -90,7 +90,7 @@ def _pixels(file: Path, side: int | None) -> np.ndarray:
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     elif image.mode == "F":
         raise ValueError(f"{file} has floating-point pixels, of no known range; pass them in an .npz")
-    # On grey, neither black nor white strokes on a transparent ground are lost.
+    # Transparent pixels become grey, so that both black and white strokes stay visible.
     image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB").resize((side, side), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
 

@@ -48,7 +48,7 @@ def _is_right(outputs: Tensor, labels: Tensor) -> Tensor:
 
 
 class Run:
-    """`images` are on the device to train on. A run that `shares` it with others is not timed."""
+    """`images` are on the device to train on. If the run `shares` that device, it is not timed."""
 
     def __init__(self, settings: Settings, images: Images, *, shares: bool = False) -> None:
         self.settings, self._shares = settings, shares

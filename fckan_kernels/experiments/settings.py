@@ -27,11 +27,12 @@ class Model:
     def build(self, pixels: int, classes: int = CLASSES) -> Network:
         options: dict[str, Any] = {key: value for key, value in vars(self).items() if value is not None}
         name, widths = options.pop("name"), list(options.pop("hidden"))
-        if len(widths) < 3 or (widths[0], widths[-1]) != (pixels, classes):  # or they were written in full
+        # The user may have given all the widths, and not only the hidden ones.
+        if len(widths) < 3 or (widths[0], widths[-1]) != (pixels, classes):
             widths = [pixels, *widths, classes]
         if name == "wav_kan" and self.functions:
             (options["wavelet"],) = options.pop("functions")
-        # Without `base`, it has the parameters of the paper's network, and 0.3 % more for norms and biases.
+        # `base=False` gives FCKAN as many parameters as the paper's network, plus 0.3 % for norms and biases.
         return (
             FCKAN(widths, norm="layer", base=False, **options)
             if name == "FCKAN"
@@ -51,10 +52,10 @@ class Settings:
     validation: bool = False
     """Hold out part of the training set and score on that, never on the test set."""
     timed_on: str | None = None
-    """The hardware that a run made only for its timing must have to itself."""
+    """Set on a run that is only made to be timed: the hardware, which it must not share."""
 
     def to_json(self) -> dict[str, Any]:
-        """Kept runs are found by this, and they name their widths only if those are not the paper's."""
+        """The key of a run in the ledger. Widths are left out if they are the paper's."""
         fields = dataclasses.asdict(self)
         if self.model.hidden == HIDDEN:
             del fields["model"]["hidden"]

@@ -177,13 +177,13 @@ def test_from_pretrained_follows_a_base_models_prefix_and_refuses_other_names(tr
     edit_edges(saved.head, x)
     saved.save_pretrained(tmp_path)
     task = Task.from_pretrained(tmp_path)
-    task.save_pretrained(tmp_path)
-    for layer in (task.base.head, base_class.from_pretrained(tmp_path).head):
+    task.save_pretrained(tmp_path / "task")
+    for layer in (task.base.head, base_class.from_pretrained(tmp_path / "task").head):
         assert_identical(layer(x), saved.head(x))
     renamed = {key.replace("head.", "top."): value for key, value in saved.state_dict().items()}
-    saved.save_pretrained(tmp_path, state_dict=renamed)
+    saved.save_pretrained(tmp_path / "renamed", state_dict=renamed)
     with pytest.raises(RuntimeError, match=r"left out head.*another name"):
-        base_class.from_pretrained(tmp_path, key_mapping={"^top": "head"})
+        base_class.from_pretrained(tmp_path / "renamed", key_mapping={"^top": "head"})
 
 
 def test_building_a_hugging_face_model_keeps_a_trained_layer(transformers):

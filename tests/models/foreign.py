@@ -17,7 +17,8 @@ GOLDEN = sorted((Path(__file__).parent / "golden").glob("*.safetensors"))
 def golden(name):
     """`(state, source, options, the other tensors)`."""
     with safe_open(GOLDEN[0].with_stem(name), "pt") as file:
-        tensors, metadata = {key: file.get_tensor(key).clone() for key in file.offset_keys()}, file.metadata()
+        keys, metadata = file.keys(), file.metadata()
+        tensors = {key: file.get_tensor(key).clone() for key in keys}
     state = {key[6:]: tensors.pop(key) for key in list(tensors) if key.startswith("state/")}
     return state, metadata["source"], json.loads(metadata["options"]), tensors
 

@@ -37,7 +37,8 @@ def path(tmp_path):
 def rewrite(path, edit):
     """Edit the file as one of format 1, which has no checksum to give the change away."""
     with safe_open(path, "pt") as file:
-        metadata, tensors = file.metadata(), {key: file.get_tensor(key).clone() for key in file.offset_keys()}
+        metadata = file.metadata()
+    tensors = safetensors.torch.load(path.read_bytes())
     metadata = {key: value for key, value in metadata.items() if "sha256" not in key} | {
         "format_version": "1"
     }

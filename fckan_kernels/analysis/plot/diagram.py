@@ -65,7 +65,8 @@ class Diagram:
         axes = self.figure.add_axes(box, label=name, xticks=[], yticks=[], facecolor="white")
         axes.xaxis.set_visible(False)
         axes.yaxis.set_visible(False)
-        axes.spines[:].set(color=color, alpha=0.2 + 0.6 * share, linewidth=0.8)
+        for spine in axes.spines.values():
+            spine.set(color=color, alpha=0.2 + 0.6 * share, linewidth=0.8)
         style: dict[str, Any] = (
             {"lw": 1.6} if (np.diff(xs) > 0).all() else {"ls": "", "marker": "o", "ms": 1.5, "mew": 0}
         )

@@ -63,7 +63,7 @@ def copy_part(new: nn.Module, old: nn.Module, name: str, first: Tensor, last: Te
     target, values = getattr(new, name), getattr(old, name)
     values = values[first] if values.dim() else values
     values = values if last is None else values[..., last]
-    # The slices drop the padding that only a removed input's larger grid needed.
+    # If a removed input had the largest grid, the others need less padding now, and the slices drop it.
     target.copy_(values[tuple(map(slice, target.shape))])
     if isinstance(target, nn.Parameter):
         target.requires_grad_(any(each.requires_grad for each in stored_parameters(old, name)))
