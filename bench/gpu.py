@@ -83,10 +83,9 @@ DERIVATIVES = (
 OURS = ("ours", "modules")
 
 
-def module_by_module(model: nn.Module) -> nn.Module:
-    """`model`, kept off the shared launches by a hook that does nothing."""
-    for stage in model.stages:
-        stage.register_forward_pre_hook(lambda *_: None)
+def step_by_step(model: nn.Module) -> nn.Module:
+    """`model` with a step that does nothing, which keeps it off the shared launches."""
+    next(model.blocks()).steps["unchanged"] = nn.Identity()
     return model
 
 
@@ -100,7 +99,7 @@ def cases() -> Iterator[Case]:
 def contenders(workload: Workload, precision: str) -> dict[str, Step]:
     """Each contender's step, compiled and warm."""
     typed = replace(workload, dtype=torch.bfloat16) if precision == "bfloat16" else workload
-    models = {"ours": typed.ours(), "modules": module_by_module(typed.ours()), "rival": typed.rival()}
+    models = {"ours": typed.ours(), "modules": step_by_step(typed.ours()), "rival": typed.rival()}
     if inkan := peers(workload).get("inkan"):
         models["inkan"] = inkan.to(typed.dtype)
     steps = {name: typed.step(model, "cuda") for name, model in models.items()}

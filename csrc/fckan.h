@@ -82,6 +82,8 @@ template <class T>
 struct NetworkDerivative;
 template <class T>
 struct AdamW;
+template <class T>
+struct Training;
 struct Expanded;
 
 template <class T>
@@ -90,6 +92,7 @@ struct Kernels {
   void (*plan_backward)(const Network<T>&);
   void (*plan_derivative)(const NetworkDerivative<T>&);
   void (*adamw)(const AdamW<T>&);
+  double (*train)(const Training<T>&);  // returns the sum of the batches' mean losses times their rows
   void (*expand_to_memory)(const Contraction<T>&, const Expanded&);
   void (*contraction_forward)(const Contraction<T>&);
   void (*contraction_backward)(const Contraction<T>&);

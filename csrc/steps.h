@@ -1,13 +1,47 @@
-// The interface of whole plans, which backends/steps.py describes, and of the optimizer's step.
+// The interface of whole plans, which backends/steps.py describes, and of training them.
 #pragma once
+
+#include <cstdint>
 
 #include "fckan.h"
 
 namespace fckan {
 
-enum class StepKind { norm, affine, contraction, edge_sum, linear, add, silu, products, combine, concat };
+enum class StepKind {
+  norm,
+  batch_norm,
+  affine,
+  contraction,
+  edge_sum,
+  linear,
+  fixed,
+  silu,
+  products,
+  activation,
+  add,
+  combine,
+  concat
+};
 
 constexpr int kStepTensors = 4;
+
+// The functions of functions/elementary.py. Every power of `u` is `power`.
+#define FCKAN_ELEMENTARY(X)                                                                           \
+  X(power)                                                                                            \
+  X(exp)                                                                                              \
+  X(log)                                                                                              \
+  X(abs) X(sin) X(cos) X(tan) X(sinh) X(cosh) X(tanh) X(erf) X(arcsin) X(arccos) X(arctan) X(arcsinh) \
+      X(arctanh) X(sigmoid) X(gaussian)
+#define FCKAN_ENUMERATOR(name) name,
+enum class Elementary { FCKAN_ELEMENTARY(FCKAN_ENUMERATOR) };
+
+struct FixedEdge {
+  Elementary function;
+  Index source, target;
+  double exponent;
+  double low, high;     // the ends of the function's domain, or NaN where it has none
+  double below, above;  // its values past those ends
+};
 
 // Step `k` makes value `k + 1`. Value 0 is the input.
 struct Step {
@@ -21,6 +55,25 @@ struct Step {
   int coefficients, order;
   bool uneven;
   double constant;  // a norm's epsilon, or a wavelet's least scale
+  double momentum;  // a batch norm's, or negative if it uses its running statistics
+  const FixedEdge* edges;
+  Index edge_count;
+};
+
+// Whether a row's result depends on the other rows.
+constexpr bool uses_batch(const Step& step) {
+  return step.kind == StepKind::batch_norm && step.momentum >= 0;
+}
+
+// How a tensor of shape [inputs, coefficients, outputs] is made from `count` pieces. It is the first piece
+// times the others, which are [inputs, outputs], or if it `stacks` it has a piece for each input.
+struct Assembly {
+  bool stacks;
+  int count;
+  const int* pieces;
+  Index inputs, coefficients, outputs;
+
+  Index size() const { return inputs * coefficients * outputs; }
 };
 
 template <class T>
@@ -34,6 +87,9 @@ struct Network : Shape {
   const T* grad_y;
   T* grad_x;               // or null
   T* const* grad_tensors;  // null where it is not wanted
+  // If there is one for each tensor, `tensors` and `grad_tensors` are those of the pieces.
+  const Assembly* assembly;
+  int assembly_count;
 };
 
 // The gradients of `grad_y · Dⁿy[directions]`, where `n = order`. That of `grad_y` itself goes to `y`, and
@@ -62,6 +118,37 @@ struct AdamW {
   double count, learning_rate, weight_decay, beta1, beta2, epsilon;
   const T* grad;
   T *weight, *mean, *square;
+};
+
+enum class Loss { squared, absolute, huber, binary_cross_entropy, cross_entropy };
+
+// A parameter and its state in AdamW. It is `uses` of a plan's pieces.
+template <class T>
+struct Trained {
+  Index size;
+  int uses;
+  const int* pieces;
+  T *weight, *mean, *square;
+  float* count;
+  double weight_decay;
+};
+
+// `batches` steps of AdamW. Each takes `batch_rows` rows, and the last takes what is left of `network.rows`.
+template <class T>
+struct Training {
+  Network<T>
+      network;  // `x` is the table of inputs, and `y`, unless null, gets the outputs of all the batches
+  int piece_count;
+  Index saved_width, batches, batch_rows;
+  const std::int64_t* order;   // the rows of the tables to take, or null to take them as they come
+  const T *targets, *weights;  // for each row of the table; either may be null
+  const std::int64_t* labels;  // in place of `targets`, for the cross-entropy
+  Loss loss;
+  double loss_setting, loss_scale;  // Huber's delta or the label smoothing, and a factor on the loss
+  const float* rates;               // the learning rate of each step
+  double beta1, beta2, epsilon;
+  const Trained<T>* parameters;
+  int parameter_count;
 };
 
 }  // namespace fckan

@@ -22,9 +22,7 @@ int main() {
 """
 
 model = fk.FCKAN([3, 8, 2]).eval()
-# The fused operators are registered from Python, so C++ would not find them. The reference has none.
-with fk.use_backend("reference"):
-    program = torch.export.export(model, (torch.rand(4, 3),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+program = torch.export.export(model, (torch.rand(4, 3),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
 torch._inductor.aoti_compile_and_package(program, package_path="model.pt2")
 
 Path("main.cpp").write_text(MAIN)

@@ -2,7 +2,8 @@
 
 from . import _pickled_paths, functions  # noqa: F401 (importing the first registers its paths)
 from .analysis import edge, fit_grid, importance, plot, prune, refine, regularization, sparsity_penalty
-from .models import export_c, from_state_dict, load, load_extras, preset, save
+from .loading import load
+from .models import export_c, from_state_dict, load_extras, preset, save
 from .nn import (
     FCKAN,
     KAN,

@@ -1,10 +1,14 @@
-"""Every private name of PyTorch that the package uses, and why.
+"""The private names of PyTorch that the package uses, and why.
 
-None is needed to import it. Each has a stand-in that is right but slower, and if one of those that decide
-whether a kernel may run is gone, `MISSING` names it and every call takes the reference.
+None is needed to import the package. If one is gone, a stand-in that is right but slower takes its place:
 
-The modules also read `nn.Module`'s dicts (`_modules`, `_parameters`, `_buffers` and its hooks) in place,
-since `__getattr__` costs more than a small layer's kernel. Pickles hold those names, so they cannot change.
+- Without a name that decides whether a kernel may run, every call takes the reference. `MISSING` lists those.
+- Without a name that only `torch.func` needs, its transforms take the reference. `MISSING_FOR_TRANSFORMS`
+  lists those.
+
+Other files read `nn.Module`'s dicts (`_modules`, `_parameters` and `_buffers`) in place, since `__getattr__`
+costs more than a small layer's kernel, and override its `_apply`, `_save_to_state_dict` and
+`_load_from_state_dict`. Triton's private names are in `backends/triton/internals.py`.
 """
 
 import functools
@@ -22,6 +26,7 @@ from torch.overrides import has_torch_function_unary
 AnyCallable = TypeVar("AnyCallable", bound=Callable[..., Any])
 
 MISSING: list[str] = []
+MISSING_FOR_TRANSFORMS: list[str] = []
 PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -32,24 +37,38 @@ def _optional(module: str, name: str, stand_in: Any) -> Any:
         return stand_in
 
 
-def _needed(module: str, name: str, stand_in: Any = None) -> Any:
+def _needed(module: str, name: str, stand_in: Any = None, missing: list[str] = MISSING) -> Any:
     """A name without which the kernels could give wrong results."""
     found = _optional(module, name, None)
     if found is None:
-        MISSING.append(f"{module}.{name}")
+        missing.append(f"{module}.{name}")
     return stand_in if found is None else found
 
 
-# What must see a formula instead of a kernel: `torch.func`, forward-mode AD and dispatch modes.
-in_func_transform: Callable[[], bool] = _needed("torch._C", "_are_functorch_transforms_active", lambda: True)
+_for_transforms = functools.partial(_needed, missing=MISSING_FOR_TRANSFORMS)
+
+
+def _has_no_memory(tensor: Tensor) -> bool:
+    """The slow, public way to recognise a batched tensor."""
+    try:
+        return type(tensor) in PLAIN and tensor.layout is torch.strided and tensor.untyped_storage() is None
+    except RuntimeError:
+        return True
+
+
+# `torch.func`, forward-mode AD and dispatch modes have to see each operator, so a call checks for them.
+in_func_transform: Callable[[], bool] = _optional("torch._C", "_are_functorch_transforms_active", None)
+if in_func_transform is None:
+    _level = _needed("torch._C._functorch", "maybe_current_level", lambda: 0)
+    in_func_transform = lambda: _level() is not None  # noqa: E731
 dispatch_modes: Callable[[], int] = _needed("torch._C", "_len_torch_dispatch_stack", lambda: 1)
 _needed("torch.autograd.forward_ad", "_current_level")
 # Registered operators: skipping their autograd step, and turning them into ONNX's standard operators.
 below_autograd = _needed("torch._C", "_AutoDispatchBelowAutograd")
 register_decomposition = _needed("torch._decomp", "register_decomposition", lambda *_, **__: lambda f: f)
-_is_legacy_batched = _needed("torch._C._functorch", "is_legacy_batchedtensor")
+_is_legacy_batched = _for_transforms("torch._C._functorch", "is_legacy_batchedtensor", _has_no_memory)
 _add_legacy_batch, _remove_legacy_batch = (
-    _needed("torch", f"_{verb}_batch_dim") for verb in ("add", "remove")
+    _for_transforms("torch", f"_{verb}_batch_dim") for verb in ("add", "remove")
 )
 _is_zero = _needed("torch", "Tensor._is_zerotensor")
 _top_hooks, _pop_hooks, _push_hooks = (
@@ -57,6 +76,8 @@ _top_hooks, _pop_hooks, _push_hooks = (
 )
 _will_execute = _optional("torch._C", "_will_engine_execute_node", lambda _: True)
 _FakeTensor = _optional("torch._subclasses", "FakeTensor", ())
+# Every compiler passes a graph through this mode. Without it, AOTInductor keeps our operators in its package.
+FunctionalTensorMode = _optional("torch._subclasses.functional_tensor", "FunctionalTensorMode", None)
 tree_leaves = _optional("torch.utils._pytree", "tree_leaves", lambda value: [value])
 
 
@@ -72,20 +93,20 @@ profiling: Callable[[], bool] = _optional("torch.autograd", "_profiler_enabled",
 dispatch_mode_stack = _optional("torch.utils._python_dispatch", "_get_current_dispatch_mode_stack", list)
 # `torch.func`, one transform at a time. Its public route, an `autograd.Function`, builds a class at each
 # call, and drops the outer tangent of `jvp(jvp(...))`.
-top_transform = _needed("torch._C._functorch", "peek_interpreter_stack")
-pop_transform = _needed("torch._C._functorch", "pop_dynamic_layer_stack")
-push_transform = _needed("torch._C._functorch", "push_dynamic_layer_stack")
-vmap_transform = _needed("torch._C._functorch", "CVmapInterpreterPtr")
-grad_transform = _needed("torch._C._functorch", "CGradInterpreterPtr")
-jvp_transform = _needed("torch._C._functorch", "CJvpInterpreterPtr")
-wrap_batched = _needed("torch._C._functorch", "_add_batch_dim")
-unwrap_batched = _needed("torch._C._functorch", "_unwrap_batched")
-wrap_tracked = _needed("torch._C._functorch", "_wrap_for_grad")
-unwrap_tracked = _needed("torch._C._functorch", "_unwrap_for_grad")
-unwrap_if_dead = _needed("torch._C._functorch", "unwrap_if_dead")
-allow_single_level = _needed("torch._functorch.utils", "enable_single_level_autograd_function")
-SingleLevelFunction: Any = _needed("torch.autograd.function", "_SingleLevelFunction", object)
-forward_grad_mode = _needed("torch.autograd.forward_ad", "_set_fwd_grad_enabled")
+top_transform = _for_transforms("torch._C._functorch", "peek_interpreter_stack")
+pop_transform = _for_transforms("torch._C._functorch", "pop_dynamic_layer_stack")
+push_transform = _for_transforms("torch._C._functorch", "push_dynamic_layer_stack")
+vmap_transform = _for_transforms("torch._C._functorch", "CVmapInterpreterPtr")
+grad_transform = _for_transforms("torch._C._functorch", "CGradInterpreterPtr")
+jvp_transform = _for_transforms("torch._C._functorch", "CJvpInterpreterPtr")
+wrap_batched = _for_transforms("torch._C._functorch", "_add_batch_dim")
+unwrap_batched = _for_transforms("torch._C._functorch", "_unwrap_batched")
+wrap_tracked = _for_transforms("torch._C._functorch", "_wrap_for_grad")
+unwrap_tracked = _for_transforms("torch._C._functorch", "_unwrap_for_grad")
+unwrap_if_dead = _for_transforms("torch._C._functorch", "unwrap_if_dead")
+allow_single_level = _for_transforms("torch._functorch.utils", "enable_single_level_autograd_function")
+SingleLevelFunction: Any = _for_transforms("torch.autograd.function", "_SingleLevelFunction", object)
+forward_grad_mode = _for_transforms("torch.autograd.forward_ad", "_set_fwd_grad_enabled")
 
 
 def in_forward_ad() -> bool:
@@ -95,7 +116,7 @@ def in_forward_ad() -> bool:
 def through_vmap(function: Callable[..., Sequence[Any]], grads: Sequence[Any]) -> Sequence[Any] | None:
     """`function(*grads)` under `torch.vmap`, if `grads` come from the older vmap of `is_grads_batched`."""
     batched = [grad is not None and _is_legacy_batched(grad) for grad in grads]
-    if not any(batched) or in_func_transform() or in_forward_ad():
+    if not any(batched) or MISSING_FOR_TRANSFORMS or in_func_transform() or in_forward_ad():
         return None
     level = 1  # the outermost. Of nested batches some would be left.
     plain = [
@@ -194,10 +215,25 @@ def is_exporting() -> bool:
     return torch.compiler.is_exporting()
 
 
+def guarded(number: float) -> float:
+    """`number` as a constant. Under `torch.compile(dynamic=True)` a module's float is otherwise a symbol."""
+    if not torch.compiler.is_dynamo_compiling():
+        return number
+    from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+    return guard_scalar(number)
+
+
 def allow_inductor_fallback(operator: str) -> None:
     """Where `CI` is set, Inductor refuses an operator that has a decomposition unless it is listed."""
     listed: set[str] = getattr(sys.modules.get("torch._inductor.lowering"), "FALLBACK_ALLOW_LIST", set())
     listed.add(operator)
+
+
+def compiles_ahead_of_time() -> bool:
+    """Whether AOTInductor is compiling a program."""
+    state = getattr(sys.modules.get("torch._inductor.virtualized"), "V", None)
+    return getattr(state, "aot_compilation", False) is True
 
 
 def eager_only() -> Any:
@@ -224,10 +260,6 @@ def call_hooks(module: torch.nn.Module) -> list[dict[Any, Any]]:
     ]
 
 
-def has_hooks(module: torch.nn.Module) -> bool:
-    return any([len(hooks) > 0 for hooks in (*call_hooks(module), *GLOBAL_HOOKS)])  # noqa: C419
-
-
 def has_gradient_hooks(tensor: Tensor) -> bool:
     """Whether `tensor`'s gradient has to come through autograd."""
     return bool(
@@ -235,9 +267,17 @@ def has_gradient_hooks(tensor: Tensor) -> bool:
     )
 
 
-def is_called_plainly(module: torch.nn.Module) -> bool:
-    """Whether calling `module` runs its class's `forward`, hooks aside."""
-    return "forward" not in module.__dict__ and getattr(module, "_compiled_call_impl", None) is None
+def has_hooks(module: torch.nn.Module) -> bool:
+    return any([len(each) > 0 for each in (*call_hooks(module), *GLOBAL_HOOKS)])  # noqa: C419
+
+
+def runs_only(module: torch.nn.Module, forward: Any, hooks: bool = True) -> bool:
+    """Whether calling `module` runs the function `forward` and nothing else. Its `hooks` count, or do not."""
+    if type(module).forward is not forward or "forward" in module.__dict__:
+        return False
+    if getattr(module, "_compiled_call_impl", None) is not None:
+        return False
+    return not (hooks and has_hooks(module))
 
 
 def uncompiled(model: Any) -> Any:

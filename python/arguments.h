@@ -18,7 +18,7 @@ namespace py = pybind11;
 namespace dlpack {
 
 constexpr std::int32_t kCpu = 1;
-constexpr std::uint8_t kFloat = 2, kBfloat = 4;
+constexpr std::uint8_t kInt = 0, kFloat = 2, kBfloat = 4;
 
 struct Tensor {
   char* data;
@@ -98,8 +98,7 @@ class Arguments {
     return data;
   }
 
-  // Whether any tensor had to be copied.
-  bool copied() const { return !copies_.empty(); }
+  const std::vector<py::object>& copies() const { return copies_; }
 
   static fckan::Index rows_of(py::handle tensor) {
     const dlpack::Tensor found = describe(tensor);

@@ -5,6 +5,7 @@
 #include "groups.h"
 #include "plan_derivative.h"
 #include "runtime.h"
+#include "train.h"
 #include "watch.h"
 
 using namespace fckan;
@@ -177,6 +178,7 @@ void bind(py::module_& module, const char* name) {
       .def("plan_derivative", plan_derivative<T>)
       .def("expand", expand<T>)
       .def("adamw", adamw<T>)
+      .def("train", TrainingCall<T>::run)
       .def("contraction", contraction<T>)
       .def("edge_sum", edge_sum<T>)
       .def("combine", combine<T>)
@@ -207,6 +209,9 @@ PYBIND11_MODULE(_kernels, module) {
   module.attr("WAVELETS") =
       py::dict(FCKAN_NAMED(Wavelet, dog), FCKAN_NAMED(Wavelet, mexican_hat), FCKAN_NAMED(Wavelet, morlet),
                FCKAN_NAMED(Wavelet, shannon), FCKAN_NAMED(Wavelet, meyer));
+  module.attr("LOSSES") =
+      py::dict(FCKAN_NAMED(Loss, squared), FCKAN_NAMED(Loss, absolute), FCKAN_NAMED(Loss, huber),
+               FCKAN_NAMED(Loss, binary_cross_entropy), FCKAN_NAMED(Loss, cross_entropy));
   module.attr("COMBINERS") = py::dict(
       FCKAN_NAMED(Combiner, sum), FCKAN_NAMED(Combiner, mean), FCKAN_NAMED(Combiner, product),
       FCKAN_NAMED(Combiner, sum_product), FCKAN_NAMED(Combiner, quadratic), FCKAN_NAMED(Combiner, cubic),

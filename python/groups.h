@@ -48,7 +48,7 @@ class Groups {
     return shape;
   }
 
-  bool copied() const { return arguments_.copied(); }
+  bool copied() const { return !arguments_.copies().empty(); }
 
   template <class... Sizes>
   Stacked<T> write(const char* name, py::handle tensor, Sizes... sizes) {

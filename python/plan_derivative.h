@@ -17,6 +17,10 @@ class PlanDerivative {
       : plan_(plan), call_(groups), groups_(groups < 0 ? 1 : groups), rows_(rows), order_(order) {
     if (order < 0 || order > fckan::kMaxDerivative)
       throw py::value_error("expected a derivative that the native kernels have");
+    using Kind = fckan::StepKind;
+    for (const fckan::Step& step : plan.steps_)
+      if (step.kind == Kind::batch_norm || step.kind == Kind::fixed || step.kind == Kind::activation)
+        throw py::value_error("expected a plan whose steps all have kernels for their derivatives");
     const Items given(operands, first_tensor() + plan.shapes_.size()), needs(needed, given.size);
     for (std::size_t k = 0; k < given.size; ++k) {
       const bool of_rows = k < first_tensor(), need = needs[k].ptr() == Py_True;

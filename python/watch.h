@@ -1,4 +1,4 @@
-// `nn.watch.current_tensors`, which defines it. In Python it takes longer than a small network's kernels.
+// `plan.watch.current_tensors`, which defines it. In Python it takes longer than a small network's kernels.
 #pragma once
 
 #include "arguments.h"

@@ -83,7 +83,9 @@ class DualLayout {
         const Index size = step.input_width * per_input * table_stride(value.last, vectors);
         return table_size + size <= room ? std::exchange(table_size, table_size + size) : -1;
       };
-      if (!splits_itself(step.kind) || (p.repeats == 1 && !value.needed)) continue;  // no table, or read once
+      if (!(step.kind == StepKind::contraction || step.kind == StepKind::edge_sum) ||
+          (p.repeats == 1 && !value.needed))
+        continue;  // no table, or read once
       const bool contracts = step.kind == StepKind::contraction;
       const Index near = p.order ? kNearVectors : 0;
       value.edges = place(step.width, contracts && p.repeats == 1 ? near : kTableVectors);

@@ -26,6 +26,9 @@ void run_dual_step(const DualStep<Order>& s) {
     case StepKind::combine: return dual_combine<Backward>(s);
     case StepKind::add:
     case StepKind::concat: return dual_join<Backward>(s);
+    case StepKind::batch_norm:
+    case StepKind::fixed:
+    case StepKind::activation: return;  // the binding refuses a plan that has these
   }
 }
 

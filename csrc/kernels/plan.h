@@ -33,6 +33,8 @@ struct RowSplit {
   // Whether this beats a step at a time, where threads can also share the inputs and so the weights.
   bool suits(const Network<Real>& p, bool backward) const {
     if (p.step_count == 1) return false;
+    for (int k = 0; k < p.step_count; ++k)
+      if (uses_batch(p.steps[k]) && (parts > 1 || block_rows < p.rows)) return false;
     if (weights <= kFewWeights) return parts == threads_;
     return !backward && p.rows >= kLongBlock * threads_;
   }
@@ -116,7 +118,7 @@ inline void plan_forward(const Network<Real>& p) {
   }
   const Values values(p, p.rows, stored, all);
   for (int k = 0; k < p.step_count; ++k) {
-    if (splits_itself(p.steps[k].kind)) {
+    if (takes_all_rows(p.steps[k])) {
       step_call(p, k, values, 0, p.rows, p.threads).forward(values.at(k + 1, 0));
       continue;
     }
@@ -147,7 +149,7 @@ class PlanBackward {
       return by_rows(split, nullptr);
     const Values grads = gradients(p_.rows);
     for (int k = p_.step_count - 1; k >= 0; --k) {
-      if (!splits_itself(p_.steps[k].kind)) {
+      if (!takes_all_rows(p_.steps[k])) {
         by_rows(RowSplit(p_, {k, k + 1}, 2), &grads);
         continue;
       }

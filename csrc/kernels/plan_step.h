@@ -2,19 +2,23 @@
 #pragma once
 
 #include "../steps.h"
+#include "activation.h"
+#include "batch_norm.h"
 #include "combine.h"
 #include "contraction.h"
 #include "edge_sum.h"
+#include "fixed.h"
 #include "rowwise.h"
 
 namespace fckan::FCKAN_ISA {
 
-// Whether the step's kernel shares its own work among threads, by inputs as well as by rows.
-constexpr bool splits_itself(StepKind kind) {
-  return kind == StepKind::contraction || kind == StepKind::edge_sum;
+// Whether a step that runs on its own is given all the rows and all the threads, to share out as it likes.
+constexpr bool takes_all_rows(const Step& step) {
+  return step.kind == StepKind::contraction || step.kind == StepKind::edge_sum ||
+         step.kind == StepKind::activation || uses_batch(step);
 }
 
-// Of a forward pass, roughly.
+// A rough cost of one row's forward pass, which decides how many threads are worth waking.
 inline double cycles_per_row(const Step& step) {
   const double edges = double(step.input_width) * step.width;
   switch (step.kind) {
@@ -25,6 +29,7 @@ inline double cycles_per_row(const Step& step) {
     case StepKind::edge_sum: return 8 * edges / kLanes;
     case StepKind::linear: return edges / kLanes;
     case StepKind::norm: return 40 + 4.0 * step.width / kLanes;
+    case StepKind::fixed: return 20.0 * step.edge_count;
     default: return 4.0 * step.input_count * step.input_width / kLanes;
   }
 }
@@ -58,6 +63,15 @@ struct StepCall {
     return p;
   }
 
+  Activation<Real> curves() const {
+    Activation<Real> p = {
+        {rows, step.width, step.width, threads}, step.coefficients, step.order, inputs[0], inputs[1]};
+    p.weight = tensors[0], p.grid = tensors[1];
+    return p;
+  }
+
+  FixedEdges fixed_edges() const { return {step, inputs[0], tensors[0], tensors[1], rows}; }
+
   void forward(Real* y) const {
     const Real* x = inputs[0];
     const Index in = step.input_width, out = step.width;
@@ -66,6 +80,9 @@ struct StepCall {
       case StepKind::contraction: return run(contraction(), contraction_forward);
       case StepKind::edge_sum: return run(edge_sum(), edge_sum_forward);
       case StepKind::combine: return run(combine(), combine_forward);
+      case StepKind::activation: return run(curves(), activation<false>);
+      case StepKind::fixed: return fixed_edges().forward(y);
+      case StepKind::batch_norm: return BatchNorm(step, x, tensors, rows).forward(y);
       case StepKind::norm: return norm_forward(x, tensors[0], tensors[1], Real(step.constant), y, rows, out);
       case StepKind::affine: return affine_forward(x, tensors[0], tensors[1], y, rows, out);
       case StepKind::linear: return linear_forward(x, tensors[0], tensors[1], y, rows, in, out);
@@ -79,7 +96,7 @@ struct StepCall {
   }
 
   // Sets the gradients that are not null. Those of the inputs are all there or none is, and so are those of
-  // the tensors other than a grid.
+  // the tensors, apart from constants such as a grid.
   void backward(const Real* grad_y, Real* const* grad_inputs, Real* const* grads) const {
     const Real* x = inputs[0];
     Real* grad_x = grad_inputs[0];
@@ -104,6 +121,15 @@ struct StepCall {
         for (int k = 0; k < step.input_count; ++k) p.grad_branches[k] = grad_x ? grad_inputs[k] : unwanted;
         return combine_backward(p), for_bias(1);
       }
+      case StepKind::activation: {
+        Activation<Real> p = curves();
+        p.grad_y = grad_y, p.grad_x = grad_x, p.grad_weight = grads[0];
+        if (grad_x) copy({grad_y, 0}, {grad_inputs[1], 0}, 1, rows * out, Write::assign);
+        return activation<true>(p);
+      }
+      case StepKind::fixed: return fixed_edges().backward(grad_y, grad_x, grads[0]);
+      case StepKind::batch_norm:
+        return BatchNorm(step, x, tensors, rows).backward(grad_y, grad_x, grads[0], grads[1]);
       case StepKind::norm:
         return norm_backward(grad_y, x, tensors[0], Real(step.constant), grad_x, grads[0], rows, out),
                for_bias(1);

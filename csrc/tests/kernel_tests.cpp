@@ -173,7 +173,10 @@ int main() {
     check_activation(shape, 8, 3);
     check_activation(shape, 47, 7);
   }
-  for (const Shape shape : {Shape{1, 3, 1}, {19, 5, 2}, {1100, 4, 3}, {70, 37, 19}}) check_plan(shape);
+  for (const Shape shape : {Shape{1, 3, 1}, {19, 5, 2}, {1100, 4, 3}, {70, 37, 19}})
+    check_plan("plan", shape, every_step(shape, 3));
+  for (const Shape shape : {Shape{19, 5, 2}, {2100, 4, 3}, {70, 37, 19}}) check_steered_plan(shape);
+  for (int loss = 0; loss <= int(Loss::cross_entropy); ++loss) check_training(Loss(loss));
   for (int order = 0; order <= kMaxDerivative; ++order)
     for (const Sharing sharing : {Sharing::none, Sharing::repeats, Sharing::per_row})
       check_plan_derivative({order < 3 ? 139 : 5, 6 + 5 * (order % 2), 2}, order, sharing);

@@ -82,11 +82,11 @@ inline PlanBuilder every_step(Shape shape, int spline_order) {
   return plan;
 }
 
-inline void check_plan(Shape shape) {
-  PlanBuilder plan = every_step(shape, 3);
+inline void check_plan(const std::string& name, Shape shape, PlanBuilder plan,
+                       const std::vector<Assembly>& assembly = {}) {
   const Index in = shape.inputs, out = shape.outputs, saved_width = plan.place_saved();
 
-  check("plan", shape, plan.arguments,
+  check(name, shape, plan.arguments,
         [&]<class T>(const Kernels<T>& kernels, int threads, const std::vector<Values>& given,
                      const Values& grad_y) {
           Arrays<T> arrays, scratch;
@@ -101,6 +101,7 @@ inline void check_plan(Shape shape) {
           Network<T> p = {
               {shape.rows, in, out, threads}, plan.steps.data(), int(plan.steps.size()),       tensors.data(),
               arrays.input(given[0]),         nullptr,           scratch.result(grad_y.size())};
+          p.assembly = assembly.data(), p.assembly_count = int(assembly.size());
           kernels.plan_forward(p);  // as for inference, with nothing saved
           p.saved = scratch.result(shape.rows * saved_width), p.y = y;
           kernels.plan_forward(p);
@@ -113,6 +114,102 @@ inline void check_plan(Shape shape) {
           kernels.plan_backward(p);
           return arrays.found();
         });
+}
+
+// The steps that only the first derivatives have: fixed edges, both kinds of batch norm, and an activation.
+// The first layer's weight is assembled from a weight and two factors, and the edges' numbers from rows.
+inline void check_steered_plan(Shape shape) {
+  const Index in = shape.inputs, out = shape.outputs;
+  PlanBuilder plan = {{in}, {random_values(shape.rows * in, -3, 3)}};
+  const auto constant = [&](int slot, Values values) {
+    plan.steps.back().tensors[slot] = int(plan.sources.size()), plan.steps.back().sizes[slot] = values.size();
+    plan.sources.push_back({true, plan.grids.size()}), plan.grids.push_back(std::move(values));
+  };
+  const int splines = plan.contraction(0, out, Basis::bs, 3);
+  const FixedEdge edges[] = {{Elementary::sin, 0, out - 1, 0, NAN, NAN},
+                             {Elementary::power, in - 1, 0, 2, NAN, NAN}};
+  const int fixed = plan.add(StepKind::fixed, {0}, out, {4});
+  plan.steps.back().edges = edges, plan.steps.back().edge_count = 2, plan.steps.back().sizes[0] = 8;
+  constant(1, {0.5, 0.7, 0, 1});
+  int value = plan.add(StepKind::add, {splines, fixed}, out);
+  for (const double momentum : {0.1, -1.0}) {
+    value = plan.add(StepKind::batch_norm, {value}, out, {out, out});
+    plan.steps.back().momentum = momentum;
+    constant(2, random_values(out, -1, 1)), constant(3, random_values(out, 0.5, 2));
+  }
+  plan.add(StepKind::activation, {value, splines}, out, {8 * out});
+  plan.steps.back().coefficients = 8, plan.steps.back().order = 3;
+  constant(1, make_grid(out, Basis::bs, 8, 3));
+
+  std::deque<std::vector<int>> pieces;
+  std::vector<Assembly> assembly;
+  for (int k = 0; k < int(plan.sources.size()); ++k)
+    assembly.push_back({false, 1, pieces.emplace_back(1, k).data()});
+  const auto piece = [&](Index size) {
+    plan.sources.push_back({false, plan.arguments.size()}),
+        plan.arguments.push_back(random_values(size, -1, 1));
+    return int(plan.sources.size()) - 1;
+  };
+  const int scaler = piece(in * out), mask = piece(in * out), numbers = plan.steps[fixed - 1].tensors[0];
+  assembly[0] = {false, 3, pieces.emplace_back(std::vector{0, scaler, mask}).data(), in, 8, out};
+  assembly[1] = {false, 2, pieces.emplace_back(std::vector{1, mask}).data(), in, 1, out};
+  assembly[numbers] = {true, 2, pieces.emplace_back(std::vector{numbers, piece(4)}).data(), 2, 1, 4};
+  check_plan("steered plan", shape, plan, assembly);
+}
+
+// Sixty steps on a linear map of the inputs must bring each loss down, from a shuffled table with a short
+// last batch.
+inline void check_training(Loss loss) {
+  const Index rows = 59 * 7 + 3, in = 3, out = 2, batches = 60;
+  PlanBuilder plan = {{in}, {random_values(rows * in, -1, 1)}};
+  plan.add(StepKind::linear, {0}, out, {in * out, out});
+  Values targets(rows * out);
+  std::vector<std::int64_t> labels(rows), order(rows);
+  for (Index r = 0; r < rows; ++r)
+    labels[r] = plan.arguments[0][r * in] > 0, targets[r * out + labels[r]] = 1, order[r] = rows - 1 - r;
+  const std::vector<float> rates(batches, 0.02f);
+  const auto learns = [&]<class T>(const Kernels<T>& kernels) {
+    Arrays<T> arrays;
+    const int pieces[] = {0, 1};
+    float counts[2] = {};
+    const T* tensors[2];
+    Trained<T> trained[2];
+    for (int k = 0; k < 2; ++k) {
+      const Values &start = plan.arguments[k + 1], zeros(start.size());
+      const auto own = [&](const Values& values) { return const_cast<T*>(arrays.input(values)); };
+      trained[k] = {Index(start.size()), 1, pieces + k, own(start), own(zeros), own(zeros), counts + k, 0.01};
+      tensors[k] = trained[k].weight;
+    }
+    const Training<T> p = {{{rows, in, out, 2},
+                            plan.steps.data(),
+                            1,
+                            tensors,
+                            arrays.input(plan.arguments[0]),
+                            nullptr,
+                            arrays.result(rows * out)},
+                           2,
+                           0,
+                           batches,
+                           7,
+                           order.data(),
+                           arrays.input(targets),
+                           arrays.input(random_values(rows, 0.5, 1.5)),
+                           labels.data(),
+                           loss,
+                           0.3,
+                           1,
+                           rates.data(),
+                           0.9,
+                           0.999,
+                           1e-8,
+                           trained,
+                           2};
+    const double first = kernels.train(p), second = kernels.train(p);
+    return second < first && counts[1] == 2 * batches && std::isfinite(arrays.results[0].back());
+  };
+  for (const InstructionSet* set = instruction_sets(); set->name; ++set)
+    expect(learns(*set->float32) && learns(*set->float64),
+           "training on loss " + std::to_string(int(loss)) + " " + set->name);
 }
 
 enum class Sharing { none, repeats, per_row };

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..backends.reference.plan import assemble, run_step
 from ..nn.network import Network
 from ..nn.state.devices import on_cpu
-from ..nn.state.reparametrized import deep_copy, recompute_pruned
+from ..ops.plan_derivative import OPERATORS
+from ..plan import lower
 from ..training.arguments import as_input, as_network, require_finite
 from ..training.output_units import spreads_of
 from .edges import edges_by_input
@@ -40,19 +42,20 @@ def _by_whole_passes(model: Network, rows: Tensor, partners: Tensor) -> Iterator
 
 def _by_edges(model: Network, rows: Tensor, partners: Tensor) -> Iterator[Tensor]:
     """`_by_whole_passes` for a first layer with no norm, whose sums are corrected instead of computed."""
-    rest = deep_copy(model)
-    recompute_pruned(rest)
-    first = [branch[0] for branch in rest.stages[0].branches]
-    sums = [block.sums(rows, rows.dtype) for block in first]
+    steps = lower(model, hooks=False)
+    tensors, places = assemble(steps.plan, steps.pieces()), steps.marked("sums")
+    first = [branch[0] for branch in model.stages[0].branches]
+    sums = [block.sums(rows, torch.promote_types(rows.dtype, torch.float32)) for block in first]
     edges = [edges_by_input(block, torch.cat([rows, partners])) for block in first]
 
     def outputs(changed: list[Tensor]) -> Tensor:
-        y = rows
-        for block, values in zip(first, changed, strict=True):
-            block.sums = lambda x, dtype, normalized, values=values: values.to(dtype)
-        for stage in rest.stages:
-            y = stage(y, rows.dtype)
-        return y
+        """Runs only the steps that follow from the first blocks' sums."""
+        values = {places[block]: each for block, each in zip(first, changed, strict=True)}
+        for k, step in enumerate(steps.plan.steps, 1):
+            if k not in values and all(n in values for n in step.inputs):
+                inputs = [values[n] for n in step.inputs]
+                values[k] = run_step(step, inputs, step.pick(tensors), sums[0].dtype, OPERATORS)
+        return values[len(steps.plan.steps)]
 
     yield outputs(sums)
     for column in zip(*edges, strict=True):

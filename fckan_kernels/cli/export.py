@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from ..experiments.folder import MODEL
-from ..models import load
+from ..loading import load
 from ..models.export import export_c, export_onnx
 from ..nn.spec import one_of
 

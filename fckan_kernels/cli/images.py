@@ -19,7 +19,8 @@ from ..experiments.own_images import MAX_SIDE
 from ..experiments.run import Record, Run, hardware, scores
 from ..experiments.settings import choose
 from ..functions.combiners import COMBINERS
-from ..models import PRESETS, load, load_extras
+from ..loading import load
+from ..models import PRESETS, load_extras
 from ..nn.spec import one_of
 from ..ops import backend
 from ..training import predict

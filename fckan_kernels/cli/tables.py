@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..experiments.folder import MODEL
-from ..models import load
+from ..loading import load
 from ..symbolic import FormulaWarning
 from ..tables.columns import TableWarning
 

@@ -1,12 +1,20 @@
 """Modules whose tensors `accelerate` or FSDP bring to a device only while they run."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import nn
 
-from ..nn.term import Term
+
+def is_fsdp(module: nn.Module) -> bool:
+    """Whether `module` is a unit of FSDP2 or FSDP1. Importing their classes would take a second."""
+    return hasattr(type(module), "unshard") or hasattr(type(module), "summon_full_params")
+
+
+def is_wrapped(network: nn.Module) -> bool:
+    """Whether FSDP or `accelerate` moves and casts some module's weights only when that module runs."""
+    return any(is_fsdp(module) or is_hooked(module) for module in network.modules())
 
 
 def is_hooked(module: nn.Module) -> bool:
@@ -30,13 +38,11 @@ def _held(module: nn.Module, hook: Any) -> Iterator[None]:
 
 
 @contextmanager
-def onloaded(network: nn.Module) -> Iterator[None]:
-    """Keep on the device what is read from outside its own module's call, such as grids and shared weights.
+def onloaded(network: nn.Module, self_contained: Container[nn.Module] = ()) -> Iterator[None]:
+    """Keep the tensors of `network` on the device, since some are read without a call of their own module.
 
-    The other terms, which hold nearly all the weights, still come and go one at a time.
+    The modules in `self_contained` still come and go one at a time.
     """
-    terms = [module for module in network.modules() if isinstance(module, Term)]
-    self_contained = set(terms) - {term.owner for term in terms if term.spec.weight_from is not None}
     with ExitStack() as stack:
         for module in network.modules():
             if is_hooked(module) and module not in self_contained:

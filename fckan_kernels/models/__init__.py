@@ -2,7 +2,7 @@
 
 from . import initializers  # noqa: F401 (it registers them)
 from .export import export_c
-from .files import load, load_extras, save
+from .files import load_extras, save
 from .foreign import SOURCES, from_state_dict
 from .presets import PRESETS, preset, preset_options
 
@@ -11,7 +11,6 @@ __all__ = [
     "SOURCES",
     "export_c",
     "from_state_dict",
-    "load",
     "load_extras",
     "preset",
     "preset_options",

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -128,27 +128,19 @@ def _read(file: Any, own: list[Function | type[Function]]) -> tuple[str | None, 
     return holder, Stored(settings, networks, tensors, own)
 
 
-def load(
+def read_model(
     path: FilePath,
+    estimator_class: Callable[[str], Any],
     *,
     functions: Iterable[Function | type[Function]] = (),
     device: Any = None,
     dtype: torch.dtype | None = None,
 ) -> Any:
-    """The model or estimator that `save` wrote: its class, values, frozen parameters and training mode.
-
-    Args:
-        functions: Your own functions, or their classes, if the model uses any; they are matched by name.
-        device: Where to put a model. Default: the CPU.
-        dtype: Default: the dtype that it was saved in.
-
-    Raises:
-        ValueError: The file is cut short, damaged, foreign, newer than this version or inconsistent.
-    """
+    """`fckan_kernels.load`. `estimator_class` finds an estimator's class by its name."""
     one_of("dtype", dtype, (None, *DTYPES))
     own: list[Any] = [functions] if isinstance(functions, Function | type) else list(functions)
     with _opened(path) as file:
-        model = put_together(*_read(file, own))
+        model = put_together(*_read(file, own), estimator_class)
     if isinstance(model, nn.Module):
         return model.to(dtype=dtype).to(device=device)  # cast first: not every device takes float64
     if device is not None or dtype is not None:

@@ -1,7 +1,6 @@
 """What a model file holds, and the objects that are made of networks: convolutions and estimators."""
 
-import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from ..nn import FCKANConv1d, FCKANConv2d, Network
 from ..nn.spec import one_of
 
 CONVOLUTIONS = {each.__name__: each for each in (FCKANConv1d, FCKANConv2d)}
-# They have `to_stored()` and `from_stored(stored)`, and are imported only for a file that holds one.
+# They have `to_stored()` and `from_stored(stored)`.
 ESTIMATORS = ("FCKANRegressor", "FCKANClassifier")
 
 
@@ -59,13 +58,13 @@ def take_apart(model: Any) -> tuple[str | None, Stored]:
     )
 
 
-def put_together(holder: str | None, stored: Stored) -> Any:
+def put_together(holder: str | None, stored: Stored, estimator_class: Callable[[str], Any]) -> Any:
     """The inverse of `take_apart`."""
     if holder is None:
         return stored.networks[""]
     one_of("the model's class", holder, (*CONVOLUTIONS, *ESTIMATORS))
     if holder in ESTIMATORS:
-        return getattr(importlib.import_module("..estimators", __package__), holder).from_stored(stored)
+        return estimator_class(holder).from_stored(stored)
     layers = [stored.networks[f"layers.{group}"] for group in range(len(stored.networks))]
     conv = CONVOLUTIONS[holder].from_layers(layers, **stored.settings["geometry"])
     conv.training = conv.layers.training = bool(stored.settings["training"])

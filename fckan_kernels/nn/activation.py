@@ -12,6 +12,7 @@ from ..functions import BSpline
 from ..integrations.accelerate import is_hooked, onloaded
 from ..integrations.hugging_face import Pretrainable
 from ..limits import whole_number
+from ..plan import Lowerable, Lowering
 from .grid import Grid
 from .inputs import forward_other
 from .state.parameters import parameter
@@ -127,7 +128,7 @@ class KANActivation(Pretrainable):
         return f"{self.num_features}, groups={self.groups}, {grid}"
 
 
-class SplineActivation(KANActivation):
+class SplineActivation(Lowerable, KANActivation):  # type: ignore[misc]
     """The `spline_mlp` preset's: a curve for each node, on top of SiLU with a trained weight."""
 
     # Its settings are fixed, and its network's state records it.
@@ -144,7 +145,14 @@ class SplineActivation(KANActivation):
         nn.init.ones_(self.base_weight)
 
     def _base(self, x: Tensor) -> Tensor:
-        return (self.base_weight * nn.functional.silu(x)).to(x.dtype)
+        """What a plot draws as the base."""
+        return self.base_weight * nn.functional.silu(x)
+
+    def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
+        base = steps.emit("affine", [steps.emit("silu", [x])], [steps.stored(self, "base_weight"), None])
+        grid = self._modules["grid"]
+        tensors = [steps.stored(self, "weight"), steps.stored(grid, "points")]
+        return steps.emit("activation", [x, base], tensors, setting=grid.function)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

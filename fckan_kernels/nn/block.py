@@ -7,15 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..plan import Lowerable, Lowering, lower_child, run
 from .fixed_edges import FixedEdges, frame_of
 from .init import block_bias
-from .nodes import Affine, InputAffine, LayerNorm, Products, SplineActivation
+from .nodes import Affine, BatchNorm, InputAffine, LayerNorm, Products, SplineActivation, lower_node_module
 from .spec import BlockSpec, FixedSpec
-from .state.parameters import buffer, parameter, stored_parameter
+from .state.parameters import buffer, stored_parameter
 from .term import Term
 
 
-class Block(nn.Module):
+def _edge_factor(block: "Block") -> list[Tensor | None]:
+    return [block.edge_factor()]
+
+
+class Block(Lowerable):
     """An optional input affine and norm, a sum of `terms` and `fixed` edges, a bias, then the `steps`.
 
     `peers` are the blocks of the earlier branches at the same depth, which may lend a norm or a weight.
@@ -48,7 +53,7 @@ class Block(nn.Module):
         if spec.affine:
             self.steps["affine"] = Affine(spec.nodes, **factory)
         if spec.batch_norm:
-            self.steps["batch_norm"] = nn.BatchNorm1d(spec.nodes, **factory)
+            self.steps["batch_norm"] = BatchNorm(spec.nodes, **factory)
         if spec.activation:
             self.steps["activation"] = (
                 nn.SiLU() if spec.activation == "silu" else SplineActivation(spec.nodes, **factory)
@@ -65,6 +70,9 @@ class Block(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         absent = {name: None for name in ("input_affine", "fixed") if name not in state["_modules"]}
         super().__setstate__(absent | state)  # 0.1.0 had neither
+        for module in vars(state["_modules"]["steps"]).get("_modules", {}).values():
+            if type(module) is nn.BatchNorm1d:  # as it was up to 0.2.0
+                module.__class__ = BatchNorm
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, self._as_mask(value) if name == "mask" and value is not None else value)
@@ -189,32 +197,56 @@ class Block(nn.Module):
         """What the edges are curves of, as users and fixed edges see it: `x`, or the output of its norm."""
         return self.normalize(x) if self._spec.norm else x
 
-    def _edge_factor(self, x: Tensor) -> Tensor | None:
+    def edge_factor(self) -> Tensor | None:
+        """`[in, nodes]`: the mask times a new draw of the dropout, or `None` if there is neither."""
         spec, mask = self._spec, buffer(self, "mask")
         if not (self.training and spec.dropout):
             return mask
-        edges = mask if mask is not None else x.new_ones(spec.in_features, spec.nodes)
+        edges = torch.ones(spec.in_features, spec.nodes, **self.factory) if mask is None else mask
         return nn.functional.dropout(edges, spec.dropout)
 
-    def sums(self, x: Tensor, dtype: torch.dtype, normalized: Tensor | None = None) -> Tensor:
-        """`forward` without the steps, `[rows, nodes]`."""
-        if normalized is None:
-            normalized = self.normalize(x)
-        edge_factor, bias, y = self._edge_factor(x), parameter(self, "bias"), None
-        for term in self._modules["terms"]:
-            part = term(normalized if term.spec.normalized else self.rescale(x), edge_factor, bias, dtype)
-            y, bias = part if y is None else y + part, None
-        assert y is not None
-        if (fixed := self._modules.get("fixed")) is not None:
-            y = (y + fixed(normalized if self._spec.norm else x)).to(dtype)
+    def _lower_norm(self, steps: Lowering, x: int) -> int:
+        norm = self.used_norm()
+        if norm is None:
+            return x
+        for module, read, value in steps.norms:
+            if module is norm and read == x:
+                return value
+        steps.norms.append((norm, x, lower_child(steps, norm, x)))
+        return steps.norms[-1][2]
+
+    def _lower_sums(self, steps: Lowering, x: int) -> int:
+        spec, children = self._spec, self._modules
+        rescaled = lower_child(steps, children.get("input_affine"), x)
+        normalized = self._lower_norm(steps, rescaled)
+        drops = spec.dropout > 0 and steps.training(self)
+        factor = steps.computed(_edge_factor, self)[0] if drops else steps.stored(self, "mask")
+        bias = steps.stored(self, "bias")
+        parts: list[int] = []
+        for term, term_spec in zip(children["terms"], spec.terms, strict=True):
+            seen, arguments = (
+                normalized if term_spec.normalized else rescaled,
+                [factor, None if parts else bias],
+            )
+            # The lender's call may be what brings its weight up to date, so the borrower has to wait for it.
+            waits = term_spec.weight_from is not None and not steps.can_inline(term.owner, Lowerable.forward)
+            parts.append((Lowering.call if waits else lower_child)(steps, term, seen, spec.nodes, arguments))
+        if children.get("fixed") is not None:
+            parts.append(lower_child(steps, children["fixed"], normalized if spec.norm else x, spec.nodes))
+        return steps.add(parts)
+
+    def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
+        y = sums = self._lower_sums(steps, x)
+        for module in self._modules["steps"].values():
+            y = lower_node_module(steps, module, y)
+        steps.marks += [(self, "input", x), (self, "sums", sums), (self, "output", y)]
         return y
 
-    def forward(self, x: Tensor, dtype: torch.dtype, normalized: Tensor | None = None) -> Tensor:
-        """`[rows, in]` to `[rows, out]` in `dtype`. `normalized` is `normalize(x)`, if the caller has it."""
-        y = self.sums(x, dtype, normalized)
-        for step in self._modules["steps"].values():
-            y = step(y)
-        return y
+    def sums(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """`[rows, nodes]`: the block's values before its `steps`."""
+        steps = Lowering(self.in_features)
+        self._lower_sums(steps, 0)
+        return run(steps.finish(), x, steps.pieces(), dtype)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}"

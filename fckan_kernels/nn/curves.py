@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from .. import ops
 from ..functions import RBF, RSWAF, GridBasis, Linear, LocalBasis, RadialBasis, SiLU, Wavelet
-from ..plan.term_steps import term_steps
+from ..plan import Lowering, run
+from .term_steps import lower_curves
 
 # The distance from its centre, in widths, past which a bump is below 1e-15.
 RADIAL_SUPPORT = {RBF: 6.0, RSWAF: 18.0}
@@ -86,33 +87,6 @@ def moved_points(function: GridBasis, points: Tensor, zoom: Tensor, offset: Tens
     elif not function.uneven:
         moved[:, 1:] = points[:, 1:] * zoom
     return moved
-
-
-def sum_edges(
-    function: Any,
-    x: Tensor,
-    on_grid: Tensor,
-    weight: Tensor,
-    base: Tensor | None,
-    bias: Tensor | None,
-    placement: tuple[Any, ...],
-    dtype: torch.dtype,
-) -> Tensor:
-    """`[rows, in]` to `[rows, out]` on the operators. `on_grid` is `x`, or `x` as a learned grid reads it.
-
-    `placement` is a wavelet's scale and translation, or a basis's points (or `None`).
-    """
-    y = None
-    moved = None if on_grid is x else on_grid
-    for kind, read, tensors, setting in term_steps(function, x, moved, weight, base, bias, placement):
-        if kind == "linear":
-            part = nn.functional.linear(read.to(weight.dtype), weight.T, bias).to(dtype)
-        else:
-            operator: Any = ops.edge_sum if kind == "edge_sum" else ops.contract
-            part = operator(read, *tensors, setting, dtype)
-        y = part if y is None else y + part
-    assert y is not None
-    return y
 
 
 class Curves(NamedTuple):
@@ -209,9 +183,15 @@ class Curves(NamedTuple):
         if self.scale is not None and self.translation is not None:
             weight = weight[:, 0]
             placement = tuple(each[:, 0].repeat(1, inputs) for each in (self.scale, self.translation))
-        rows, base = x.T, None if base is None else base[:, 0]
-        on_grid = rows if self.zoom is None else self._moved(x).T
-        y = sum_edges(self.function, rows, on_grid, weight, base, None, placement, x.dtype)
+        steps, on_grid = Lowering(inputs), 0
+        if self.zoom is not None and self.offset is not None:
+            on_grid = steps.emit(
+                "affine", [0], [steps.given(each[:, 0]) for each in (self.zoom, self.offset)]
+            )
+        weights = steps.given(weight), None if base is None else steps.given(base[:, 0]), None
+        sources = [steps.given(each) for each in placement]
+        lower_curves(steps, self.function, 0, on_grid, weights, sources, weight.shape[-1])
+        y = run(steps.finish(), x.T, steps.pieces(), x.dtype)
         return y.unflatten(1, (inputs, -1)).transpose(0, 1)
 
     @property

@@ -1,15 +1,15 @@
 """Edges that are an elementary function instead of a free curve."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..functions.elementary import Elementary, elementary
+from ..backends.reference.fixed import edge_values
+from ..backends.steps import FixedWiring
+from ..plan import Lowerable, Lowering, stacked
 from .spec import FixedSpec
-from .state.parameters import buffer
 from .state.precision import FullPrecision, at_least_float32
 
 # Inputs this many half-ranges from 0 are centred. Nearer ones are not, as a logarithm needs all their digits.
@@ -25,7 +25,7 @@ def frame_of(t: Tensor) -> tuple[float, float]:
     return 0.0, 1 / (max(-low, high) or 1)
 
 
-class FixedEdges(FullPrecision):
+class FixedEdges(Lowerable, FullPrecision):
     """Edge `e` adds `a · f(b · (t - centre) · rate + c) + d` to its target, where `t` is its source.
 
     `numbers[e]` is the parameter `(a, b, c, d)`, and `frame[e]` is `(centre, rate)`, which keeps `b` and `c`
@@ -42,19 +42,18 @@ class FixedEdges(FullPrecision):
         self.numbers = nn.ParameterList(torch.empty(4, **factory) for _ in specs)
         self.register_buffer("frame", torch.empty(len(specs), 2, **at_least_float32(factory)))
         self.register_buffer("ends", torch.empty(len(specs), 2, dtype=torch.long, device=self.frame.device))
-        self._find_functions()
+        self._wire()
         self.reset_parameters()
 
-    def _find_functions(self) -> None:
-        runs = itertools.groupby(spec.function for spec in self.specs)
-        self._runs: list[tuple[Elementary, int]] = [(elementary(name), len(list(run))) for name, run in runs]
+    def _wire(self) -> None:
+        self._wiring = FixedWiring((spec.function, spec.source, spec.target) for spec in self.specs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_runs"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_wiring"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._find_functions()
+        self._wire()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -80,10 +79,9 @@ class FixedEdges(FullPrecision):
 
     def values(self, t: Tensor, numbers: Tensor | None = None) -> Tensor:
         """`[rows, edges]`: each edge at its own column of `t`, in at least float32."""
-        a, b, c, d = (self.stacked() if numbers is None else numbers).unbind(-1)
-        centre, rate = self.read("frame").unbind(1)
-        parts = ((t - centre) * rate * b + c).split([count for _, count in self._runs], dim=1)
-        return torch.cat([function(u) for (function, _), u in zip(self._runs, parts, strict=True)], 1) * a + d
+        return edge_values(
+            t, self.stacked() if numbers is None else numbers, self.read("frame"), self._wiring
+        )
 
     def jacobian(self, x: Tensor) -> Tensor:
         """`[rows, edges, 4]`: the derivative of each edge's value in its numbers, on the input `x`."""
@@ -99,12 +97,10 @@ class FixedEdges(FullPrecision):
         for numbers, index in zip(new.numbers, kept, strict=True):
             numbers.copy_(self.numbers[index]).requires_grad_(self.numbers[index].requires_grad)
 
-    def forward(self, x: Tensor) -> Tensor:
-        """`[rows, in]` to `[rows, nodes]`, in at least float32."""
-        sources, targets = buffer(self, "ends").unbind(1)
-        values = self.values(x.index_select(1, sources))
-        sums = values.new_zeros(values.shape[0], self.nodes)
-        return sums.scatter_add(1, targets.expand_as(values), values)
+    def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
+        numbers = stacked([steps.stored(self._modules["numbers"], str(e)) for e in range(len(self.specs))])
+        tensors = [numbers, steps.stored(self, "frame"), steps.stored(self, "ends")]
+        return steps.emit("fixed", [x], tensors, self.nodes, self._wiring)
 
     def __repr__(self) -> str:
         return f"FixedEdges({', '.join(f'{s.function}: {s.source} -> {s.target}' for s in self.specs)})"

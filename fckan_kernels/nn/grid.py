@@ -6,13 +6,19 @@ import torch
 from torch import Tensor, nn
 
 from ..functions import GridBasis
+from ..plan import Lowerable, Lowering
+from .state.parameters import parameter
 from .state.precision import FullPrecision, full_precision
 
 # A learned range stays within a factor of e⁴, about 55, of the grid's.
 MAX_LOG_STRETCH = 4.0
 
 
-class Grid(FullPrecision):
+def _affine(grid: "Grid") -> list[Tensor]:
+    return list(grid.affine())
+
+
+class Grid(Lowerable, FullPrecision):
     """The `points` that a `GridBasis` reads, kept in at least float32 whatever the model is cast to.
 
     With `learn_grid`, each input passes through a trained affine map before it meets them.
@@ -75,21 +81,15 @@ class Grid(FullPrecision):
             self.bounds.copy_(self.function.bounds(points).to(self.bounds.dtype))
         self.record()
 
-    def _learned(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The input that lands in the middle of the grid, the zoom about it, and that middle."""
-        low, high = self.read("bounds").unbind(1)
-        centre = (low + high) / 2
-        zoom = torch.exp(-MAX_LOG_STRETCH * torch.tanh(self.stretch.to(centre.dtype) / MAX_LOG_STRETCH))
-        return centre + self.shift * (high - low) / 2, zoom, centre
-
-    def affine(self) -> tuple[Tensor, Tensor]:
-        """`scale` and `shift`, both `[in]`, such that a learned grid maps `x` to `x · scale + shift`."""
-        origin, zoom, centre = self._learned()
+    def affine(self, dtype: torch.dtype | None = None) -> tuple[Tensor, Tensor]:
+        """`scale` and `shift`, both `[in]`, such that a learned grid reads `x` as `x · scale + shift`."""
+        low, high = self.read("bounds").to(dtype=dtype).unbind(1)
+        centre, stretch = (low + high) / 2, parameter(self, "stretch").to(low.dtype)
+        zoom = torch.exp(-MAX_LOG_STRETCH * torch.tanh(stretch / MAX_LOG_STRETCH))
+        # This input lands in the middle of the grid.
+        origin = centre + parameter(self, "shift") * (high - low) / 2
         return zoom, centre - origin * zoom
 
-    def forward(self, x: Tensor) -> Tensor:
-        """`x` (`[..., in]`) in the coordinates of `points`."""
-        if not self.function.learn_grid:
-            return x
-        origin, zoom, centre = self._learned()
-        return (x - origin) * zoom + centre
+    def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
+        """`x` in the coordinates of `points`."""
+        return steps.emit("affine", [x], steps.computed(_affine, self, 2)) if self.function.learn_grid else x

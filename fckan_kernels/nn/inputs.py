@@ -6,17 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .._torch import ragged_dimension
-from ..integrations.accelerate import is_hooked
-
-
-def is_fsdp(module: nn.Module) -> bool:
-    """Whether `module` is a unit of FSDP2 or FSDP1. Importing their classes would take a second."""
-    return hasattr(type(module), "unshard") or hasattr(type(module), "summon_full_params")
-
-
-def is_wrapped(network: nn.Module) -> bool:
-    """Whether FSDP or `accelerate` moves and casts some module's weights only when that module runs."""
-    return any(is_fsdp(module) or is_hooked(module) for module in network.modules())
+from ..integrations.accelerate import is_wrapped
 
 
 def result_dtype(network: Any, x: Tensor, weight: Tensor) -> torch.dtype:

@@ -9,23 +9,28 @@ from torch.compiler import is_dynamo_compiling
 
 from ..integrations.accelerate import is_offloaded, onloaded
 from ..integrations.hugging_face import Pretrainable
-from ..plan.cache import CACHE, planned, run_compiled
+from ..plan import Lowering, lower_child
+from ..plan.cache import CACHE, run_network
 from .adopt import adopt
 from .block import Block
 from .inputs import forward_other, result_dtype
 from .printing import describe, framed
 from .spec import NetworkSpec, one_of
-from .stage import Stage
+from .stage import Stage, width_of
 from .state import extra_state
 from .state.parameters import stored_parameter
+from .term import Term
 
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _TO_FIRST_TERM = ("stages", "0", "branches", "0", "0", "terms", "0")
 
 
 def _keep_off_the_transformer_fast_path(*_: Any) -> None:
-    """In eval mode `nn.TransformerEncoderLayer` reads `linear1.weight` and skips `linear1`, unless some
-    submodule has a hook. This one sits on a list, which is never called."""
+    """A hook that is never run, because it sits on a list of modules.
+
+    In eval mode `nn.TransformerEncoderLayer` reads `linear1.weight` instead of calling `linear1`, unless one
+    of its submodules has a hook.
+    """
 
 
 class Network(Pretrainable):
@@ -83,32 +88,32 @@ class Network(Pretrainable):
             module = children[name] if name in children else getattr(module, name)  # through a wrapper
         return stored_parameter(module, "weight")
 
+    def lower(self, steps: Lowering, x: int) -> int:
+        """Append the steps of the whole network, as a `Lowerable` does."""
+        for stage in self._modules["stages"]:
+            x = lower_child(steps, stage, x, width_of(stage), [])
+        return x
+
     def forward(self, x: Tensor) -> Tensor:
-        compiling = is_dynamo_compiling()
-        found = None if compiling else self.__dict__.get(CACHE)
-        if found is not None and (y := found.repeat(self._modules, x)) is not None:
+        cache = None if is_dynamo_compiling() else self.__dict__.get(CACHE)
+        if cache is not None and (y := cache.repeat(self._modules, x)) is not None:
             return y
         if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
             return forward_other(self, x)
-        found, tensors = (None, ()) if compiling else planned(self)
-        weight = tensors[found.first_weight] if found and tensors else self._first_weight()
+        weight = self._first_weight()
         dtype, flat = result_dtype(self, x, weight), x.dim() == 2
         rows = x if flat else x.reshape(-1, self.in_features)
-        if compiling:
-            y = run_compiled(self, rows, dtype)
+        if weight.is_meta and is_offloaded(self):
+            with onloaded(self, self._read_only_by_themselves()):
+                y = run_network(self, rows, dtype)
         else:
-            y = found.run(rows, tensors, dtype) if found and tensors else None
-        if y is None:
-            y = self._module_by_module(rows, dtype, weight.is_meta and is_offloaded(self))
+            y = run_network(self, rows, dtype)
         return y if flat else y.reshape(*x.shape[:-1], self.out_features)
 
-    def _module_by_module(self, y: Tensor, dtype: torch.dtype, offloaded: bool) -> Tensor:
-        if offloaded:
-            with onloaded(self):
-                return self._module_by_module(y, dtype, False)
-        for stage in self._modules["stages"]:
-            y = stage(y, dtype)
-        return y
+    def _read_only_by_themselves(self) -> set[Any]:
+        """The terms that lend no weight. They hold nearly all of the weights."""
+        terms = [module for module in self.modules() if isinstance(module, Term)]
+        return set(terms) - {term.owner for term in terms if term.spec.weight_from is not None}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != CACHE}

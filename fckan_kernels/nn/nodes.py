@@ -1,26 +1,56 @@
 """Steps that act on a block's inputs or on its nodes."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from .. import ops
+from ..plan import Lowerable, Lowering, lower_child
 from .activation import SplineActivation as SplineActivation  # pickles name it here
-from .state.parameters import buffer
 from .state.precision import FullPrecision, at_least_float32
 
 
-class LayerNorm(nn.LayerNorm):
+class LayerNorm(Lowerable, nn.LayerNorm):  # type: ignore[misc]
     """In at least float32: half precision would round an input by a good part of a fine grid's interval."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        tensors: tuple[Tensor, ...] = (input, self.weight, self.bias)
-        x, weight, bias = (each.float() if each.dtype.itemsize < 4 else each for each in tensors)
-        return ops.layer_norm(x, weight, bias, self.eps)
+    def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
+        return steps.emit(
+            "norm", [x], [steps.stored(self, "weight"), steps.stored(self, "bias")], setting=self.eps
+        )
 
 
-class Affine(nn.Module):
+class _AsPyTorchDoes(NamedTuple):
+    """A call of `nn.BatchNorm1d`'s own `forward`."""
+
+    norm: nn.BatchNorm1d
+
+    def parameters(self) -> Iterator[Tensor]:
+        return self.norm.parameters()
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return nn.BatchNorm1d.forward(self.norm, x)
+
+
+class BatchNorm(Lowerable, nn.BatchNorm1d):  # type: ignore[misc]
+    """In at least float32, and with right derivatives of every order."""
+
+    def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
+        tensors: list[Any] = [
+            steps.stored(self, name) for name in ("weight", "bias", "running_mean", "running_var")
+        ]
+        # The step has neither a cumulative average nor a way to do without running statistics.
+        if self.momentum is None or not self.track_running_stats or None in tensors:
+            return steps.call(_AsPyTorchDoes(self), x)
+        training = steps.training(self)
+        y = steps.emit("batch_norm", [x], tensors, setting=(self.eps, self.momentum if training else None))
+        if training:
+            steps.counters.append(self)
+            steps.statistics += [tensors[2].place, tensors[3].place]
+        return y
+
+
+class Affine(Lowerable):
     """`scale · y + shift`, not trained."""
 
     scale: Tensor
@@ -35,12 +65,12 @@ class Affine(nn.Module):
         self.scale.fill_(1)
         self.shift.zero_()
 
-    def forward(self, y: Tensor) -> Tensor:
-        return torch.addcmul(self.shift, buffer(self, "scale"), y).to(y.dtype)
+    def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
+        return steps.emit("affine", [x], [steps.stored(self, "scale"), steps.stored(self, "shift")])
 
 
 class InputAffine(FullPrecision, Affine):
-    """Brings inputs in any units to order 1. As `LayerNorm`, it works and answers in at least float32."""
+    """Brings inputs in any units to order 1. Its scale and shift stay in at least float32."""
 
     EXACT = ("scale", "shift")
 
@@ -52,20 +82,26 @@ class InputAffine(FullPrecision, Affine):
         super().reset_parameters()
         self.record()
 
-    def forward(self, y: Tensor) -> Tensor:
-        return torch.addcmul(self.read("shift"), self.read("scale"), y)
 
-
-class Products(nn.Module):
+class Products(Lowerable):
     """MultKAN's nodes: the last `2 · count` values are multiplied in adjacent pairs."""
 
     def __init__(self, count: int) -> None:
         super().__init__()
         self.count = count
 
-    def forward(self, y: Tensor) -> Tensor:
-        first = y.shape[1] - 2 * self.count
-        return torch.cat([y[:, :first], y[:, first::2] * y[:, first + 1 :: 2]], dim=1)
+    def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
+        return steps.emit("products", [x], [], steps.widths[x] - self.count)
 
     def extra_repr(self) -> str:
         return str(self.count)
+
+
+def lower_node_module(steps: Lowering, module: Any, x: int) -> int:
+    """`lower_child` for one of a block's `steps`, which may also be PyTorch's own SiLU."""
+    if steps.can_inline(module, nn.SiLU.forward):
+        steps.inlined.append(module)
+        return steps.emit("silu", [x])
+    return lower_child(
+        steps, module, x, steps.widths[x] - module.count if isinstance(module, Products) else 0
+    )

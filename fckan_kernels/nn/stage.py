@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import ops
 from .._torch import is_replica
 from ..functions.combiners import combiner
+from ..plan import Lowerable, Lowering, lower_child
 from .block import Block, link_shared
 from .init import stage_bias
 from .nodes import Affine
@@ -17,7 +17,19 @@ from .spec import StageSpec
 from .state.parameters import parameter
 
 
-class Stage(nn.Module):
+def _transposed_mixing(stage: Any) -> list[Tensor]:
+    return [parameter(stage, "mixing").T]
+
+
+def width_of(module: Any) -> int:
+    """The output width of a stage or a block. If a wrapper has replaced it, that of the one inside."""
+    if not isinstance(module, (Stage, Block)):
+        inside = [each for each in module.modules() if isinstance(each, (Stage, Block))]
+        return width_of(inside[0]) if inside else 0
+    return module._spec.out_features
+
+
+class Stage(Lowerable):
     """`branches[k][depth]` is a `Block`.
 
     `coefficients` (`[3, out]`) are `learned`'s a, b and c; `mixing` (`[out, branches · out]`) is
@@ -42,7 +54,6 @@ class Stage(nn.Module):
                 for depth, block in enumerate(branch)
             ]
             self.branches.append(nn.ModuleList(blocks))
-        self._one_first_norm = {branch[0].norm_from for branch in spec.branches[1:]} == {0}
         out, joined = spec.out_features, sum(branch[-1].out_features for branch in spec.branches)
         kind = combiner(spec.combine)
         shapes = {
@@ -75,39 +86,30 @@ class Stage(nn.Module):
             nn.init.kaiming_uniform_(self.mixing, a=math.sqrt(5))
         stage_bias(self)
 
-    def _widens(self, x: Tensor) -> bool:
-        """Whether half-precision branches hand on float32, since a product multiplies their rounding errors.
-
-        That is free on a CPU. A GPU gives up half-precision matrix products for it, which only `cubic` needs.
-        """
-        return combiner(self.combine).degree > (1 if x.is_cpu else 2)
-
-    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        """`[rows, in]` to `[rows, out]` in `dtype`."""
+    def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
         if is_replica(self):
             link_shared(self.branches)
-        y, affine = self._combined(x, dtype), self._modules.get("output_affine")
-        return y if affine is None else affine(y)
-
-    def _combined(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        branches = self._modules["branches"]
-        shared = branches[0][0].normalize(x) if self._one_first_norm else None
-        outputs, last_dtype = [], torch.float32 if dtype.itemsize < 4 and self._widens(x) else dtype
-        for *hidden, last in branches:
-            y, normalized = x, shared
-            for block in hidden:
-                y, normalized = block(y, dtype, normalized), None
-            outputs.append(last(y, last_dtype, normalized))
-        bias = parameter(self, "bias") if self._spec.bias else None
-        kind = combiner(self.combine)
+        outputs, kind = [], combiner(self.combine)
+        for branch in self._modules["branches"]:
+            y, blocks = x, list(branch)
+            for depth, block in enumerate(blocks):
+                steps.degree = kind.degree if depth == len(blocks) - 1 else 1
+                y = lower_child(steps, block, y, width_of(block), [])
+            outputs.append(y)
+        steps.degree, bias = 1, steps.stored(self, "bias")
         if not kind.concatenates:
-            assert self.combine is not None
-            y = ops.combine(outputs, parameter(self, "coefficients"), bias, self.combine)
-            return y if last_dtype == dtype else y.to(dtype)
-        y = outputs[0] if self.combine is None else torch.cat(outputs, dim=1)
-        if kind.mixes:
-            return nn.functional.linear(y, parameter(self, "mixing"), bias)
-        return y if bias is None else y + bias.to(dtype)
+            y = steps.emit(
+                "combine", outputs, [steps.stored(self, "coefficients"), bias], setting=self.combine
+            )
+        else:
+            joined = len(outputs) * steps.widths[outputs[0]]
+            y = outputs[0] if len(outputs) == 1 else steps.emit("concat", outputs, [], joined)
+            if kind.mixes:
+                mixing = steps.computed(_transposed_mixing, self)[0]
+                y = steps.emit("linear", [y], [mixing, bias], self._spec.out_features)
+            else:
+                y = steps.add([y], bias)
+        return lower_child(steps, self._modules.get("output_affine"), y)
 
     def extra_repr(self) -> str:
         return f"combine={self.combine!r}" if self.combine else ""

@@ -9,15 +9,18 @@ from torch import Tensor, nn
 
 from .. import ops
 from .._torch import is_fake
+from ..backends.reference.plan import scaled
 from ..functions import Basis, GridBasis, Wavelet
 from ..functions.base import MIN_SCALE
-from .curves import Curves, sum_edges, whole_basis
+from ..plan import Lowerable, Lowering, Source, lower_child, times
+from .curves import Curves, whole_basis
 from .grid import Grid
 from .init import INITIALIZERS
 from .spec import BlockSpec, TermSpec, one_of
 from .state.devices import widest
 from .state.parameters import buffer, parameter
 from .state.reparametrized import copy_features, copy_part
+from .term_steps import lower_curves
 
 Slot = tuple[nn.Module, str]
 """A module, and the name of one of its tensors."""
@@ -28,7 +31,11 @@ def on_edges(values: Tensor, weight: Tensor) -> Tensor:
     return values if weight.dim() == 2 else values[:, None]
 
 
-class Term(nn.Module):
+def _live_weight(term: "Term") -> list[Tensor]:
+    return [term.live_weight()]
+
+
+class Term(Lowerable):
     """One curve on each edge, summed over the inputs.
 
     `weight` is `[in, coefficients, out]` for a basis and `[in, out]` otherwise, and is `None` on a term
@@ -92,35 +99,35 @@ class Term(nn.Module):
         """The term whose `weight` this one uses: itself, outside some presets."""
         return self._owner[0] if self._owner else self
 
-    def weights(self, edge_factor: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-        """`weight` and `base_weight` as the operator sees them, times `edge_factor` (`[in, out]`)."""
-        weight, base_weight = parameter(self.owner, "weight"), parameter(self, "base_weight")
-        if edge_factor is not None:
-            edge_factor = edge_factor.to(weight)
-        for factor in (parameter(self, "scaler"), edge_factor):
-            if factor is not None:
-                weight = weight * on_edges(factor, weight)
-        grid = self._modules.get("grid")
-        if grid is not None and grid._buffers["live"] is not None:
-            weight = weight * buffer(grid, "live")
-        if base_weight is not None and edge_factor is not None:
-            base_weight = base_weight * edge_factor
-        return weight, base_weight
+    def live_weight(self) -> Tensor:
+        """`weight`, with zeros for the coefficients that only pad an input's smaller grid."""
+        weight, grid = parameter(self.owner, "weight"), self._modules.get("grid")
+        return weight if grid is None or grid._buffers["live"] is None else weight * buffer(grid, "live")
 
-    def forward(
-        self, x: Tensor, edge_factor: Tensor | None, bias: Tensor | None, dtype: torch.dtype
-    ) -> Tensor:
-        """`[rows, in]` to `[rows, out]` in `dtype`."""
-        function, grid = self.function, self._modules.get("grid")
-        weight, base_weight = self.weights(edge_factor)
-        if grid is not None:
-            on_grid = grid(x) if grid.function.learn_grid else x
-            placement: tuple[Any, ...] = (grid.read("points"),)
-        elif isinstance(function, Wavelet):
-            on_grid, placement = x, (parameter(self, "scale"), parameter(self, "translation"))
+    def weights(self, edge_factor: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """`weight` and `base_weight` as the steps see them, times `edge_factor` (`[in, out]`)."""
+        factors, base = [] if edge_factor is None else [edge_factor], parameter(self, "base_weight")
+        scalers = [parameter(self, "scaler")] if self.spec.scaler else []
+        return scaled(self.live_weight(), *scalers, *factors), None if base is None else scaled(
+            base, *factors
+        )
+
+    def lower(self, steps: Lowering, x: int, edge_factor: Source | None, bias: Source | None) -> int:  # type: ignore[override]
+        grid, on_grid = self._modules.get("grid"), x
+        if isinstance(self.function, Wavelet):
+            placement = [steps.stored(self, "scale"), steps.stored(self, "translation")]
         else:
-            on_grid, placement = x, (None,)
-        return sum_edges(function, x, on_grid, weight, base_weight, bias, placement, dtype)
+            placement = [None if grid is None else steps.stored(grid, "points")]
+        if grid is not None and grid.function.learn_grid:
+            on_grid = lower_child(steps, grid, x)
+        padded = grid is not None and grid._buffers["live"] is not None
+        weight = steps.computed(_live_weight, self)[0] if padded else steps.stored(self.owner, "weight")
+        weights = (
+            times(weight, steps.stored(self, "scaler"), edge_factor),
+            times(steps.stored(self, "base_weight"), edge_factor),
+            bias,
+        )
+        return lower_curves(steps, self.function, x, on_grid, weights, placement, self.out_features)
 
     def curves(self, mask: Tensor | None = None) -> Curves:
         """The edges one by one, in the dtypes that they are stored in."""
@@ -130,9 +137,8 @@ class Term(nn.Module):
         if self.grid is not None:
             tensors["points"] = self.grid.points
             if self.grid.function.learn_grid:
-                unit = torch.arange(2, dtype=widest(weight.device), device=weight.device)[:, None]
-                at_zero, at_one = self.grid(unit)[..., None]
-                tensors |= {"zoom": at_one - at_zero, "offset": at_zero}
+                zoom, offset = self.grid.affine(widest(weight.device))
+                tensors |= {"zoom": zoom[:, None], "offset": offset[:, None]}
         weight = weight if weight.dim() == 3 else weight[:, None]
         return Curves(self.function, self.spec.normalized, weight, **tensors)
 

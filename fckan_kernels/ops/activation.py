@@ -15,7 +15,8 @@ from .._torch import constant_when_compiled
 from ..functions import BSpline
 from .backend import choice, resolve
 from .contraction import contract, contraction_gradients
-from .dispatch import BackwardOperator, Gradients, Operator, Settings, Tensors, serves, transformed
+from .dispatch import BackwardOperator, Operator, serves, transformed
+from .rules import Gradients, Settings, Tensors
 
 _ANY_SPLINE = BSpline()
 

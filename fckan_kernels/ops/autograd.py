@@ -1,18 +1,16 @@
 """The `autograd.Function` behind every operator, and its twin for forward-mode AD."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._torch import is_lazy, through_vmap, wanted
-
-if TYPE_CHECKING:
-    from .dispatch import Operator, Settings, Tensors
+from .rules import Rules, Settings, Tensors
 
 
-def reading(tensors: "Tensors", forced: str | None) -> str | None:
+def reading(tensors: Tensors, forced: str | None) -> str | None:
     """The backend for `tensors`: `forced`, unless one of them has values that no kernel can read."""
     for tensor in tensors:
         if tensor is not None and is_lazy(tensor):
@@ -20,15 +18,13 @@ def reading(tensors: "Tensors", forced: str | None) -> str | None:
     return forced
 
 
-def keep(
-    ctx: Any, operator: "Operator", tensors: "Tensors", settings: "Settings", forced: str | None
-) -> None:
+def keep(ctx: Any, operator: Rules, tensors: Tensors, settings: Settings, forced: str | None) -> None:
     ctx.call = operator, settings, forced
     ctx.save_for_backward(*operator.saved(tensors))
     ctx.set_materialize_grads(False)
 
 
-def gradients(ctx: Any, grads: "Tensors", tensors: "Tensors", asks: bool = True) -> tuple[Tensor | None, ...]:
+def gradients(ctx: Any, grads: Tensors, tensors: Tensors, asks: bool = True) -> tuple[Tensor | None, ...]:
     """The result of `backward`, for a call that `keep` recorded. It `asks` the engine what is wanted."""
     operator, settings, forced = ctx.call
     if all([grad is None for grad in grads]):  # noqa: C419
@@ -56,7 +52,7 @@ class FusedKAN(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, call: "tuple[Operator, Any, Settings, str | None]", *tensors: Any) -> Any:
+    def forward(ctx: Any, call: tuple[Rules, Any, Settings, str | None], *tensors: Any) -> Any:
         operator, backend, settings, forced = call
         keep(ctx, operator, tensors, settings, forced)
         if backend is None:
@@ -72,7 +68,7 @@ class DualKAN(FusedKAN):
     """The same for inputs with tangents. It stands apart because the compiler refuses a `jvp` method."""
 
     @staticmethod
-    def forward(ctx: Any, call: "tuple[Operator, Any, Settings, str | None]", *tensors: Any) -> Any:
+    def forward(ctx: Any, call: tuple[Rules, Any, Settings, str | None], *tensors: Any) -> Any:
         ctx.save_for_forward(*tensors)
         return FusedKAN.forward(ctx, call, *tensors)
 

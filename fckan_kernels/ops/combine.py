@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .arithmetic import added, bias_gradient, bias_tangent
 from .backend import choice
-from .dispatch import BackwardOperator, Gradients, Operator, Settings, Tensors
+from .dispatch import BackwardOperator, Operator
+from .rules import Gradients, Settings, Tensors
 
 
 def _in_sets(flat: Sequence[Any], order: int) -> list[Any]:

@@ -9,7 +9,8 @@ from torch import Tensor
 from ..functions import Basis, SiLU
 from .arithmetic import bias_gradient, bias_tangent
 from .backend import choice
-from .dispatch import Gradients, Operator, Settings, Tensors, prepare
+from .dispatch import Operator, prepare
+from .rules import Gradients, Settings, Tensors
 from .sums import Change, Sum, SumBackward
 
 SILU = prepare(SiLU())

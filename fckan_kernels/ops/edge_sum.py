@@ -10,7 +10,8 @@ from ..functions import Wavelet
 from .arithmetic import bias_gradient, bias_tangent
 from .backend import choice
 from .contraction import flops
-from .dispatch import Gradients, Operator, Settings, Tensors
+from .dispatch import Operator
+from .rules import Gradients, Settings, Tensors
 from .sums import Change, Sum, SumBackward
 
 

@@ -17,14 +17,16 @@ from ..backends import reference
 from ..backends.reference import plan as reference_plan
 from ..backends.reference.common import gradients as pulled_back
 from ..backends.steps import Plan, decode
+from .activation import add_curves
 from .arithmetic import added
 from .combine import combine
 from .contraction import contract, flops
-from .dispatch import MAX_DERIVATIVE, BackwardOperator, Gradients, Settings, Tensors
+from .dispatch import MAX_DERIVATIVE, BackwardOperator
 from .edge_sum import edge_sum
-from .transforms import Dims, for_each, with_batch
+from .norm import batch_norm, layer_norm
+from .rules import Dims, Gradients, Settings, Tensors, for_each, with_batch
 
-OPERATORS = reference_plan.Operators(contract, edge_sum, combine)
+OPERATORS = reference_plan.Operators(contract, edge_sum, combine, add_curves, layer_norm, batch_norm)
 _X, _GRAD = 0, 1
 
 
@@ -82,7 +84,7 @@ class _Derivative(BackwardOperator):
         return 2 + settings[1]
 
     def has_gradients(self, tensors: Tensors, settings: Settings) -> bool:
-        return not any([tensors[2 + settings[1] + k].requires_grad for k in decode(settings[0]).grids])  # noqa: C419
+        return not any([tensors[2 + settings[1] + k].requires_grad for k in decode(settings[0]).constants])  # noqa: C419
 
     def has_tangent(self, tangents: Tensors, settings: Settings) -> bool:
         return all([each is None for each in tangents[2 + settings[1] :]])  # noqa: C419

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from .arithmetic import added
-from .dispatch import BackwardOperator, Gradients, Settings, Tensors
+from .dispatch import BackwardOperator
+from .rules import Gradients, Settings, Tensors
 
 Multiplier = Tensor | int
 """A tensor, or the 1 or 0 that spares a multiplication."""

@@ -1,8 +1,7 @@
 """An operator under `torch.func`: each transform in turn rewrites the call for those outside it."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,26 +9,7 @@ from torch.autograd.forward_ad import make_dual, unpack_dual
 
 from .. import _torch
 from .autograd import gradients, keep, reading
-
-if TYPE_CHECKING:
-    from .dispatch import Operator, Settings, Tensors
-
-Dims = Sequence[int | None]
-"""For each of an operator's tensors outside a `vmap`, the axis of its batch."""
-
-
-def for_each(function: Any, result: Any) -> Any:
-    """`function` of an operator's one tensor, or of each of its gradients."""
-    if isinstance(result, Tensor):
-        return function(result)
-    return tuple([None if each is None else function(each) for each in result])
-
-
-def with_batch(tensor: Any, dim: int | None, size: int, axis: int) -> Any:
-    """`tensor` with a batch of `size` at `axis`, from its batch at `dim` or from none."""
-    if dim is None and tensor is not None:
-        tensor, dim = tensor.expand(size, *tensor.shape), 0
-    return tensor if tensor is None or dim == axis else tensor.movedim(dim, axis)
+from .rules import Rules, Settings, Tensors, for_each
 
 
 def _alive(tensor: Tensor | None) -> Tensor | None:
@@ -39,7 +19,7 @@ def _alive(tensor: Tensor | None) -> Tensor | None:
     return tensor
 
 
-def _reading(tensors: "Tensors", forced: str | None) -> str | None:
+def _reading(tensors: Tensors, forced: str | None) -> str | None:
     """For use outside a transform. Only outside the last do the tensors show what they are."""
     return forced if _torch.in_func_transform() else reading(tensors, forced)
 
@@ -54,9 +34,7 @@ class _Outside:
         _torch.push_transform(self.transform)
 
 
-def _vmap(
-    operator: "Operator", top: Any, tensors: "Tensors", settings: "Settings", forced: str | None
-) -> Any:
+def _vmap(operator: Rules, top: Any, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
     level, size = top.level(), _torch.vmap_transform(top).batchSize()
     pairs = [(None, None) if each is None else _torch.unwrap_batched(each, level) for each in tensors]
     inner, dims = zip(*pairs, strict=True)
@@ -72,7 +50,7 @@ class _OneLevel(_torch.SingleLevelFunction):
     """Ties a result that is already there to its inputs, in the graph of one `grad` transform."""
 
     @staticmethod
-    def forward(ctx: Any, call: "tuple[Operator, Any, Settings, str | None]", *tensors: Any) -> Any:
+    def forward(ctx: Any, call: tuple[Rules, Any, Settings, str | None], *tensors: Any) -> Any:
         operator, result, settings, forced = call
         keep(ctx, operator, tensors, settings, forced)
         return result
@@ -84,13 +62,11 @@ class _OneLevel(_torch.SingleLevelFunction):
         return gradients(ctx, [_alive(each) for each in grads], tensors, asks=False)
 
 
-def _unwrapped(tensors: "Tensors", level: int) -> "Tensors":
+def _unwrapped(tensors: Tensors, level: int) -> Tensors:
     return [None if each is None else _torch.unwrap_tracked(each, level) for each in tensors]
 
 
-def _grad(
-    operator: "Operator", top: Any, tensors: "Tensors", settings: "Settings", forced: str | None
-) -> Any:
+def _grad(operator: Rules, top: Any, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
     level, transform = top.level(), _torch.grad_transform(top)
     # Lifted, a tensor requires a gradient only if this transform tracks it.
     lifted = [None if each is None else transform.lift(each) for each in tensors]
@@ -107,7 +83,7 @@ def _grad(
         return _OneLevel.apply((operator, result, settings, forced), *lifted)
 
 
-def _jvp(operator: "Operator", top: Any, tensors: "Tensors", settings: "Settings", forced: str | None) -> Any:
+def _jvp(operator: Rules, top: Any, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
     level, primals = top.level(), _unwrapped(tensors, top.level())
     pairs = zip(tensors, primals, strict=True)
     tangents = _unwrapped([None if own is bare else unpack_dual(own).tangent for own, bare in pairs], level)
@@ -132,10 +108,10 @@ def _jvp(operator: "Operator", top: Any, tensors: "Tensors", settings: "Settings
 _RULES = {"Vmap": _vmap, "Grad": _grad, "Jvp": _jvp}
 
 
-def transform(operator: "Operator", tensors: "Tensors", settings: "Settings", forced: str | None) -> Any:
+def transform(operator: Rules, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
     """Call `operator` under the innermost transform."""
-    top = _torch.top_transform()
-    rule = _RULES.get(top.key().name)
+    top = None if _torch.MISSING_FOR_TRANSFORMS else _torch.top_transform()
+    rule = None if top is None else _RULES.get(top.key().name)
     if rule is None:
         return operator.run_reference(tensors, settings)
     return rule(operator, top, [_alive(each) for each in tensors], settings, forced)

@@ -1,211 +1,264 @@
-"""From a network's modules to the steps of its plan. `torch.compile` traces this code."""
+"""Collecting the steps that modules contribute, and where their tensors come from.
 
-from collections.abc import Callable
-from typing import Any
+`torch.compile` traces this code. It cannot trace a generator as an argument, hence the lists in `any([...])`.
+"""
 
-from torch import Tensor, nn
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from .._torch import is_called_plainly
-from ..functions import Wavelet
-from ..functions.combiners import COMBINERS
-from ..nn.block import Block
-from ..nn.nodes import Affine, InputAffine, LayerNorm, Products
-from ..nn.stage import Stage
-from ..nn.term import Term
-from .term_steps import term_steps
-from .watch import Source
+import torch
+from torch import Tensor, distributed, nn
+from torch.compiler import is_compiling, is_dynamo_compiling
 
-Recipe = tuple[Callable[[Any], list[Any]], nn.Module, list[int | None]]
-"""A function, the module that it makes tensors from at each call, and where those go among the plan's."""
-Slot = Source | tuple[Recipe, int] | None
+from .._torch import constant_when_compiled, guarded, runs_only
+from ..backends.steps import CONSTANTS, Assembly, ModuleCall, Plan, Step, decode, encode, setting_token
+from ..functions import Function
+from ..ops import transformed
 
 
-def _edge_weights(block: Block) -> list[Tensor | None]:
-    """Each term's `weight` and `base_weight`, times the scaler, the mask and this call's dropout."""
-    factor = block._edge_factor(block.terms[0].owner.weight)
-    return [weight for term in block.terms for weight in term.weights(factor)]
+class Source:
+    """One piece of a plan. At each call it is `owner[name]`, or a recipe makes it and `owner` is `None`.
+
+    `module` is set for a buffer. `place` is the piece's index, once a step reads it.
+    """
+
+    def __init__(self, owner: dict[str, Any] | None = None, name: str = "", module: Any = None) -> None:
+        self.owner, self.name, self.module = owner, name, module
+        self.place: int | None = None
 
 
-def _learned_grid(grid: Any) -> list[Tensor]:
-    return list(grid.affine())
+class Assembled(NamedTuple):
+    """An `Assembly` of sources."""
+
+    how: str
+    sources: list[Source]
 
 
-def _transposed_mixing(stage: Any) -> list[Tensor]:
-    return [stage.mixing.T]
+def times(weight: Source | None, *factors: Source | None) -> Assembled | None:
+    """`weight` times those `[in, out]` factors that are there."""
+    return None if weight is None else Assembled("product", [weight, *[f for f in factors if f is not None]])
+
+
+def stacked(rows: list[Any]) -> Assembled:
+    return Assembled("stack", rows)
+
+
+class Recipe(NamedTuple):
+    """At each call, `function(module)` gives a list with a tensor for each of `sources`."""
+
+    function: Callable[[Any], list[Any]]
+    module: nn.Module
+    sources: list[Source]
+
+
+def saves_copies(x: Tensor) -> bool:
+    """Whether a forward pass on the device of `x` hands autograd copies of the buffers.
+
+    An edit of an edge or a knot writes to a buffer, and DDP rewrites all of them before each forward pass.
+    With copies, a later backward pass still gets the gradients of its own forward pass. On a GPU each copy
+    costs a launch, so outside DDP autograd gets the buffer itself, and raises if it was written to.
+    """
+    return torch.is_grad_enabled() and (
+        x.is_cpu or (distributed.is_available() and distributed.is_initialized())
+    )
+
+
+def held(buffer: Tensor) -> Tensor:
+    """`buffer` as autograd may save it."""
+    if is_compiling() or buffer.requires_grad or not saves_copies(buffer) or transformed():
+        return buffer
+    return buffer.clone()
+
+
+def computed_parameter(name: str, module: nn.Module) -> Any:
+    """A parameter that pruning, a parametrization, FSDP1 or `DataParallel` has turned into an attribute.
+
+    A pruned one is computed here, because PyTorch only brings it up to date when its module is called.
+    """
+    if f"{name}_mask" not in module._buffers:
+        return getattr(module, name)
+    original = getattr(module, f"{name}_orig")
+    return original * getattr(module, f"{name}_mask").to(original.dtype)
+
+
+def _attribute(name: str, module: nn.Module) -> list[Any]:
+    return [computed_parameter(name, module)]
+
+
+@functools.lru_cache(maxsize=256)
+def _cached_token(in_features: int, steps: tuple[Any, ...]) -> str:
+    return encode(in_features, steps)
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_plan(token: str, assembly: tuple[Assembly, ...]) -> Plan:
+    plan = decode(token)
+    return Plan(plan.in_features, plan.steps, assembly) if assembly else plan
+
+
+@constant_when_compiled
+def _token(in_features: int, steps: tuple[Any, ...]) -> str:
+    return _cached_token(in_features, steps)
+
+
+def _setting_token(setting: Any) -> Any:
+    if isinstance(setting, tuple):
+        return tuple([_setting_token(each) for each in setting])
+    return guarded(setting) if isinstance(setting, float) else setting_token(setting)
+
+
+def token_of(in_features: int, steps: Sequence[Step]) -> str | None:
+    """The token of a plan of `steps`, or `None` if one of them calls a module or a user's own function."""
+    for step in steps:
+        if step.kind == "module" or (isinstance(step.setting, Function) and not step.setting.built_in):
+            return None
+    return _token(in_features, tuple([(*step[:4], _setting_token(step.setting)) for step in steps]))
 
 
 class Lowering:
-    """The steps of some stages, as `backends.steps` describes them, and where their tensors come from.
+    """A plan under construction. Each module's `lower` method appends its steps, and `finish` ends it.
+
+    Values are numbers, as in `backends.steps`.
 
     Attributes:
-        steps: The fields of each `Step`.
-        sources: Where each tensor is stored, or `None` if one of `recipes` makes it.
-        called: The modules whose work the steps do.
-        fused: Whether kernels can run every step, and nothing has been put between the modules.
+        hooks: Whether a module with hooks is called. If not, its steps are taken as any other's.
+        degree: The degree of the combiner that the next steps feed, which multiplies their rounding errors.
+        sources: Where each piece comes from. `buffers` are those among them that are buffers.
+        constants: The pieces that no kernel differentiates.
+        statistics: The pieces that a forward pass writes to.
+        counters: The BatchNorms whose `num_batches_tracked` each forward pass raises.
+        inlined: The modules whose steps stand in for a call of them.
+        modal: The modules whose steps depend on their training mode.
+        marks: `(module, name, value)` for values that analysis looks up, such as a block's `"sums"`.
+        norms: `(module, input, output)` for each norm, so that blocks which share one share its step too.
     """
 
-    def __init__(self, stages: Any, in_features: int) -> None:
-        self.steps: list[tuple[Any, ...]] = []
-        self.widths = [in_features]
-        self.sources: list[Source | None] = []
-        self.recipes: list[Recipe] = []
-        self.called: list[nn.Module] = []
-        self.fused = True
-        value = 0
-        for stage in stages:
-            value = self._stage(stage, value)
+    plan: Plan
+    token: str | None
+    """That of `plan.assembled`, or `None` if no kernel can run all the steps."""
 
-    def _emit(
-        self, kind: str, inputs: list[int], slots: list[Slot], width: int = 0, setting: Any = None
+    def __init__(self, in_features: int, hooks: bool = True) -> None:
+        self.hooks, self.degree, self.widths = hooks, 1, [in_features]
+        self.steps: list[Step] = []
+        self.degrees: list[int] = []
+        self.sources: list[Source] = []
+        self.buffers: list[Source] = []
+        self.recipes: list[Recipe] = []
+        self.constants: list[int] = []
+        self.statistics: list[int] = []
+        self.counters: list[nn.Module] = []
+        self.inlined: list[nn.Module] = []
+        self.modal: list[nn.Module] = []
+        self.marks: list[tuple[nn.Module, str, int]] = []
+        self.norms: list[tuple[nn.Module, int, int]] = []
+        self._assembly: list[Assembly] = []
+
+    def stored(self, module: Any, name: str) -> Source | None:
+        """The source of a module's parameter or buffer, or `None` if that is `None`."""
+        for owner in (module._parameters, module._buffers):
+            if name in owner:
+                is_buffer = name not in module._parameters
+                return None if owner[name] is None else Source(owner, name, module if is_buffer else None)
+        if module.__dict__.get(name, module) is None:
+            return None
+        return self.computed(functools.partial(_attribute, name), module)[0]
+
+    def computed(
+        self, function: Callable[[Any], list[Any]], module: nn.Module, count: int = 1
+    ) -> list[Source]:
+        """The sources of the `count` tensors that `function(module)` makes at each call."""
+        sources = [Source() for _ in range(count)]
+        self.recipes.append(Recipe(function, module, sources))
+        return sources
+
+    def given(self, tensor: Tensor | None) -> Source | None:
+        """The source of a tensor that is at hand, for a plan that serves one call."""
+        return None if tensor is None else Source({"": tensor})
+
+    def training(self, module: nn.Module) -> bool:
+        """The mode of `module`. Asking here lets the cache notice when it changes."""
+        self.modal.append(module)
+        return module.training
+
+    def _place(self, source: Source) -> int:
+        if source.place is None:
+            source.place = len(self.sources)
+            self.sources.append(source)
+            if source.module is not None:
+                self.buffers.append(source)
+        return source.place
+
+    def emit(
+        self,
+        kind: str,
+        inputs: Sequence[int],
+        tensors: Sequence[Any] = (),
+        width: int = 0,
+        setting: Any = None,
     ) -> int:
-        """Append a step, and return its value. By default that is as wide as its input."""
-        tensors: list[int | None] = []
-        for slot in slots:
-            tensors.append(None if slot is None else len(self.sources))
-            if slot is None:
-                continue
-            if isinstance(slot[1], str):
-                self.sources.append(slot)  # type: ignore[arg-type]
-            else:
-                slot[0][2][slot[1]] = len(self.sources)  # type: ignore[index]
-                self.sources.append(None)
+        """Append a step, and return its value. By default that is as wide as its input.
+
+        Each of `tensors` is a source, the result of `times` or `stacked`, or `None`.
+        """
+        numbers: list[int | None] = []
+        for n, tensor in enumerate(tensors):
+            numbers.append(None if tensor is None else len(self._assembly))
+            if tensor is not None:
+                how, sources = ("product", [tensor]) if isinstance(tensor, Source) else tensor
+                self._assembly.append(Assembly(how, tuple([self._place(each) for each in sources])))
+                if n in CONSTANTS.get(kind, ()):
+                    self.constants.append(self._place(tensor))
         self.widths.append(width or self.widths[inputs[0]])
-        self.steps.append((kind, tuple(inputs), tuple(tensors), self.widths[-1], setting))
+        self.steps.append(Step(kind, tuple(inputs), tuple(numbers), self.widths[-1], setting))
+        self.degrees.append(self.degree)
         return len(self.steps)
 
-    def _stored(self, module: Any, *names: str) -> list[Slot]:
-        slots: list[Slot] = []
-        for name in names:
-            owner = module._parameters if name in module._parameters else module._buffers
-            if name in owner:
-                slots.append(None if owner[name] is None else (owner, name))
-            else:  # parametrized, pruned or a replica's
-                self.fused = False
-                made = self._made(lambda module, name=name: [getattr(module, name)], module, 1)  # type: ignore[misc]
-                slots += [None] if module.__dict__.get(name, made) is None else made
-        return slots
+    def add(self, values: Sequence[int], bias: Source | None = None) -> int:
+        return values[0] if len(values) == 1 and bias is None else self.emit("add", values, [bias])
 
-    def _made(self, function: Callable[[Any], list[Any]], module: nn.Module, count: int) -> list[Slot]:
-        recipe: Recipe = (function, module, [None] * count)
-        self.recipes.append(recipe)
-        return [(recipe, k) for k in range(count)]
+    def can_inline(self, module: nn.Module, forward: Any) -> bool:
+        """Whether calling `module` would run `forward` and nothing else."""
+        return runs_only(module, forward, self.hooks)
 
-    def _enter(self, module: nn.Module, *classes: type) -> bool:
-        """Note that the steps stand for a call of `module`. Returns whether it is one of `classes`."""
-        self.called.append(module)
-        self.fused = self.fused and is_called_plainly(module) and type(module) in classes
-        # A parametrization or FSDP gives a module a subclass that computes the same.
-        return any(isinstance(module, each) and type(module).forward is each.forward for each in classes)  # type: ignore[attr-defined]
+    def call(self, module: Any, x: int, width: int = 0, arguments: Sequence[Any] | None = None) -> int:
+        """A step that calls `module(x)` or, with `arguments`, `module(x, *arguments, dtype)`."""
+        return self.emit("module", [x], arguments or (), width, ModuleCall(module, arguments is not None))
 
-    def _opaque(self, module: nn.Module, value: int, width: int = 0) -> int:
-        self.fused = False
-        return self._emit("module", [value], [], width, module)
-
-    def _node_step(self, module: Any, value: int) -> int:
-        if module is None:
-            return value
-        if not self._enter(module, LayerNorm, Affine, InputAffine, nn.SiLU, Products):
-            return self._opaque(module, value)
-        if isinstance(module, LayerNorm):
-            return self._emit("norm", [value], self._stored(module, "weight", "bias"), setting=module.eps)
-        if isinstance(module, Affine):
-            return self._emit("affine", [value], self._stored(module, "scale", "shift"))
-        if isinstance(module, Products):
-            return self._emit("products", [value], [], self.widths[value] - module.count)
-        return self._emit("silu", [value], [])
-
-    def _sum(self, values: list[int], bias: Slot = None) -> int:
-        return values[0] if len(values) == 1 and bias is None else self._emit("add", values, [bias])
-
-    def _term(self, term: Any, x: int, weight: Slot, base: Slot, bias: Slot, width: int) -> int:
-        function, grid = term.function, term._modules.get("grid")
-        self.fused = self.fused and function.built_in
-        on_grid, placement = None, [None] if grid is None else self._stored(grid, "points")
-        if isinstance(function, Wavelet):
-            placement = self._stored(term, "scale", "translation")
-        if grid is not None and function.learn_grid:
-            self._enter(grid, type(grid))
-            on_grid = self._emit("affine", [x], self._made(_learned_grid, grid, 2))
-        steps = term_steps(function, x, on_grid, weight, base, bias, placement)
-        return self._sum(
-            [self._emit(kind, [read], slots, width, setting) for kind, read, slots, setting in steps]
-        )
-
-    def _weights(self, block: Any, terms: list[Any]) -> list[Slot]:
-        """Each term's `weight` and `base_weight`."""
-        slots: list[Slot] = []
-        altered = block._spec.dropout > 0 or block.mask is not None
-        for term in terms:
-            slots += self._stored(term.owner, "weight") + self._stored(term, "base_weight")
-            grid = term._modules.get("grid")
-            padded = grid is not None and grid._buffers["live"] is not None
-            altered = altered or padded or self._stored(term, "scaler")[0] is not None
-        if not altered:
-            return slots
-        made = self._made(_edge_weights, block, len(slots))
-        return [None if slot is None else new for slot, new in zip(slots, made, strict=True)]
-
-    def _block(self, block: Any, x: int, inputs: tuple[int, int] | None) -> tuple[int, tuple[int, int]]:
-        """Its output, and its input before and after the norm, which a peer may have given as `inputs`."""
-        children = block._modules
-        if not (self._enter(block, Block) and all([self._enter(term, Term) for term in children["terms"]])):  # noqa: C419
-            raise Unplanned
-        if inputs is None:
-            rescaled = self._node_step(children.get("input_affine"), x)
-            owner = block._norm_owner[0] if block._norm_owner else block
-            inputs = rescaled, self._node_step(owner._modules.get("norm"), rescaled)
-        terms, width = list(children["terms"]), block._spec.nodes
-        weights, (bias,), parts = self._weights(block, terms), self._stored(block, "bias"), []
-        for k, term in enumerate(terms):
-            seen = inputs[1] if term.spec.normalized else inputs[0]
-            parts.append(
-                self._term(term, seen, weights[2 * k], weights[2 * k + 1], None if k else bias, width)
-            )
-        if children.get("fixed") is not None:
-            parts.append(self._opaque(children["fixed"], inputs[1] if block._spec.norm else x, width))
-        y = self._sum(parts)
-        for step in children["steps"].values():
-            y = self._node_step(step, y)
-        return y, inputs
-
-    def _stage(self, stage: Any, x: int) -> int:
-        if not self._enter(stage, Stage):
-            raise Unplanned
-        outputs, shared = [], None
-        for branch in stage._modules["branches"]:
-            y = x
-            for depth, block in enumerate(branch):
-                y, inputs = self._block(block, y, None if depth else shared)
-                if depth == 0 and stage._one_first_norm:
-                    shared = inputs
-            outputs.append(y)
-        (bias,), name = self._stored(stage, "bias"), stage.combine
-        if name is None:
-            y = self._sum(outputs, bias)
-        elif not COMBINERS[name].concatenates:
-            y = self._emit("combine", outputs, [*self._stored(stage, "coefficients"), bias], setting=name)
+    def finish(self) -> "Lowering":
+        """Set `plan` and `token`."""
+        as_given = all([each == ("product", (k,)) for k, each in enumerate(self._assembly)])  # noqa: C419
+        assembly = () if as_given else tuple(self._assembly)
+        self.token = token_of(self.widths[0], self.steps)
+        if self.token is None or is_dynamo_compiling():
+            self.plan = Plan(self.widths[0], self.steps, assembly)
         else:
-            y = self._emit("concat", outputs, [], len(outputs) * self.widths[outputs[0]])
-            if COMBINERS[name].mixes:
-                self._stored(stage, "mixing")
-                slots = [*self._made(_transposed_mixing, stage, 1), bias]
-                y = self._emit("linear", [y], slots, stage._spec.out_features)
+            self.plan = _shared_plan(self.token, assembly)
+        return self
+
+    def marked(self, name: str) -> dict[Any, int]:
+        """For each module that marked a value with `name`, that value."""
+        return {module: value for module, mark, value in self.marks if mark == name}
+
+    def pieces(self, stored: list[Any] | None = None) -> list[Tensor]:
+        """The plan's pieces as they now are. `stored` has those that no recipe makes, if already fetched."""
+        pieces = stored or [None if each.owner is None else each.owner[each.name] for each in self.sources]
+        for source in self.buffers:
+            k: Any = source.place
+            buffer: Any = pieces[k]
+            if k in self.statistics:
+                pieces[k] = writable(buffer)
+            elif buffer.dtype.itemsize < 4 and source.name in getattr(type(source.module), "EXACT", ()):
+                pieces[k] = source.module.read(source.name)  # FSDP has rounded it, and its module undoes that
             else:
-                y = self._sum([y], bias)
-        return self._node_step(stage._modules.get("output_affine"), y)
-
-    def fill(self, tensors: list[Any]) -> list[Tensor]:
-        """Put the recipes' tensors among the stored ones."""
-        for function, module, places in self.recipes:
-            for place, tensor in zip(places, function(module), strict=True):
-                if place is not None:
-                    tensors[place] = tensor
-        return tensors
-
-    def tensors(self) -> list[Tensor]:
-        """The plan's tensors, as they now are."""
-        return self.fill([None if source is None else source[0][source[1]] for source in self.sources])
+                pieces[k] = held(buffer)
+        for function, module, sources in self.recipes:
+            for source, tensor in zip(sources, function(module), strict=True):
+                if source.place is not None:
+                    pieces[source.place] = tensor
+        return pieces  # type: ignore[return-value]
 
 
-class Unplanned(Exception):
-    """A stage, block or term has been replaced by a module whose work is not known."""
+def writable(buffer: Tensor) -> Tensor:
+    """`held` for running statistics, which must stay shared. An alias has a version counter of its own."""
+    return buffer if is_compiling() or transformed() else buffer.data

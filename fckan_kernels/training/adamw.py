@@ -70,7 +70,7 @@ class AdamW:
             for part, values in zip(state, states.get(each, ()), strict=False):
                 part.copy_(values)
         plain = all(each.is_cpu and type(each) is nn.Parameter for each in self.parameters)
-        self._native = plain and self._backend == "native"
+        self.is_native = plain and self._backend == "native"
         self._distinct_decays = set(self.decays)
         self._through_torch: set[int] = set()
         self._layout = _layout(self.model, [])
@@ -111,7 +111,7 @@ class AdamW:
             if (grad := parameter.grad) is not None:
                 other, parameter.grad = grads[k], None
                 grads[k] = grad if other is None else grad + other
-        if self._native:
+        if self.is_native:
             left, settings = [], (BETA1, BETA2, EPSILON)
             for decay in self._distinct_decays:
                 some = grads

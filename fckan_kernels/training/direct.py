@@ -1,16 +1,24 @@
-"""A network's two passes without autograd, which for a small one costs more than the passes themselves."""
+"""Training a network without autograd, which for a small one costs more than the passes themselves."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, mse_loss
 
-from .._torch import has_gradient_hooks, has_hooks, is_called_plainly, profiling
+from .._torch import has_gradient_hooks, runs_only
 from ..nn import Network
-from ..plan.cache import planned
+from ..ops.backend import load
+from ..plan import Lowering
+from ..plan.cache import Answer, cached
+from ..plan.route import count_batches
+from .adamw import BETA1, BETA2, EPSILON, AdamW
+from .losses import KnownLoss
+
+# One native call does about this many multiplications by a weight, which takes some tens of milliseconds.
+# Python then gets to see a Ctrl-C.
+WORK_OF_A_CALL = 2**28
 
 
 def _reads_only_its_arguments(loss: Any) -> bool:
@@ -19,67 +27,89 @@ def _reads_only_its_arguments(loss: Any) -> bool:
     return str(getattr(function, "__module__", "")).startswith(("torch.nn.", "fckan_kernels."))
 
 
-def _squared_error_gradient(y: Tensor, targets: Tensor) -> Tensor:
-    return torch.sub(y, targets).mul_(2 / y.numel())
-
-
-def _cross_entropy_gradient(y: Tensor, labels: Tensor) -> Tensor:
-    return y.softmax(1).sub_(torch.zeros_like(y).scatter_(1, labels[:, None], 1)).div_(y.shape[0])
-
-
 class DirectPasses:
-    """Runs a network's plan on the kernels, and hands back the gradients of `parameters` as a list."""
+    """Runs a network's plan on the CPU's kernels for an optimizer. It is valid until the model changes."""
 
-    def __init__(self, plan: Any, kernels: Any, tensors: list[Tensor], parameters: Sequence[Tensor]) -> None:
-        self.plan, self.kernels, self.tensors = plan, kernels, tensors
-        self.needed = [False, *(tensor.requires_grad for tensor in tensors)]
-        uses = [[k for k, tensor in enumerate(tensors, 1) if tensor is each] for each in parameters]
-        self.first_uses = [found[0] if found else 0 for found in uses]
-        self.later_uses = [(n, k) for n, found in enumerate(uses) for k in found[1:]]
+    def __init__(self, steps: Lowering, answer: Answer, pieces: list[Tensor], optimizer: AdamW) -> None:
+        self.steps, self.pieces, self.optimizer = steps, pieces, optimizer
+        self.plan, self.kernels, self.dtype, _ = answer.call
+        places: dict[int, list[int]] = {}
+        for k, piece in enumerate(pieces):
+            if piece.requires_grad:
+                places.setdefault(id(piece), []).append(k)
+        self.uses = [places.get(id(each), []) for each in optimizer.parameters]
+        """For each of the optimizer's parameters, the pieces that it is. A shared weight is several."""
 
     @staticmethod
-    def of(model: nn.Module, loss: Any, x: Tensor, parameters: Sequence[Tensor]) -> "DirectPasses | None":
-        """`None` unless it gives what `model(x)` and autograd would, as the model now is."""
-        plain = isinstance(model, Network) and type(model).forward is Network.forward
-        if not (plain and is_called_plainly(model)) or has_hooks(model) or profiling():
+    def of(optimizer: AdamW, loss: Any, batch: Tensor) -> "DirectPasses | None":
+        """`None` unless it gives what the model and autograd would, on batches of up to this size."""
+        model: nn.Module = optimizer.model
+        if not (isinstance(model, Network) and runs_only(model, Network.forward) and batch.is_cpu):
             return None
-        if not _reads_only_its_arguments(loss):
+        if not _reads_only_its_arguments(loss) or any(map(has_gradient_hooks, optimizer.parameters)):
             return None
-        found, tensors = planned(model)
-        if not tensors or found.lowering.recipes or any(map(has_gradient_hooks, parameters)):
+        (cache, stored), weight = cached(model), model._first_weight()
+        if cache is None or not stored or cache.steps.recipes or batch.requires_grad:
             return None
-        weight = tensors[found.first_weight]
-        if (x.shape[1:], x.dtype, x.device) != ((found.plan.in_features,), weight.dtype, weight.device):
+        if (batch.shape[1:], batch.dtype, batch.device) != (
+            (model.in_features,),
+            weight.dtype,
+            weight.device,
+        ):
             return None
-        if x.requires_grad or not x.is_cpu or torch.is_autocast_enabled("cpu"):
-            return None
-        kernels = found.kernels(x, tensors, x.dtype)
-        return None if kernels is None else DirectPasses(found.plan, kernels, tensors, parameters)
-
-    def known_gradient(
-        self, loss: Any, dtype: torch.dtype, targets: Tensor
-    ) -> Callable[[Tensor, Tensor], Tensor] | None:
-        """From a batch's outputs and targets to the gradient of `loss`, if that takes no autograd."""
-        outputs = self.plan.out_features
-        if targets.requires_grad or dtype.itemsize < 4 or not targets.is_cpu:
-            return None
-        if loss is mse_loss and (targets.shape[1:], targets.dtype) == ((outputs,), dtype):
-            return _squared_error_gradient
-        labels = loss is cross_entropy and targets.dim() == 1 and targets.dtype is torch.int64
-        return _cross_entropy_gradient if labels and 0 <= targets.min() <= targets.max() < outputs else None
+        pieces = cache.steps.pieces(stored)
+        answer = cache.remember(batch, pieces, batch.dtype)
+        return None if answer is None else DirectPasses(cache.steps, answer, pieces, optimizer)
 
     def forward(self, x: Tensor) -> Tensor:
-        y, saved = self.kernels.forward(self.plan, x, self.tensors, x.dtype, True)
+        count_batches(self.steps)
+        y, saved = self.kernels.forward(self.plan, x, self.pieces, self.dtype, True)
         self._last = x, saved
         return y
 
     def backward(self, grad_output: Tensor | None) -> list[Tensor | None]:
-        """The gradients that follow from the last output's."""
+        """The gradient of each of the optimizer's parameters, from that of the last output."""
         if grad_output is None:
             return []
-        found = self.kernels.backward(self.plan, grad_output, *self._last, self.tensors, self.needed)
-        grads = [found[k] for k in self.first_uses]
-        for n, k in self.later_uses:
-            if found[k] is not None:
-                grads[n] += found[k]
-        return grads
+        needed = [False, *(piece.requires_grad for piece in self.pieces)]
+        _, *found = self.kernels.backward(self.plan, grad_output, *self._last, self.pieces, needed)
+        return [functools.reduce(torch.add, [found[k] for k in uses]) if uses else None for uses in self.uses]
+
+    def can_train(self, loss: KnownLoss, targets: Tensor, weights: Tensor | None = None) -> bool:
+        """Whether `train` serves these tables, so that no step needs Python."""
+        optimizer, outputs = self.optimizer, self.plan.out_features
+        if self.dtype.itemsize < 4 or not optimizer.is_native or self.kernels is not load("native").plan:
+            return False
+        for each in (*optimizer.parameters, *optimizer.means):
+            if each.dtype is not self.dtype or not each.is_contiguous() or each.grad is not None:
+                return False
+        if any(each is not None and (each.requires_grad or not each.is_cpu) for each in (targets, weights)):
+            return False
+        if loss.name != "cross_entropy":
+            return (targets.shape[1:], targets.dtype) == ((outputs,), self.dtype)
+        return targets.dim() == 1 and targets.dtype is torch.int64
+
+    def steps_of_a_call(self, batch_rows: int) -> int:
+        return WORK_OF_A_CALL // (sum(piece.numel() for piece in self.pieces) * max(batch_rows, 32))
+
+    def train(
+        self,
+        loss: KnownLoss,
+        tables: Sequence[Tensor],
+        order: Tensor | None,
+        batch_rows: int,
+        rates: Tensor,
+        outputs: Tensor | None,
+    ) -> float:
+        """Take a step for each of `rates`. `backends.native.train` describes the arguments and the result."""
+        optimizer = self.optimizer
+        states = zip(self.uses, optimizer.means, optimizer.squares, optimizer.decays, strict=True)
+        trained = [
+            (uses, mean, square, k, decay) for k, (uses, mean, square, decay) in enumerate(states) if uses
+        ]
+        adamw = trained, optimizer.counts, (BETA1, BETA2, EPSILON)
+        total = load("native").train(
+            self.plan, self.pieces, tables, order, outputs, batch_rows, rates, loss, *adamw
+        )
+        count_batches(self.steps, len(rates))
+        return total

@@ -15,7 +15,8 @@ from ..nn.state.devices import on_cpu
 from .adamw import AdamW
 from .cuda_graphs import Graphs
 from .direct import DirectPasses
-from .schedules import SCHEDULES, factors
+from .losses import KnownLoss, known_loss
+from .schedules import SCHEDULES, Factors
 
 # This many batches are gathered and augmented together, and on a GPU make one graph.
 STEPS_PER_CHUNK = 16
@@ -104,6 +105,7 @@ class Trainer:
         self._loss, self._penalty, self._augment, self._metric = loss, penalty, augment, metric
         self._columns = [inputs, targets, *([] if weights is None else [_mean_one(weights)])]
         self._sizes = _batch_sizes(rows, whole_number("batch_size", batch_size, 1))
+        self._factors = Factors(len(self._sizes), self.device)
         self._totals = torch.zeros(2, dtype=torch.float32, device=self.device)
         self._in_epoch = False
         self.step_seconds = 0.0
@@ -142,7 +144,7 @@ class Trainer:
 
     def epoch(self) -> Tensor:
         """Train for one epoch. Returns its mean loss (without `penalty`) and mean `metric`, on the device."""
-        for _ in self.chunks():
+        for _ in self._chunks(pause_often=False):
             pass
         return self.means()
 
@@ -152,32 +154,96 @@ class Trainer:
 
     def chunks(self) -> Iterator[int]:
         """Train for one epoch, pausing every few steps to yield how many were taken."""
+        return self._chunks(pause_often=True)
+
+    def _chunks(self, pause_often: bool) -> Iterator[int]:
         if self.epochs_done == self.epochs:
             raise RuntimeError(f"all {self.epochs} epochs of the schedule are done")
-        self.model.train().zero_grad()
+        if not _all_training(self.model):
+            self.model.train()
         self._totals.zero_()
         self._in_epoch = True
-        rates = factors(self.schedule, self.epochs_done, self.epochs, len(self._sizes), self.device)
-        rates, rows, start = rates * self.learning_rate, len(self._columns[0]), 0
-        order = torch.randperm(rows, generator=self.generator, device=self.device) if self.shuffle else None
-        for step in range(0, len(self._sizes), STEPS_PER_CHUNK):
-            sizes = self._sizes[step : step + STEPS_PER_CHUNK]
-            span = slice(start, start := start + sum(sizes))
-            chunk = [
-                each[span] if order is None else each.index_select(0, order[span]) for each in self._columns
-            ]
-            if self._augment is not None:
-                chunk[0] = self._augment(chunk[0], self.generator)
-            work, tensors = functools.partial(self._steps, sizes), [rates[step : step + len(sizes)], *chunk]
-            began = time.perf_counter()
+        rates = self._factors.of(self.schedule, self.epochs_done, self.epochs) * self.learning_rate
+        inputs, step, start = self._columns[0], 0, 0
+        order = (
+            torch.randperm(len(inputs), generator=self.generator, device=self.device)
+            if self.shuffle
+            else None
+        )
+        # PyTorch skips the rows whose label is -100, and the kernels do not.
+        targets = self._columns[1]
+        skips_rows = targets.is_cpu and targets.dtype is torch.int64 and int(targets.min()) < 0
+        while step < len(self._sizes):
             self.optimizer.follow_model()
-            if self.graphs is None:
-                self._totals += work(*tensors)
+            for parameter in () if step else self.optimizer.parameters:
+                parameter.grad = None
+            direct, loss = self._shortcuts(skips_rows)
+            count = STEPS_PER_CHUNK
+            if direct and loss and not pause_often and self._augment is None:
+                count = max(count, direct.steps_of_a_call(self._sizes[0]))
+            sizes = self._sizes[step : step + count]
+            span = slice(start, start := start + sizes[0] * (len(sizes) - 1) + sizes[-1])
+            own_rates, chosen = (
+                rates[step : (step := step + len(sizes))],
+                None if order is None else order[span],
+            )
+            # The kernels can pick each batch's rows themselves, from tables that need no other work.
+            in_place = loss and chosen is not None and self._augment is None and self._metric is None
+            if in_place and all(each.is_contiguous() for each in self._columns):
+                tables = self._columns
             else:
-                self._totals += self.graphs.run(sizes, work, tensors, self._held_tensors())
+                tables, chosen = self._gathered(span, chosen), None
+            if (tables[0].shape[1:], tables[0].dtype) != (inputs.shape[1:], inputs.dtype):
+                direct = None  # `augment` has changed the kind of input, which the model must then check
+            began = time.perf_counter()
+            if direct and loss:
+                self._totals += self._native_steps(direct, loss, sizes, own_rates, tables, chosen)
+            elif self.graphs is None:
+                self._totals += self._steps(direct, sizes, own_rates, *tables)
+            else:
+                work = functools.partial(self._steps, None, sizes)
+                self._totals += self.graphs.run(sizes, work, [own_rates, *tables], self._held_tensors())
             self.step_seconds += time.perf_counter() - began
             yield len(sizes)
         self.epochs_done, self._in_epoch = self.epochs_done + 1, False
+
+    def _shortcuts(self, skips_rows: bool) -> tuple[DirectPasses | None, KnownLoss | None]:
+        """The passes without autograd, if the model allows them, and the loss, if the kernels have it."""
+        inputs, *others = self._columns
+        largest = inputs[: max(self._sizes[0], self._sizes[-1])]
+        direct = DirectPasses.of(self.optimizer, self._loss, largest)
+        loss = (
+            known_loss(self._loss, len(others) > 1)
+            if direct and self._penalty is None and not skips_rows
+            else None
+        )
+        return direct, loss if direct and loss and direct.can_train(loss, *others) else None
+
+    def _gathered(self, span: slice, chosen: Tensor | None) -> list[Tensor]:
+        tables = [each[span] if chosen is None else each.index_select(0, chosen) for each in self._columns]
+        if self._augment is not None:
+            tables[0] = self._augment(tables[0], self.generator)
+        return tables
+
+    def _native_steps(
+        self,
+        direct: DirectPasses,
+        loss: KnownLoss,
+        sizes: tuple[int, ...],
+        rates: Tensor,
+        tables: list[Tensor],
+        chosen: Tensor | None,
+    ) -> Tensor:
+        """`_steps` as one call of the kernels, on the `chosen` rows of `tables` or else on all of them."""
+        tables = [each.contiguous() for each in tables]
+        outputs = (
+            None if self._metric is None else tables[0].new_empty(len(tables[0]), direct.plan.out_features)
+        )
+        total = direct.train(loss, tables, chosen, sizes[0], rates, outputs)
+        score = (
+            0.0 if self._metric is None or outputs is None else float(self._metric(outputs, tables[1]).sum())
+        )
+        return torch.tensor((total, score), dtype=torch.float32, device=self.device)
 
     def _held_tensors(self) -> list[Tensor]:
         """What the steps read and write, apart from their rows."""
@@ -186,33 +252,24 @@ class Trainer:
         return [*self.model.parameters(), *self.model.buffers(), *moments]
 
     @torch.enable_grad()
-    def _steps(self, sizes: tuple[int, ...], rates: Tensor, *columns: Tensor) -> Tensor:
+    def _steps(
+        self, direct: DirectPasses | None, sizes: tuple[int, ...], rates: Tensor, *columns: Tensor
+    ) -> Tensor:
         """One step for each of `sizes`. Returns the sums over the rows of the loss and the metric."""
         losses, outputs = [], []
         # A CUDA graph would keep the first value of a Python number, so on a GPU the rates stay tensors.
         each_rate = rates.unbind() if rates.is_cuda else rates.tolist()
-        direct = DirectPasses.of(self.model, self._loss, columns[0], self.optimizer.parameters)
-        plain = direct is not None and self._penalty is None and len(columns) == 2
-        gradient = (
-            direct.known_gradient(self._loss, columns[0].dtype, columns[1]) if direct and plain else None
-        )
         for rate, x, *rest in zip(each_rate, *(each.split(list(sizes)) for each in columns), strict=True):
-            y = self.model(x) if direct is None else direct.forward(x)
-            if gradient is None:
-                loss = self._batch_loss(y if direct is None else y.requires_grad_(), *rest)
-                (loss if self._penalty is None else loss + self._penalty(x)).backward()
-                losses.append(loss.detach())
-            grads = (
-                () if direct is None else direct.backward(y.grad if gradient is None else gradient(y, *rest))
-            )
-            self.optimizer.step(rate, grads)
-            outputs.append(y.detach() if gradient is None else y)
+            y = self.model(x) if direct is None else direct.forward(x).requires_grad_()
+            loss = self._batch_loss(y, *rest)
+            (loss if self._penalty is None else loss + self._penalty(x)).backward()
+            self.optimizer.step(rate, () if direct is None else direct.backward(y.grad))
+            losses.append(loss.detach())
+            outputs.append(y.detach())
         if self.device.type == "cpu":
             self.optimizer.drop_negligible_moments()
-        if losses:  # only the last batch can differ in size
-            total = torch.stack(losses).float().sum() * sizes[0] + losses[-1] * (sizes[-1] - sizes[0])
-        else:
-            total = self._loss(torch.cat(outputs), columns[1]).float() * sum(sizes)
+        # Only the last batch can differ in size.
+        total = torch.stack(losses).float().sum() * sizes[0] + losses[-1] * (sizes[-1] - sizes[0])
         if self._metric is None:
             return torch.stack([total, torch.zeros_like(total)])
         return torch.stack([total, self._metric(torch.cat(outputs), columns[1]).sum().to(total.dtype)])
@@ -224,6 +281,13 @@ class Trainer:
         if loss.dim() == 0:
             raise ValueError("expected a loss for each row to go with the weights, got a scalar")
         return (loss.reshape(len(weights), -1) * weights[:, None]).mean()
+
+
+def _all_training(module: nn.Module) -> bool:
+    """Finding that out takes a fifth of the time of `module.train()`."""
+    return module.training and all(
+        child is None or _all_training(child) for child in module._modules.values()
+    )
 
 
 def _mean_one(weights: Tensor) -> Tensor:

@@ -29,7 +29,29 @@ SCHEDULES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-def factors(schedule: str, epoch: int, epochs: int, steps: int, device: torch.device) -> Tensor:
-    """The factor at each of the `steps` steps of `epoch`, which counts from 0."""
-    progress = (epoch + torch.arange(steps, dtype=torch.float32, device=device) / steps) / epochs
-    return SCHEDULES[schedule](torch.full_like(progress, epoch), progress)
+# The factors are computed for this many steps at once, since a tiny network's epoch takes little longer.
+STEPS_AT_ONCE = 4096
+
+
+class Factors:
+    """The schedule's factor at each step, for epochs of `steps` steps."""
+
+    def __init__(self, steps: int, device: torch.device) -> None:
+        self._steps, self._device = steps, device
+        self._count = max(STEPS_AT_ONCE // steps, 1)
+        self._key: tuple[str, int, int] | None = None
+
+    def of(self, schedule: str, epoch: int, epochs: int) -> Tensor:
+        """Those of `epoch`, which counts from 0, in a schedule of `epochs`."""
+        first = epoch - epoch % self._count
+        if self._key != (schedule, first, epochs):
+            steps = torch.arange(self._steps, dtype=torch.float32, device=self._device)
+            numbers = torch.arange(first, min(first + self._count, epochs), device=self._device)[
+                :, None
+            ].float()
+            progress = (numbers + steps / self._steps) / epochs
+            self._key, self._table = (
+                (schedule, first, epochs),
+                SCHEDULES[schedule](numbers.expand_as(progress), progress),
+            )
+        return self._table[epoch - first]

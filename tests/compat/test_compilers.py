@@ -1,5 +1,6 @@
 """Rows of the matrix: compiling, exporting and tracing."""
 
+import importlib
 import io
 
 import pytest
@@ -128,3 +129,23 @@ def test_modes(case):
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
         for each in (layer, case.build(device=case.device, dtype=x.dtype)):
             assert each(mode.from_tensor(x)).shape == expected[0].shape
+
+
+class Compiled(Exception):
+    pass
+
+
+@pytest.mark.parametrize("context", [torch.enable_grad, torch.inference_mode])
+def test_aot_inductor_is_handed_none_of_our_operators(context, monkeypatch, tmp_path):
+    # It stops before Inductor writes any code. `examples/aot_inductor.py` runs the package from C++.
+    def stop(graph, *_, **__):
+        raise Compiled({str(node.target).split(".")[0] for node in graph.graph.nodes})
+
+    monkeypatch.setattr(importlib.import_module("torch._inductor.compile_fx"), "_compile_fx_inner", stop)
+    model = torch.nn.Sequential(fk.FCKANLayer(3, 2), fk.KANActivation(2)).eval()
+    with context(), fk.use_backend("native"):
+        program = torch.export.export(model, (torch.rand(4, 3),), dynamic_shapes=ANY_BATCH)
+        assert "fckan.contraction" in str(program.graph)
+        with pytest.raises(Compiled, match="aten") as found:
+            torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))
+    assert "fckan" not in found.value.args[0]

@@ -133,9 +133,6 @@ def found(case, results):
 
 
 def in_bfloat16(layer, x):
-    """Module by module, as under FSDP, which a hook brings about. A plan rounds less between the modules."""
-    for module in layer.modules():
-        module.register_forward_hook(lambda *_: None)
     return layer.bfloat16()(x.bfloat16())
 
 
@@ -180,6 +177,10 @@ def test_fsdp(case, found):
 def test_fsdp_mixed_precision(case, found):
     """FSDP2 with mixed precision"""
     layer, x = start(case, torch.float32)
+    for stage in (
+        each for each in layer.modules() if isinstance(each, Stage)
+    ):  # FSDP2 casts each unit's input
+        stage.register_forward_pre_hook(lambda _, arguments: (arguments[0].bfloat16(), *arguments[1:]))
     torch.testing.assert_close(found["mixed"], in_bfloat16(layer, x))
 
 

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 STEP = "fk.FCKAN([3, 4, 2])(torch.randn(5, 3)).sum().backward()"
 
 
@@ -67,4 +69,21 @@ del torch._C._functorch.is_legacy_batchedtensor
 import fckan_kernels as fk
 with pytest.warns(UserWarning, match="this PyTorch has no .* using the slower reference"):
     {STEP}
+""")
+
+
+@pytest.mark.parametrize("name", ["CVmapInterpreterPtr", "is_legacy_batchedtensor"])
+def test_losing_a_private_name_of_functorch_costs_only_its_transforms_their_kernels(name):
+    run(f"""
+import torch
+kept = torch._C._functorch.{name}
+del torch._C._functorch.{name}
+import fckan_kernels as fk
+torch._C._functorch.{name} = kept  # PyTorch's own code needs it
+model, x = fk.FCKAN([3, 4, 2]), torch.randn(5, 3)
+assert type(model(x).grad_fn).__name__ == "FusedPlanBackward"
+expected = torch.autograd.functional.jacobian(model, x)
+torch.testing.assert_close(torch.func.jacrev(model)(x), expected)
+torch.testing.assert_close(torch.func.jacfwd(model)(x), expected)
+torch.testing.assert_close(torch.autograd.functional.jacobian(model, x, vectorize=True), expected)
 """)

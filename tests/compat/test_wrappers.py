@@ -34,8 +34,10 @@ def test_data_parallel_replicas(case, monkeypatch):
     assert_near(found, [y, grad_x, *(2 * each for each in others)])
 
 
-def test_rewritten_buffers(case):
+def test_rewritten_buffers(case, monkeypatch):
     """Buffers written anew between the two passes, as DDP does"""
+    if case.device != "cpu":  # there the layers only allow for it in a process group
+        monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
     layer, x = case.layer(), case.input()
 
     def run(x):

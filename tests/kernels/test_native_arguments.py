@@ -5,6 +5,8 @@ import torch
 
 import fckan_kernels as fk
 
+from ..plans import by_operators
+
 pytest.importorskip("fckan_kernels.backends.native", exc_type=ImportError)
 
 
@@ -23,7 +25,7 @@ def test_a_parameter_of_another_shape_is_refused(function, name, shape):
     with fk.use_backend("native"):
         with pytest.raises(ValueError, match="to have shape"):
             layer(torch.ones(2, 5))
-        layer.stages[0].register_forward_hook(lambda *_: None)  # which takes the operators one by one
+        by_operators(layer)
         with pytest.raises(ValueError, match=f"the {name.replace('_', ' ')} to have shape"):
             layer(torch.ones(2, 5))
 

@@ -7,11 +7,11 @@ import fckan_kernels as fk
 from fckan_kernels.backends.reference import plan as reference
 from fckan_kernels.functions import BUILT_IN, BSpline
 from fckan_kernels.functions.combiners import ELEMENTWISE
-from fckan_kernels.plan.cache import lower
 
 from ..closeness import assert_as_accurate
 from ..compat.layers import assert_near
-from .test_plan import NETWORKS, kernels  # noqa: F401 (a fixture)
+from ..plans import lower
+from .test_plan import DIFFERENTIATED, kernels  # noqa: F401 (a fixture)
 
 X, GRAD = 0, 1
 _expected = {}
@@ -28,7 +28,7 @@ def problem(model, rows, order, groups=None, grouped=lambda k, of_rows: False):
         of_rows = k < len(shapes)
         if grouped(k, of_rows):
             tensor = tensor.expand(groups, *tensor.shape)
-        spread = 1 if of_rows else 0 if k - len(shapes) in plan.grids else 0.1
+        spread = 1 if of_rows else 0 if k - len(shapes) in plan.constants else 0.1
         operands.append((tensor.detach() + spread * torch.randn(tensor.shape)).double())
     return plan, operands
 
@@ -36,7 +36,7 @@ def problem(model, rows, order, groups=None, grouped=lambda k, of_rows: False):
 @pytest.fixture
 def check(kernels, request):  # noqa: F811
     def run(plan, operands, order, wanted=lambda k: True):
-        needed = [wanted(k) and k - 2 - order not in plan.grids for k in range(len(operands))]
+        needed = [wanted(k) and k - 2 - order not in plan.constants for k in range(len(operands))]
         key = request.node.originalname, repr({**request.node.callspec.params, "target": None})
         if key not in _expected:  # the same for each instruction set
             _expected[key] = reference.derivative(plan, operands, order, torch.float64, needed)
@@ -47,16 +47,16 @@ def check(kernels, request):  # noqa: F811
     return run
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", DIFFERENTIATED)
 @pytest.mark.parametrize("order", [0, 1, 2])
 def test_every_kind_of_step(check, name, order):
-    check(*problem(NETWORKS[name](), 19, order), order)
+    check(*problem(DIFFERENTIATED[name](), 19, order), order)
 
 
 @pytest.mark.parametrize("name", ["KAN", "norms", "mlp", "concat"])
 @pytest.mark.parametrize("order", [3, 4])
 def test_the_highest_orders(check, name, order):
-    check(*problem(NETWORKS[name](), 3, order), order)
+    check(*problem(DIFFERENTIATED[name](), 3, order), order)
 
 
 @pytest.mark.parametrize("function", [*BUILT_IN, BSpline(4, 7), BSpline(4, 5, uneven=True), BSpline(40, 1)])
@@ -78,7 +78,7 @@ def test_many_blocks_on_several_threads_and_tables_too_large_to_keep(check, widt
 @pytest.mark.parametrize("name", ["FCKAN", "norms"])
 @pytest.mark.parametrize(("every", "first"), [(99, X), (99, GRAD), (99, 2), (99, 3), (3, 2), (5, 4)])
 def test_only_the_gradients_asked_for(check, name, every, first):
-    check(*problem(NETWORKS[name](), 9, 2), 2, lambda k: k % every == first)
+    check(*problem(DIFFERENTIATED[name](), 9, 2), 2, lambda k: k % every == first)
 
 
 GROUPED = {
@@ -99,14 +99,14 @@ def test_groups(check, grouped, groups, rows, trains):
     check(plan, operands, 1, lambda k: trains or k < 3)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", DIFFERENTIATED)
 def test_a_gradient_for_each_sample(check, name):
-    check(*problem(NETWORKS[name](), 1, 0, 70, GROUPED["all rows"]), 0)
+    check(*problem(DIFFERENTIATED[name](), 1, 0, 70, GROUPED["all rows"]), 0)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 40])
 def test_a_forward_pass_needs_no_gradient(check, rows):
-    plan, operands = problem(NETWORKS["FCKAN"](), rows, 1, 3, GROUPED["directions"])
+    plan, operands = problem(DIFFERENTIATED["FCKAN"](), rows, 1, 3, GROUPED["directions"])
     check(plan, [operands[X], None, *operands[2:]], 1, lambda k: k == GRAD)
 
 
@@ -114,7 +114,7 @@ def test_a_forward_pass_needs_no_gradient(check, rows):
 @pytest.mark.parametrize("function", ["bs", "rbf", "legendre", "dog"])
 def test_lower_precisions_are_as_accurate_as_pytorchs(kernels, function, dtype):  # noqa: F811
     plan, operands = problem(fk.KAN([2, 7, 3], function), 300, 2)
-    needed = [k - 4 not in plan.grids for k in range(len(operands))]
+    needed = [k - 4 not in plan.constants for k in range(len(operands))]
     narrow = [each.to(dtype if need else torch.float32) for each, need in zip(operands, needed, strict=True)]
     exact = reference.derivative(plan, [each.double() for each in narrow], 2, torch.float64, needed)
     found, plain = (each.derivative(plan, narrow, 2, dtype, needed) for each in (kernels, reference))
@@ -136,7 +136,7 @@ def test_data_far_from_zero_is_not_padded_with_zeros(kernels):  # noqa: F811
 
 
 def test_operands_of_the_wrong_shape_are_refused(kernels):  # noqa: F811
-    plan, operands = problem(NETWORKS["layer"](), 4, 1)
+    plan, operands = problem(DIFFERENTIATED["layer"](), 4, 1)
     needed = [True] + [False] * (len(operands) - 1)
     for k, name in enumerate(["the input", "the output's gradient", "a direction", "a weight"]):
         with pytest.raises(ValueError, match=f"expected {name} to have shape"):

@@ -61,7 +61,7 @@ def test_it_saves_only_its_input():
         torch.autograd.graph.saved_tensors_hooks(lambda t: saved.add(t.data_ptr()), lambda packed: packed),
     ):
         activation(x)
-    assert saved == {each.data_ptr() for each in (x, activation.weight, activation.grid.points)}
+    assert len(saved - {x.data_ptr(), activation.weight.data_ptr()}) == 1  # a copy of the grid
 
 
 def test_a_transformer_layer_uses_it_in_eval_mode_too():

@@ -18,15 +18,20 @@ from fckan_kernels.plan import watch
 
 from ..compat.layers import assert_near, exact, outputs_and_gradients
 
+
+def steered():
+    model = fk.KAN([3, 4, 2])
+    fk.edge(model, 0, 1, 2).remove()
+    fk.edge(model, 1, 0, 1).fix("sin", torch.randn(50, 3))
+    return model
+
+
 MODELS = {
     "layer": lambda: fk.FCKANLayer(3, 2),
     "deep": lambda: fk.FCKAN([3, (4, 1), 2], combine_at="every_layer", norm="layer"),
     "learned, padded grids": lambda: fk.KAN([3, 4, 2], grid_size=[2, 6, 3], learn_grid=True),
-    **{
-        name: lambda name=name: fk.preset(name, [3, 4, 2])
-        for name in fk.models.PRESETS
-        if name not in ("wav_kan", "spline_mlp")
-    },
+    "steered": steered,
+    **{name: lambda name=name: fk.preset(name, [3, 4, 2]) for name in fk.models.PRESETS},
 }
 
 
@@ -51,7 +56,9 @@ def test_a_network_is_one_autograd_node(name):
     check(model, x)
 
 
-@pytest.mark.parametrize("name", ["layer", "deep", "learned, padded grids", "fc_kan"])
+@pytest.mark.parametrize(
+    "name", ["layer", "deep", "learned, padded grids", "fc_kan", "steered", "spline_mlp"]
+)
 def test_a_compiled_network_is_one_node_of_the_graph(name):
     model, x, graphs = MODELS[name]().double(), torch.randn(5, 3, dtype=torch.float64), []
     torch.compiler.reset()
@@ -164,12 +171,12 @@ def test_a_global_hook_sees_every_module_until_it_is_removed():
 
 def test_the_plan_outlives_modes_hooks_and_swapped_weights():
     model, x = fk.FCKAN([3, 4, 2]), torch.randn(5, 3)
-    first = plan.planned(model)[0]
+    first = plan.cached(model)[0]
     model.eval()(x)
     last(model).register_forward_hook(lambda *_: None).remove()
     zeros = {name: torch.zeros_like(each) for name, each in model.named_parameters()}
     assert not torch.func.functional_call(model, zeros, x).any()
-    assert plan.planned(model)[0] is first
+    assert plan.cached(model)[0] is first
 
 
 def test_the_plan_is_not_copied_or_pickled_and_holds_no_weight():
@@ -236,3 +243,101 @@ def test_a_repeated_call_checks_its_input_and_follows_the_context_as_the_first_d
     assert model(x).equal(y) and not model.requires_grad_(False)(x).requires_grad
     with pytest.raises(TypeError, match="the model's dtype"):
         model.double()(x)
+
+
+def test_a_repeated_call_does_not_try_the_kernels_of_a_device_that_the_model_has_left(monkeypatch):
+    model, x = fk.FCKAN([3, 4, 2]), torch.randn(5, 3)
+    model(x)
+    monkeypatch.setattr(fk.ops.backend.load("native").plan, "forward", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):  # no error of a kernel is swallowed
+        model(x)
+    assert model.to("meta")(x.to("meta")).is_meta
+
+
+@pytest.mark.parametrize("backend", ["native", "reference"])
+def test_a_bias_that_is_set_after_construction_counts_with_and_without_a_hook(backend):
+    model, x = fk.FCKAN([3, 4, 2], bias=False), torch.randn(5, 3)
+    with fk.use_backend(backend):
+        expected = model(x) + 3
+        model.stages[0].bias = nn.Parameter(torch.full((2,), 3.0))
+        assert_near(model(x), expected, 1e-6)
+        model.stages[0].register_forward_hook(lambda *_: None)
+        assert_near(model(x), expected, 1e-6)
+
+
+HALF = MODELS | {
+    "wide": lambda: fk.KAN([3, 256, 256, 2]),
+    "wide and combined": lambda: fk.FCKAN([3, 256, 256]),
+    "wide and linear": lambda: fk.FCKAN([3, 130, 130], ("linear", "bs"), "concat_linear", "every_layer"),
+}
+
+
+@pytest.mark.parametrize("name", HALF)
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_hook_that_does_nothing_changes_nothing_in_bfloat16(name, autocast):
+    dtype = torch.float32 if autocast else torch.bfloat16
+    model, x = HALF[name]().to(dtype).eval(), torch.randn(130, 3).to(dtype)
+    with torch.autocast("cpu", enabled=autocast):
+        expected = model(x)
+        for kind in dict.fromkeys(map(type, model.modules())):
+            hooked = copy.deepcopy(model)
+            for module in (each for each in hooked.modules() if type(each) is kind):
+                module.register_forward_hook(lambda *_: None)
+            y = hooked(x)
+            # Kernels add in different orders, and the last bit of float32 now and then decides a rounding.
+            assert y.dtype is torch.bfloat16 and (y != expected).float().mean() < 0.01, kind
+
+
+def move_a_knot(model):
+    for block in model.blocks():
+        block.terms[0].grid.points[0, 0] += 0.3
+
+
+EDITS = {
+    "removing an edge": lambda model: fk.edge(model, 1, 2, 0).remove(),
+    "restoring an edge": lambda model: fk.edge(model, 0, 1, 2).restore(),
+    "moving a knot": move_a_knot,
+    "moving a fixed edge's frame": lambda model: list(model.blocks())[1].fixed.frame.add_(0.5),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("route", ["first call", "repeated call", "hooked", "reference", "second order"])
+def test_an_edit_between_the_two_passes_leaves_the_gradients_of_the_forward_pass(edit, route):
+    model, x = steered(), torch.randn(5, 3, requires_grad=True)
+    before = copy.deepcopy(model)
+    if route == "repeated call":
+        model(x)
+    for term in (block.terms[0] for block in model.blocks() if route == "hooked"):
+        term.register_forward_hook(lambda *_: None)
+    with fk.use_backend("reference" if route == "reference" else "native"):
+        y, wanted = model(x), [x, *model.parameters()]
+    EDITS[edit](model)
+    found = torch.autograd.grad(y.sum(), wanted, create_graph=route == "second order")
+    assert_near(found, torch.autograd.grad(before(x).sum(), [x, *before.parameters()]), 1e-5)
+
+
+def test_a_batch_norm_moves_once_a_call_and_has_right_higher_derivatives():
+    model, x = fk.preset("wav_kan", [2, 3, 2], dtype=torch.float64), torch.randn(6, 2, dtype=torch.float64)
+
+    def slope(x):
+        return torch.autograd.grad(model(x)[0].sum(), x, create_graph=True)[0]
+
+    once = copy.deepcopy(model)
+    once(x), slope(x.requires_grad_())
+    torch.testing.assert_close(list(model.buffers()), list(once.buffers()))
+    assert torch.autograd.gradgradcheck(slope, x)
+    with pytest.raises(ValueError, match="more than one row"):
+        model(x[:1])
+    assert model.eval()(x[:1]).isfinite().all()
+
+
+def test_a_batch_norm_with_a_cumulative_average_is_left_to_pytorch():
+    model, batches = fk.preset("wav_kan", [2, 3]), torch.randn(2, 9, 2)
+    block = next(model.blocks())
+    block.steps.batch_norm.momentum = None
+    for x in batches:
+        model(x)
+    torch.testing.assert_close(
+        block.steps.batch_norm.running_mean, block.sums(batches.flatten(0, 1), x.dtype).mean(0)
+    )

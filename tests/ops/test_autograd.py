@@ -10,6 +10,8 @@ from fckan_kernels.functions import BUILT_IN, BSpline, DoG, GridBasis, SiLU, Wav
 from fckan_kernels.functions.combiners import ELEMENTWISE
 from tests.compat.layers import BACKENDS, assert_near, device_of, exact
 
+from ..plans import by_operators
+
 KERNELS = [name for name in BACKENDS if name != "reference"]
 FUNCTIONS = [kind() for name, kind in BUILT_IN.items() if name != "linear"] + [BSpline(uneven=True)]
 
@@ -90,12 +92,6 @@ def test_derivatives_go_on_past_the_kernels_highest(backend):
     (x,) = random(backend, (3, 2))
     with fk.use_backend(backend):
         assert_near(derivatives(layer, x, 6), exact(lambda *given: derivatives(*given, 6), layer, x), 1e-8)
-
-
-def by_operators(layer):
-    """A hook inside a network keeps it from running as one plan."""
-    layer.stages[0].register_forward_hook(lambda *_: None)
-    return layer
 
 
 @pytest.mark.parametrize("backend", KERNELS)

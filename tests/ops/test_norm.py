@@ -9,6 +9,7 @@ import fckan_kernels as fk
 from fckan_kernels import ops
 from tests.compat.layers import BACKENDS, assert_near, device_of
 
+from ..plans import by_operators
 from .test_autograd import random
 from .test_transforms import along, laplacian
 
@@ -37,10 +38,10 @@ def test_derivatives_equal_finite_differences(derivative):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("hooked", [False, True])
-def test_a_laplacian_loss_through_a_norm_equals_finite_differences(backend, hooked):
+@pytest.mark.parametrize("step_by_step", [False, True])
+def test_a_laplacian_loss_through_a_norm_equals_finite_differences(backend, step_by_step):
     model = fk.KAN([3, 3, 1], "rbf", norm="layer", device=device_of(backend), dtype=torch.float64)
-    if hooked:
-        model.stages[0].register_forward_hook(lambda *_: None)
+    if step_by_step:
+        by_operators(model)
     with fk.use_backend(backend):
         assert gradcheck(lambda x: laplacian(model, x), random(backend, (2, 3)), fast_mode=True)

@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import fckan_kernels as fk
 from tests.compat.layers import assert_near
 
+from ..plans import lower
 from .test_transforms import along, laplacian
 
 
@@ -184,8 +185,8 @@ def test_the_profiler_and_the_flop_counter_see_the_operator():
 
 
 def test_the_registered_operator_passes_opcheck(model):
-    plan, tensors = fk.nn.plan.lower(model)
-    needs = "yyy" + "".join("n" if k in plan.grids else "y" for k in range(len(tensors)))
+    plan, tensors = lower(model)
+    needs = "yyy" + "".join("n" if k in plan.constants else "y" for k in range(len(tensors)))
     operands = [each.detach() for each in (points(2, 4), points(4)[:, :2], points(4), *tensors)]
     torch.library.opcheck(
         torch.ops.fckan.plan_derivative, (operands, plan.token, 1, torch.float64, needs, None)

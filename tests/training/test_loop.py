@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy, mse_loss
 import fckan_kernels as fk
 from fckan_kernels.experiments.augment import Augment
 from fckan_kernels.training import Trainer, predict, seeded
-from fckan_kernels.training.schedules import factors
+from fckan_kernels.training.schedules import Factors
 
 
 def squared(outputs, targets):
@@ -54,7 +54,7 @@ def test_one_cycle_follows_pytorchs():
         expected.append(schedule.get_last_lr()[0])
         optimizer.step()
         schedule.step()
-    ours = torch.cat([factors("one_cycle", epoch, 4, 500, torch.device("cpu")) for epoch in range(4)])
+    ours = torch.cat([Factors(500, torch.device("cpu")).of("one_cycle", epoch, 4) for epoch in range(4)])
     # PyTorch's phases are one step shorter, so they agree to within the change of one step.
     assert (ours - torch.tensor(expected)).abs().max() < 1.1 * ours.diff().abs().max()
 

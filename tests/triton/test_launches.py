@@ -6,8 +6,9 @@ import torch
 import fckan_kernels as fk
 from fckan_kernels.functions import BSpline, Linear
 from fckan_kernels.nn.spec import BlockSpec, NetworkSpec, StageSpec, TermSpec
-from fckan_kernels.plan.cache import lower
 from tests.kernels.harness import F16, F32, F64
+
+from ..plans import lower
 
 compiler = pytest.importorskip("tests.triton.compiler")
 from tests.triton.test_compilation import ARCHITECTURES, OTHERS, checked, sweep  # noqa: E402
@@ -27,7 +28,7 @@ def both_passes(model, rows, dtype=F32):
     x = torch.empty(rows, plan.in_features, device="meta", dtype=dtype)
     assert rows <= plans.row_limit(plan, dtype)
     y, saved = plans.forward(plan, x, tensors, dtype, True)
-    plans.backward(plan, y, x, saved, tensors, [k - 1 not in plan.grids for k in range(len(tensors) + 1)])
+    plans.backward(plan, y, x, saved, tensors, [k - 1 not in plan.constants for k in range(len(tensors) + 1)])
 
 
 def training_pass(model, rows):

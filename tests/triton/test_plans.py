@@ -9,9 +9,10 @@ import torch
 import fckan_kernels as fk
 from fckan_kernels.backends.reference.plan import walk
 from fckan_kernels.functions import BSpline
-from fckan_kernels.plan.cache import lower
 from tests.closeness import assert_as_accurate
 from tests.kernels.harness import BF16, F16, F32, F64, INTERPRETED, LAYOUTS, PoisonedBuffers, label, large
+
+from ..plans import lower
 
 backend = pytest.importorskip("fckan_kernels.backends.triton")
 races = pytest.importorskip("tests.triton.races")
@@ -51,7 +52,7 @@ def check(device, name, rows, stored=F32, result=None, wanted=lambda k: True, la
         plan, tensors = lower(model)
     assert rows <= backend.plan.row_limit(plan, result)
     sources = [torch.randn(rows, plan.in_features).to(stored), *(tensor.detach() for tensor in tensors)]
-    needed = [wanted(k) and k - 1 not in plan.grids for k in range(len(sources))]
+    needed = [wanted(k) and k - 1 not in plan.constants for k in range(len(sources))]
     x, *tensors = (LAYOUTS["contiguous" if layout == "uniform" else layout](t.to(device)) for t in sources)
     grad_output = torch.randn(rows, plan.out_features, device=device).to(result)
     grad_output = (

@@ -3,7 +3,7 @@
 from . import activation, combine, contraction, edge_sum, plan
 from ._kernels import current_tensors
 from .launch import instruction_sets, use_instruction_set
-from .optimizer import adamw
+from .optimizer import adamw, train
 
 DEVICE_TYPES = ("cpu",)
 
@@ -23,5 +23,6 @@ __all__ = [
     "instruction_sets",
     "plan",
     "serves",
+    "train",
     "use_instruction_set",
 ]

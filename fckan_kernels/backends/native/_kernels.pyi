@@ -5,6 +5,8 @@ BASES: dict[str, int]
 WAVELETS: dict[str, int]
 COMBINERS: dict[str, int]
 STEP_KINDS: dict[str, int]
+ELEMENTARY: dict[str, int]
+LOSSES: dict[str, int]
 HAS_BFLOAT16: bool
 Plan: Any
 

@@ -6,19 +6,24 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..steps import Plan
+from ..steps import LAYERS, Plan
 from . import plan_tiles
 from .contraction import allows_tf32
 from .hardware import all_have_tensor_cores
 from .launch import compute_dtype
-from .plan_jobs import LAYERS, Backward, Forward, describe
+from .plan_jobs import Backward, Forward, describe
 from .plan_schedule import Launches
 
+ASSEMBLES = False
+# These kinds of step run on PyTorch's own kernels, or on the activation operator.
+_LEFT_OUT = ("batch_norm", "fixed", "activation")
 MAX_STEPS = 20  # each adds about a second to the first compilation
 
 
 def row_limit(plan: Plan, dtype: torch.dtype) -> int:
     """Larger work stays on the operators' own kernels, whose tiles were tuned on a GPU."""
+    if any(step.kind in _LEFT_OUT for step in plan.steps):
+        return 0
     read = {k for step in plan.steps for k in step.inputs}
     if len(plan.steps) > MAX_STEPS or len(read) < len(plan.steps) or not all_have_tensor_cores():
         return 0

@@ -10,14 +10,12 @@ from typing import Any
 import torch
 
 from ...functions import Linear
-from ..steps import Plan, Step
+from ..steps import LAYERS, Plan, Step
 from . import combine, contraction, dense, edge_sum, local, node_steps, plan_tiles, sums, tiles
 from .bases import formulas
 from .launch import TYPES, Launch, compute_dtype
 from .plan_schedule import Buffer, Schedule
 from .tiles import Layer
-
-LAYERS = ("contraction", "linear", "edge_sum")
 
 
 def describe(plan: Plan, step: Step, dtype: torch.dtype, tf32: bool) -> Layer:

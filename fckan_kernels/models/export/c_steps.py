@@ -4,17 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ...backends.reference.plan import assemble
 from ...backends.steps import Step
 from ...functions import Function
 from ...functions.base import MIN_SCALE
 from ...functions.combiners import COMBINERS
-from ...functions.elementary import elementary
 from ...nn import Network
-from ...nn.fixed_edges import FixedEdges
-from ...nn.nodes import SplineActivation
-from ...plan.cache import lower
+from ...plan import lower
 from .c_bases import accumulate, expand
 from .c_source import Source, literal
 
@@ -50,7 +48,7 @@ class _StepWriter:
         setting, kind = self.setting, self.step.kind
         if isinstance(setting, Function) and not setting.built_in:
             raise ValueError(f"expected built-in functions only, but C cannot be written for {setting!r}")
-        detail = type(setting).__name__ if kind == "module" else getattr(setting, "name", setting)
+        detail = getattr(setting, "name", setting)
         self.source.add("", f"/* {kind}{f' ({detail})' if isinstance(detail, str) else ''} */")
         self.source.array(self.y, self.width)
         getattr(self, kind)(*self.step.pick(tensors))
@@ -103,9 +101,9 @@ class _StepWriter:
             source.add(f"const float rate = 1 / sqrtf(variance / {count} + {literal(self.setting)});")
             self._set(f"{y}[o] * rate * {source.table('scale', weight)}[o]", bias=bias)
 
-    def affine(self, scale: Tensor, shift: Tensor) -> None:
+    def affine(self, scale: Tensor, shift: Tensor | None) -> None:
         x = f"{self.x}[o]"
-        if (large := shift.abs() > SMALL_SHIFT).any():
+        if shift is not None and (large := shift.abs() > SMALL_SHIFT).any():
             centre = torch.where(large, -shift / scale, 0).float().nan_to_num(0, 0, 0).double()
             x, shift = f"({x} - {self.source.table('centre', centre)}[o])", shift + scale * centre
         self._set(f"{x} * {self.source.table('scale', scale)}[o]", bias=shift)
@@ -138,46 +136,43 @@ class _StepWriter:
         for k, x in enumerate(self.inputs):
             self.source.each(self.fan_in, f"{self.y}[{k * self.fan_in} + o] = {x}[o];")
 
-    def module(self) -> None:
-        module = self.setting
-        if type(module) is FixedEdges:
-            self._fixed_edges(module)
-        elif type(module) is SplineActivation:
-            self._spline_activation(module)
-        elif type(module) is nn.BatchNorm1d and module.affine and module.track_running_stats:
-            assert module.running_mean is not None and module.running_var is not None
-            scale = module.weight * (module.running_var + module.eps).rsqrt()
-            self.affine(scale, module.bias - module.running_mean * scale)
-        else:
-            raise ValueError(f"expected the network's own modules, but C cannot be written for {module!r}")
+    def module(self, *arguments: Any) -> None:
+        raise ValueError(
+            f"expected the network's own modules, but C cannot be written for {self.setting.module!r}"
+        )
 
-    def _fixed_edges(self, edges: FixedEdges) -> None:
+    def batch_norm(self, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor) -> None:
+        scale = weight * (variance + self.setting[0]).rsqrt()
+        self.affine(scale, bias - mean * scale)
+
+    def fixed(self, numbers: Tensor, frames: Tensor, ends: Tensor) -> None:
         self._set()
-        for spec, numbers, frame in zip(edges.specs, edges.numbers, edges.frame, strict=True):
-            (a, b, c, d), centre = numbers, frame[0].float()
-            b = b * frame[1]
-            u = f"({self.x}[{spec.source}] - {literal(centre)}) * {literal(b)}"
-            curve = elementary(spec.function).in_c("u")
+        for (function, source, target), (a, b, c, d), frame in zip(
+            self.setting.edges, numbers, frames, strict=True
+        ):
+            centre, b = frame[0].float(), b * frame[1]
+            u = f"({self.x}[{source}] - {literal(centre)}) * {literal(b)}"
             with self.source.block():
                 self.source.add(
                     f"const float u = {u} + {literal(c + (centre - frame[0]) * b)};",
-                    f"{self.y}[{spec.target}] += {literal(a)} * {curve} + {literal(d)};",
+                    f"{self.y}[{target}] += {literal(a)} * {function.in_c('u')} + {literal(d)};",
                 )
 
-    def _spline_activation(self, module: SplineActivation) -> None:
-        source, x = self.source, f"{self.x}[i]"
+    def activation(self, weight: Tensor, grid: Tensor) -> None:
+        source = self.source
         with source.block(f"for (int i = 0; i < {self.width}; i++)"):
-            curves, first = expand(source, module.grid.function, x, module.grid.points)
+            curves, first = expand(source, self.setting, f"{self.x}[i]", grid)
             source.add(
-                f"const float *w = {source.table('weight', module.weight)} + {first};",
-                f"{self.y}[i] = {source.table('base_weight', module.base_weight)}[i] * @silu({x});",
+                f"const float *w = {source.table('weight', weight)} + {first};",
+                f"{self.y}[i] = {self.inputs[1]}[i];",
             )
             source.each(curves, f"{self.y}[i] += b[g] * w[g];", "g")
 
 
 def write_network(source: Source, network: Network) -> str:
     """Run a float64 `network` on the array `v0`. Returns the name of its output."""
-    plan, tensors = lower(network)
+    steps = lower(network)
+    plan, tensors = steps.plan, list(assemble(steps.plan, steps.pieces()))
     for number, step in enumerate(plan.steps, 1):
         _StepWriter(source, step, number, plan.widths).write(tensors)
     return f"v{len(plan.steps)}"

@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..._torch import has_hooks, is_called_plainly
-from ...backends.reference.plan import walk
-from ...backends.steps import Plan, Step
-from ...functions import Function, GridBasis
+from ..._torch import runs_only
+from ...backends.reference.plan import assemble, walk
+from ...backends.steps import Plan, setting_token
+from ...functions import GridBasis
 from ...ops.plan_derivative import OPERATORS
-from ...plan.cache import planned
-from ...plan.lowering import Lowering, Unplanned
+from ...plan.cache import lowered
 from ..inputs import result_dtype
 from ..network import Network
 
@@ -45,35 +44,18 @@ def _as_kernels_see(setting: Any) -> Any:
     """Where a grid lies, and which of its coefficients are padding, is in the tensors."""
     if isinstance(setting, GridBasis):
         return setting.name, setting.coefficients, setting.spline_order, setting.grid_columns
-    if isinstance(setting, Function):
-        return getattr(setting, "_token", None) or setting.token()
-    return setting
+    return setting_token(setting)
 
 
 def _structure(steps: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
     return [(*step[:4], _as_kernels_see(step[4])) for step in steps]
 
 
-def _alike(first: Sequence[Sequence[Any]], second: Sequence[Sequence[Any]]) -> bool:
-    # Networks of one structure share their plan. torch 2.11 cannot trace `is` on lists.
-    return (not is_dynamo_compiling() and first is second) or _structure(first) == _structure(second)
-
-
-def _lowered(layer: Network) -> tuple[Any, list[Tensor]]:
-    """Its steps and their tensors, of which there are none if its modules have to be called."""
-    if type(layer).forward is not Network.forward or has_hooks(layer) or not is_called_plainly(layer):
-        return (), []
-    if not is_dynamo_compiling():
-        found, tensors = planned(layer)
-        if not tensors:
-            return (), []
-        return found.plan.steps, found.lowering.fill(tensors[: len(found.plan.shapes)])
-    try:
-        lowering = Lowering(layer.stages, layer.in_features)
-    except Unplanned:
-        return (), []
-    plain = lowering.fused and not any([has_hooks(module) for module in lowering.called])  # noqa: C419
-    return lowering.steps, lowering.tensors() if plain else []
+def _alike(first: Plan, second: Plan) -> bool:
+    # Networks of one structure share their plan. torch 2.11 cannot trace that comparison.
+    return (not is_dynamo_compiling() and first is second) or _structure(first.steps) == _structure(
+        second.steps
+    )
 
 
 def stack(layers: Sequence[Network], x: Tensor) -> Stacked | None:
@@ -81,18 +63,15 @@ def stack(layers: Sequence[Network], x: Tensor) -> Stacked | None:
     first = layers[0]
     if len(layers) == 1 or first.in_features * first.out_features > MAX_EDGES:
         return None
-    steps, rows = None, []
+    plans, rows = [], []
     for layer in layers:
-        own_steps, tensors = _lowered(layer)
-        steps = own_steps if steps is None else steps
-        if not (tensors and _alike(own_steps, steps)):
+        if not runs_only(layer, Network.forward):
             return None
-        rows.append(tensors)
-    assert steps is not None
-    plan = Plan(first.in_features, [Step(*step) for step in steps])
+        steps, pieces = lowered(layer)
+        plans.append(steps.plan)
+        if steps.token is None or steps.statistics or not _alike(steps.plan, plans[0]):
+            return None
+        rows.append(assemble(steps.plan, pieces))
     stacked = [torch.stack(column) for column in zip(*rows, strict=True)]
-    if any([stacked[k].itemsize < 4 for k in plan.grids]):  # noqa: C419 (the modules restore rounded knots)
-        return None
-    return Stacked(
-        plan, stacked, result_dtype(first, x.new_empty(0, first.in_features), first._first_weight())
-    )
+    dtype = result_dtype(first, x.new_empty(0, first.in_features), first._first_weight())
+    return Stacked(Plan(first.in_features, plans[0].steps), stacked, dtype)

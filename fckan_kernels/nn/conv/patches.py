@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ... import ops
 from ..._torch import in_func_transform, is_exporting
-from ..inputs import is_wrapped
+from ...integrations.accelerate import is_wrapped
 from ..network import Network
 from .groups import Stacked, stack
 from .private_copy import private_copy, tensors_read

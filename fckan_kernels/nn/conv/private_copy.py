@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..network import Network
-from ..state.parameters import buffer, stored_parameter
+from ..state.parameters import buffer
 
 
 def private_copy(layer: Network) -> Network:
@@ -21,7 +21,7 @@ def private_copy(layer: Network) -> Network:
     private = copy.deepcopy(layer, {id(tensor): tensor for tensor in tensors})
     for block in private.blocks():
         if block.training and block.spec.dropout:
-            block.mask = block._edge_factor(stored_parameter(block.terms[0].owner, "weight"))
+            block.mask = block.edge_factor()
             block._spec = dataclasses.replace(block._spec, dropout=0.0, mask=True)
     return private
 

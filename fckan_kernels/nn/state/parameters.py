@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
 
-from ...ops import transformed
+from ...plan.lowering import computed_parameter, held
 
 
 def parameter(module: nn.Module, name: str) -> Any:
@@ -15,7 +13,7 @@ def parameter(module: nn.Module, name: str) -> Any:
     Parametrizations, `torch.nn.utils.prune` and `DataParallel` move a parameter out of `_parameters`.
     """
     parameters = module._parameters
-    return parameters[name] if name in parameters else getattr(module, name)
+    return parameters[name] if name in parameters else computed_parameter(name, module)
 
 
 def stored_parameter(module: nn.Module, name: str) -> Tensor:
@@ -30,13 +28,7 @@ def stored_parameter(module: nn.Module, name: str) -> Tensor:
 
 
 def buffer(module: nn.Module, name: str) -> Any:
-    """A buffer, or `None`, that autograd may save.
-
-    DDP writes every buffer anew before each forward pass, which in torch 2.11 invalidates the graph of the
-    pass before. An alias has a version counter of its own.
-    """
+    """A buffer as autograd may save it, or `None`."""
     buffers = module._buffers
     tensor = buffers[name] if name in buffers else getattr(module, name)
-    if tensor is None or is_compiling() or not torch.is_grad_enabled():
-        return tensor
-    return tensor.data if type(tensor) is Tensor and not (tensor.requires_grad or transformed()) else tensor
+    return None if tensor is None else held(tensor)
