@@ -87,7 +87,10 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
             (
                 [
                     row["name"],
-                    *(f"{1e6 * row['seconds'][name]:.0f}" for name in ("ours", "rival")),
+                    *(
+                        f"{1e6 * row['seconds'][name]:.{int(row['seconds'][name] < 2e-5)}f}"
+                        for name in ("ours", "rival")
+                    ),
                     f"{ratio(row):.1f}x",
                     _target(row),
                 ]

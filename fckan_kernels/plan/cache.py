@@ -78,7 +78,7 @@ class Cache:
             return None
         if len(shape) != 2 or shape[1] != call[0].in_features or shape[0] > row_limit:
             return None
-        copies = saves_copies(x)
+        copies = torch.is_grad_enabled() and saves_copies(device_type)
         for k, dtype, written in buffers:
             buffer = pieces[k]
             if buffer.requires_grad or buffer.dtype is not dtype:

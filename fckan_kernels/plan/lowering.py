@@ -14,7 +14,7 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from .._torch import constant_when_compiled, guarded, runs_only
 from ..backends.steps import CONSTANTS, Assembly, ModuleCall, Plan, Step, decode, encode, setting_token
 from ..functions import Function
-from ..ops import transformed
+from ..ops import backend_name, transformed
 
 
 class Source:
@@ -52,23 +52,23 @@ class Recipe(NamedTuple):
     sources: list[Source]
 
 
-def saves_copies(x: Tensor) -> bool:
-    """Whether a forward pass on the device of `x` hands autograd copies of the buffers.
+def saves_copies(device_type: str) -> bool:
+    """Whether a forward pass on such a device hands autograd copies of the buffers.
 
     An edit of an edge or a knot writes to a buffer, and DDP rewrites all of them before each forward pass.
-    With copies, a later backward pass still gets the gradients of its own forward pass. On a GPU each copy
+    With copies, a later backward pass still gets the gradients of its own forward pass. On Triton each copy
     costs a launch, so outside DDP autograd gets the buffer itself, and raises if it was written to.
     """
-    return torch.is_grad_enabled() and (
-        x.is_cpu or (distributed.is_available() and distributed.is_initialized())
+    return backend_name(device_type) != "triton" or (
+        distributed.is_available() and distributed.is_initialized()
     )
 
 
 def held(buffer: Tensor) -> Tensor:
     """`buffer` as autograd may save it."""
-    if is_compiling() or buffer.requires_grad or not saves_copies(buffer) or transformed():
+    if is_compiling() or not torch.is_grad_enabled() or buffer.requires_grad or transformed():
         return buffer
-    return buffer.clone()
+    return buffer.clone() if saves_copies("cpu" if buffer.is_cpu else buffer.device.type) else buffer
 
 
 def computed_parameter(name: str, module: nn.Module) -> Any:

@@ -36,7 +36,7 @@ def test_data_parallel_replicas(case, monkeypatch):
 
 def test_rewritten_buffers(case, monkeypatch):
     """Buffers written anew between the two passes, as DDP does"""
-    if case.device != "cpu":  # there the layers only allow for it in a process group
+    if case.backend == "triton":  # there the layers only allow for it in a process group
         monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
     layer, x = case.layer(), case.input()
 
