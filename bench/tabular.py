@@ -4,7 +4,7 @@
 
 It runs scikit-learn's bundled data sets and the files given, where a target of text is classified. Every
 model has its default settings and the same five folds, and they take turns on each. The MLP gets filled,
-encoded and standardised columns and enough epochs to converge. The target is a fit within 5 times boosting's.
+encoded and standardised columns and enough epochs to converge.
 """
 
 import argparse

@@ -12,7 +12,7 @@ from ..tables.names import column_names
 
 
 def as_table(X: Any) -> pd.DataFrame:
-    """With scikit-learn's errors for what is sparse, empty or not two-dimensional."""
+    """`X` as a DataFrame. What is sparse, empty or not two-dimensional gets scikit-learn's own error."""
     if hasattr(X, "columns") or np.ma.isMaskedArray(X) or hasattr(X, "detach"):
         frame = as_frame(X)
         check_array(np.broadcast_to(0.0, frame.shape[: np.ndim(X)]), ensure_all_finite=False)
@@ -21,7 +21,7 @@ def as_table(X: Any) -> pd.DataFrame:
 
 
 def as_targets(y: Any, rows: int) -> pd.DataFrame:
-    """With a name for each column, and a value in each cell."""
+    """`y` as a DataFrame with a name for each column. An empty cell is an error."""
     frame = as_frame(y.toarray() if hasattr(y, "toarray") else y, "y")
     if len(frame) != rows or not frame.shape[1]:
         raise ValueError(f"expected y to have {rows} rows, one for each of X, got shape {list(frame.shape)}")
@@ -48,7 +48,7 @@ def numeric_targets(frame: pd.DataFrame) -> Array:
 
 
 def as_weights(sample_weight: Any, rows: int) -> Array:
-    """As shares of the largest."""
+    """A weight for each row, scaled so that the largest is 1."""
     if sample_weight is None or isinstance(sample_weight, Real):
         sample_weight = np.full(rows, 1.0 if sample_weight is None else sample_weight)
     weights = check_array(

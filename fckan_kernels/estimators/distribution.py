@@ -10,9 +10,11 @@ from scipy.special import ndtri
 from ..tables.columns import Array
 from .scaling import quantiles
 
+# The quantiles that are kept of each column.
 SHARES = (np.arange(100) + 0.5) / 100
 # Correlations are kept as this many principal components.
 COMPONENTS = 12
+# How many training rows are measured, and how many rows `draw` returns.
 MEASURED_ROWS, DRAWN_ROWS = 2000, 1000
 
 
@@ -29,7 +31,7 @@ class Distribution:
 
     @classmethod
     def of(cls, cells: Array, shuffled: NDArray[np.intp]) -> Self:
-        """`cells` are from `read_columns`, and `shuffled` has some of their rows in no order."""
+        """`cells` are from `read_columns`. `shuffled` indexes some of their rows, in random order."""
         cells = cells[shuffled[:MEASURED_ROWS]]
         whole = np.count_nonzero(np.nan_to_num(cells) % 1, axis=0) == 0
         percentiles, scores = np.zeros((cells.shape[1], len(SHARES))), np.zeros(cells.shape)

@@ -9,6 +9,7 @@ from ..tables.columns import Array
 
 # Shuffling each column in turn costs the square of their number, so a wide table uses fewer rows.
 SHUFFLED_CELLS, MIN_ROWS = 10_000, 64
+# An effect is evaluated at this many of a column's values, each for this many rows.
 CURVE_POINTS, CURVE_ROWS = 60, 100
 MAX_CATEGORIES = 12
 # A date's cycle is drawn if it repeats at most this often, and otherwise averaged over.
@@ -26,7 +27,7 @@ def importances(model: Pipeline, cells: Array) -> Array:
     network = model.network_outputs(z)
     outputs, owners = network + linear(r, z), np.array([feature.column for feature in model.features])
     predictions = linked(model.link, outputs)
-    # Each target or class counts alike.
+    # Changes are divided by each output's spread, so that all targets or classes count alike.
     spreads = np.where(model.unit > 0, predictions.std(0), 0)
     weights = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
     partners, sizes = np.roll(np.arange(len(r)), 1), np.zeros(cells.shape[1])

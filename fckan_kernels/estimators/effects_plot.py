@@ -15,10 +15,13 @@ from ..tables.columns import Array, Column, listed
 from ..tables.names import column_names
 from .effects import Effect, effect, importances
 
+# The most panels in a figure by default, and in one of its rows.
 PANELS, ACROSS = 20, 4
+# The most classes that a panel draws.
 MAX_LINES = 10
 # The share of a panel's height that the density takes, below the curves.
 DENSITY = 0.16
+# The quantiles of the rows' own curves that the shaded band spans.
 BAND = (0.1, 0.9)
 GREY = "0.82"
 
@@ -52,7 +55,7 @@ def _lines(model: Pipeline, output: int, names: Iterable[Any] | None) -> tuple[l
 
 
 def _shares(values: Array, found: Effect) -> Array:
-    """Of the rows that lie nearest to each point."""
+    """The share of `values` that lies nearest to each of the effect's points."""
     if found.discrete:
         counts = ((values[:, None] == found.points) | np.isnan(values[:, None]) & np.isnan(found.points)).sum(
             0
@@ -141,7 +144,7 @@ def plot_effects(
     for axes, k in zip(panels.flat, chosen, strict=False):
         found = effect(model, cells, k)
         outputs, density = linked(model.link, found.outputs), _shares(cells[:, k], found)
-        # Each row against its own mean over the column's values, `[lines, points, rows]`.
+        # Each row's prediction, less its own mean over the column's values: `[lines, points, rows]`.
         changes = (outputs - np.tensordot(density, outputs, 1))[..., lines].transpose(2, 0, 1)
         shown = np.quantile(changes, BAND, axis=2) if len(lines) == 1 else changes.mean(2)
         ends += [shown.min(), shown.max()]

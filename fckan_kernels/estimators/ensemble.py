@@ -11,9 +11,10 @@ from ..functions.combiners import combiner
 from ..nn import Network
 
 PARTS = 3
-# All parts together may take this many steps and one more for each target value, up to a limit. A fit that
-# keeps improving has little noise to average out.
+# All parts together may take `FEWEST_STEPS` and one more step for each target value, up to `MOST_STEPS`. A
+# part that trains for long has found little noise, so averaging it with others would gain little.
 FEWEST_STEPS, MOST_STEPS = 450, 1400
+# From this many rows on, a part is twice as wide.
 MANY_ROWS = 20_000
 
 
@@ -22,13 +23,16 @@ def part_width(rows: int) -> int:
 
 
 def room_for_another(steps: Sequence[int], rows: int, outputs: int) -> bool:
-    """Given the `steps` of the parts so far. Wider parts get fewer, and several outputs more."""
+    """Whether one more part fits the budget, given the `steps` that each part so far took.
+
+    The budget is smaller for wide parts, and larger for several outputs.
+    """
     budget = min(FEWEST_STEPS + rows * outputs, MOST_STEPS * min(outputs, 2)) * 16 / part_width(rows)
     return len(steps) < PARTS and sum(steps) + sum(steps) / len(steps) <= budget
 
 
 def can_join(model: Network) -> bool:
-    """Whether its output is a sum over its hidden nodes, on grids that stay in place."""
+    """Whether the model's output is a sum over its hidden nodes, and its grids are not trained."""
     kind = combiner(model.stages[0].combine)
     of_nodes = ("weight", "bias", "scale", "translation")
     adds = kind.degree == 1 and not (kind.selects or kind.mixes)
@@ -37,7 +41,7 @@ def can_join(model: Network) -> bool:
 
 @torch.no_grad()
 def join(parts: Sequence[Network], wide: Network) -> Network:
-    """Make `wide`, which has the hidden nodes of all the `parts`, give their mean."""
+    """Set the weights of `wide`, which has the hidden nodes of all `parts`, to give their mean."""
     terms = [branch[-1].terms[0] for branch in wide.stages[0].branches]
     last = {weight for term in terms for weight in (term.weight, term.base_weight)}
     for name, parameter in wide.named_parameters():

@@ -136,7 +136,7 @@ class FCKANEstimator(BaseEstimator):
         return np.zeros(self.model_.out_features), np.ones(self.model_.out_features)
 
     def _validated(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, pd.DataFrame, Array]:
-        """The cells of the rows that have a weight, and all the targets and weights."""
+        """`fit`'s arguments, checked: the cells of the rows with a weight, and all targets and weights."""
         self.__dict__.pop("model_", None)  # a failed fit must not leave an old model with new columns
         check_settings(self.get_params())
         frame = as_table(X)

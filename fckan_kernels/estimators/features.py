@@ -7,13 +7,18 @@ import numpy as np
 
 from ..models.pipeline import Feature, feature_values
 from ..tables.columns import DAYS_A_YEAR, Array, Column
+from .support import credibility
 
 # The most frequent categories of a column get an input each. With more, their mean targets are inputs too.
 MAX_INDICATORS = 24
+# Only this many of several targets give such an input.
 MAX_MEAN_TARGETS = 8
 # A category's mean target starts as if this many average rows were among its own.
 PRIOR_ROWS = 5.0
+# A training row gets its category's mean target from the other folds, so that it never sees its own target.
 FOLDS = 5
+# Dates must span this many periods of a cycle, or the cycle cannot be told from a trend.
+MIN_CYCLES = 1.5
 CYCLES = {"time of day": 1.0, "day of week": 7.0, "time of year": DAYS_A_YEAR}
 
 
@@ -22,20 +27,30 @@ def feature_names(features: Sequence[Feature], names: Sequence[str]) -> list[str
 
 
 def _cycles(column: int, days: Array) -> Iterator[Feature]:
-    """Those that the dates go through at least twice, and that they do not all share a place in."""
+    """A sine and a cosine for each cycle that the dates repeat, and sample at more than one place."""
     gaps = np.diff(np.unique(days))
     for name, period in CYCLES.items():
-        if gaps.sum() >= 2 * period and gaps.min() < period / 2:
+        if gaps.sum() >= MIN_CYCLES * period and gaps.min() < period / 2:
             yield Feature(column, f"sin {name}", period=period)
             yield Feature(column, f"cos {name}", period=period, phase=0.25)
 
 
-def _indicators(column: int, categories: Sequence[str], counts: Array, empty: bool) -> Iterator[Feature]:
-    # Of two categories, one says it all.
-    for code in range(len(categories) == 2 and not empty, min(len(categories), MAX_INDICATORS)):
-        share = float(counts[code] / counts.sum())
-        table = (*(float(k == code) for k in range(len(categories))), share)
-        yield Feature(column, categories[code], 0.0 if empty else share, table=table)
+def _indicators(column: int, categories: Sequence[str], counts: Array, blanks: int) -> Iterator[Feature]:
+    """A 0 or 1 for each of the most frequent categories.
+
+    A row that is 0 in all the common categories' indicators stands out as clearly as one with an indicator of
+    its own. So where few rows would, they get each common category's share, as an unseen category does.
+    """
+    rows, marked = int(counts.sum()) + blanks, min(len(categories), MAX_INDICATORS)
+    common = (credibility(counts, rows) == 1) & (np.arange(len(counts)) < marked)
+    few_others = credibility(counts[~common].sum(), rows) < 1
+    # Of two categories, one indicator says it all.
+    for code in range(len(categories) == 2 and not blanks, marked):
+        table, share = (np.arange(len(counts)) == code).astype(float), counts[code] / counts.sum()
+        if common[code] and few_others:
+            table[~common] = share = counts[code] / counts[common].sum()
+        fill = 0.0 if credibility(blanks, rows) == 1 else float(share)
+        yield Feature(column, categories[code], fill, table=(*table.tolist(), float(share)))
 
 
 def _mean_target(
@@ -54,6 +69,18 @@ def _mean_target(
     return Feature(column, label, fill, table=(*means, 0.0)), others[folds, codes]
 
 
+def without_shares(features: Sequence[Feature], r: Array) -> Array:
+    """`r` with the most frequent category in place of each average one.
+
+    The network trains on these. It would learn by heart the few rows whose indicators are neither 0 nor 1.
+    """
+    r = r.copy(order="K")
+    for feature, values in zip(features, r.T, strict=True):
+        if feature.table and feature.table[0] in (0, 1):
+            values[values % 1 != 0] = feature.table[0]
+    return r
+
+
 def choose_features(
     columns: Sequence[Column], cells: Array, y: Array, random: np.random.RandomState
 ) -> tuple[list[Feature], Array]:
@@ -66,7 +93,7 @@ def choose_features(
             continue
         if column.kind == "category":
             counts = np.bincount(present.astype(int), minlength=len(column.categories)).astype(float)
-            features += _indicators(k, column.categories, counts, len(present) < len(cells))
+            features += _indicators(k, column.categories, counts, len(cells) - len(present))
         else:
             features.append(Feature(k, fill=float(np.median(present))))
         if column.kind == "date":

@@ -21,24 +21,24 @@ from .shrinkage import Shrinkage
 # Fewer held-out rows than this say nothing, so the training loss decides instead.
 MIN_HELD_OUT = 5
 MAX_HELD_OUT = 10_000
-# The weights are shrunk and averaged after this many steps. It is the `Trainer`'s chunk.
+# A round is one of the `Trainer`'s chunks of steps. The weights are shrunk and averaged after each round.
 STEPS_PER_ROUND = STEPS_PER_CHUNK
-# A small table is repeated until one of the `Trainer`'s epochs, which each have a cost, has this many steps.
+# Starting an epoch has a fixed cost, so a small table is repeated until an epoch has this many steps.
 EPOCH_STEPS = 64
 CHECKS_PER_EPOCH = 4
 # The share of the newest weights in their running average.
 NEWEST = 0.3
 # Later weights are kept if their held-out loss is within this many standard errors of the best, roughly.
 SLACK = 0.5
-# The decay at `alpha=1`, in units in which a Bayesian prior's would be constant.
+# The strength of the shrinkage at `alpha=1`. `_rounds` scales it with the rows and the noise.
 DECAY = 4.0
-# An automatic alpha is this many times the share by which the training loss is below the held-out one.
+# An automatic alpha is `MAX_ALPHA` times the share by which the training loss is below the held-out loss.
 MAX_ALPHA, MIN_ALPHA = 3.0, 0.1
-# The share of the epochs so far that is then spent on all the rows, and of the rate that this starts at.
+# `finish` trains for `LAST_SHARE` of the epochs that `search` took, from `LAST_RATE` of the learning rate.
 LAST_SHARE, LAST_RATE = 0.15, 0.3
-# `sparsity` grows over this many steps: at full strength it would end edges before they found a use.
+# `sparsity` grows over this many steps. At full strength it would remove edges before they learned anything.
 WARM_UP = 64
-# A loss this small is as good as none: the first is about 1.
+# A loss below this counts as 0. Training starts at a loss of about 1.
 NO_LOSS = 1e-5
 
 
@@ -84,10 +84,12 @@ class Fitting:
     def search(self, training: Rows, held: Rows | None) -> None:
         """Leave the model at the running average of its weights that did best on `held`, if any."""
         settings, judged = self.settings, held or training
-        witnesses = training.where(np.arange(0, len(training.x), -(-len(training.x) // (2 * len(judged.x)))))
+        training_sample = training.where(
+            np.arange(0, len(training.x), -(-len(training.x) // (2 * len(judged.x))))
+        )
         average = self._weights()
         kept, waited, self.best = average.clone(), 0, self._measure(judged)
-        mark = self.best
+        last_gain = self.best
         rounds = max(1, len(training.x) // (settings.batch_size * STEPS_PER_ROUND * CHECKS_PER_EPOCH))
         for done, last in enumerate(self._rounds(training, settings.max_iter, 1, "constant"), 1):
             current = self._weights()
@@ -99,20 +101,24 @@ class Fitting:
             if not math.isfinite(loss):
                 raise ValueError(f"expected a finite loss, got {loss}; lower learning_rate")
             if held and settings.alpha is None:
-                self.alpha = max(MAX_ALPHA * (1 - self._measure(witnesses) / (loss + NO_LOSS)), MIN_ALPHA)
+                self.alpha = max(
+                    MAX_ALPHA * (1 - self._measure(training_sample) / (loss + NO_LOSS)), MIN_ALPHA
+                )
             self._set_weights(current)
             if loss < self.best * (1 + SLACK / len(judged.x) ** 0.5):
                 kept = average.clone()
             self.best = min(self.best, loss)
-            mark, waited = (
-                (loss, 0) if loss < mark - max(settings.tol * mark, NO_LOSS) else (mark, waited + 1)
+            last_gain, waited = (
+                (loss, 0)
+                if loss < last_gain - max(settings.tol * last_gain, NO_LOSS)
+                else (last_gain, waited + 1)
             )
             if waited >= settings.n_iter_no_change:
                 break
         self._set_weights(kept)
 
     def finish(self, rows: Rows) -> None:
-        """Let the rate fall to 0, on the held-out rows too."""
+        """Train on all `rows`, the held-out ones included, while the learning rate falls to 0."""
         if epochs := min(math.ceil(LAST_SHARE * self.epochs), self.settings.max_iter - self.epochs):
             for _ in self._rounds(rows, epochs, LAST_RATE, "cosine"):
                 pass
@@ -143,7 +149,8 @@ class Fitting:
         for _ in range(trainer.epochs):
             for steps in trainer.chunks():
                 fall = math.cos(math.pi / 2 * (done + steps / 2) / total) ** 2 if schedule == "cosine" else 1
-                # Adam divides a gradient by its noise, so this fades with more rows and a closer fit.
+                # Adam divides a gradient by its noise. With these factors the shrinkage acts as a fixed
+                # prior, which matters less with more rows and a closer fit.
                 decay = self.alpha * DECAY * math.sqrt(min(self.best, 1) * batch_size) / count
                 self.shrinkage.step(decay * rate * fall * steps)
                 done, self.steps = done + steps, self.steps + steps

@@ -22,7 +22,7 @@ _drawing = threading.Lock()
 
 
 class Problem(NamedTuple):
-    """What the linear model leaves to the network."""
+    """What the linear part leaves for the network to learn."""
 
     loss: Loss
     z: Array
@@ -34,11 +34,11 @@ class Problem(NamedTuple):
     spreads: Array
     doubts: Array
     """These two are as for `Fitting`."""
-    judges: NDArray[np.intp]
+    holdable: NDArray[np.intp]
     """The rows that may be held out."""
     strata: NDArray[np.intp]
-    judged_targets: Array
-    """Those rows' targets, with the linear model fitted without each."""
+    holdable_targets: Array
+    """The targets of those rows, from a linear part that was fitted without each."""
 
 
 def _build(problem: Problem, settings: Settings, hidden: list[Width], seed: int) -> Network:
@@ -73,8 +73,8 @@ def train(
         fits.append(fit := Fitting(model, problem.loss, settings, spreads, doubts, seed))
         held = hold_out(problem.strata, settings.validation_fraction, random)
         if held.any():
-            judged = rows.where(problem.judges[held])._replace(y=tensor(problem.judged_targets[held]))
-            others = np.delete(np.arange(len(rows.x)), problem.judges[held])
+            judged = rows.where(problem.holdable[held])._replace(y=tensor(problem.holdable_targets[held]))
+            others = np.delete(np.arange(len(rows.x)), problem.holdable[held])
             fit.search(rows.where(random.permutation(others)), judged)
         else:
             fit.search(rows, None)

@@ -1,16 +1,18 @@
-"""Targets that are slips or codes for missing. A long tail is neither: it counts in full, as a mean needs."""
+"""Finds the few targets that lie so far from all others that a squared error would fit nothing else."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..tables.columns import Array
 
-# One value is suspect if it lies this many times the range of the others away. Several different values are
-# likelier to be real, so the factor grows with their number: to 100 for three, and 1,300 for sixteen.
+# One value is suspect if it lies `FAR` times the others' range away from them. Several different values are
+# likelier to be a long tail, so the factor grows with their number: to 100 for three, and 1,300 for sixteen.
 FAR, GROWTH = 20.0, 1.5
-# Fewer different values than this, as in a target that is mostly 0, have no range to speak of.
+# The other rows must have this many different values. A target that is mostly 0 has no useful range.
 MIN_VALUES = 10
+# If more than this share of the rows is far away, they are a group and none is suspect.
 MAX_SHARE = 0.2
+# The tree of `_predictable` gets at most this many suspect rows, and this many others.
 TREE_ROWS = 20_000
 
 
@@ -39,10 +41,14 @@ def _predictable(suspects: NDArray[np.bool_], cells: Array) -> bool:
     return 2 * (named & suspects[rows]).sum() > 0.4 * (named.sum() + suspects[rows].sum())
 
 
-def wild_rows(y: Array, cells: Array) -> NDArray[np.bool_]:
-    """The rows whose target lies beyond a wide gap from all others, for no reason that `cells` show."""
+def cap_far_targets(y: Array, cells: Array) -> Array:
+    """`y`, with each value that lies beyond a wide gap moved to the nearer end of the others' range.
+
+    A value stays as it is if `cells` explain it. A long tail has no such gap, and stays too.
+    """
     suspects = _suspects(y)
     if not suspects.any() or (suspects.sum() >= 3 and _predictable(suspects, cells)):
-        return np.zeros(len(y), dtype=bool)
+        return y
     low, high = np.fmin.reduce(cells[~suspects]), np.fmax.reduce(cells[~suspects])
-    return suspects & ~((cells < 2 * low - high) | (cells > 2 * high - low)).any(1)
+    far_cells = ((cells < 2 * low - high) | (cells > 2 * high - low)).any(1)
+    return np.where(far_cells, y, y.clip(y[~suspects].min(), y[~suspects].max()))

@@ -11,7 +11,7 @@ from ..tables.columns import Array, listed, warn
 from .arguments import as_targets, numeric_targets
 from .estimator import FCKANEstimator
 from .losses import SquaredError
-from .outliers import wild_rows
+from .outliers import cap_far_targets
 from .scaling import moments
 from .stages import TrainingTable
 from .table_formula import table_formula
@@ -34,19 +34,20 @@ class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
         self._target_shape = np.asarray(y).shape[1:]
         targets, weights = targets[weights > 0], weights[weights > 0]
         y = numeric_targets(targets)
-        wild = np.stack([wild_rows(column, cells) for column in y.T], axis=1)
-        for k in np.flatnonzero(wild.any(0)):
+        capped = np.stack([cap_far_targets(column, cells) for column in y.T], axis=1)
+        for k in np.flatnonzero((far := capped != y).any(0)):
             warn(
-                f"column {targets.columns[k]!r}: left out rows {listed(targets.index[wild[:, k]].tolist())}, "
-                f"as values such as {y[wild[:, k], k][0]:g} lie far from all others, unexplained by X"
+                f"column {targets.columns[k]!r}: rows {listed(targets.index[far[:, k]].tolist())} have "
+                f"values such as {y[far[:, k], k][0]:g}, far from all others and unexplained by X. They "
+                "count in full toward the mean of the predictions; correct them if they are mistakes"
             )
-        if wild.any():
-            cells, y, weights = (each[~wild.any(1)] for each in (cells, y, weights))
-        offset, unit = np.array([moments(column) for column in y.T]).T
-        scaled = (y - offset) / np.where(unit > 0, unit, np.inf)
+        offset, unit = np.array([moments(column) for column in capped.T]).T
+        scaled = (capped - offset) / np.where(unit > 0, unit, np.inf)
         table = TrainingTable(self.columns_, cells, scaled, weights, np.zeros(len(y), dtype=np.intp))
         zoom = self._fit(table, SquaredError())
-        self.target_offset_, self.target_unit_ = offset, unit / zoom
+        # No column explains what the cap took off, so every row gets an equal part of it.
+        excess = weights / weights.sum() @ (y - capped)
+        self.target_offset_, self.target_unit_ = offset + excess, unit / zoom
         return self
 
     def _output_units(self) -> tuple[Array, Array]:

@@ -25,7 +25,7 @@ FITTED = (
 
 
 def _encoded(value: Any) -> Any:
-    """As JSON, in which a dict stands for each type that it lacks."""
+    """`value` as JSON. A type that JSON lacks becomes a dict that names it."""
     if isinstance(value, np.ndarray):
         plain = value.astype(str) if value.dtype.kind in "MmS" else value
         return {"array": _encoded(plain.tolist()), "dtype": value.dtype.str}
@@ -86,7 +86,10 @@ def from_stored(stored: Stored, params: Iterable[str]) -> dict[str, Any]:
 
 
 def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """0.1.0 read numbers only and had no linear model. The training rows that it kept are summed up."""
+    """A pickled `__dict__` in today's form.
+
+    0.1.0 read numbers only and had no linear part. The training rows that it kept become a `Distribution`.
+    """
     if "_sample" not in state or "model_" not in state:
         return {name: value for name, value in state.items() if name != "_sample"}
     state = dict(state)

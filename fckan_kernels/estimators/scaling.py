@@ -1,4 +1,6 @@
-"""From values in any units to the network's grids. No choice here depends on their offset or scale."""
+"""Chooses the map from a feature's values to the network's grids, whatever their offset and unit."""
+
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,20 +8,25 @@ from numpy.typing import NDArray
 from ..models.pipeline import Scale
 from ..tables.columns import Array
 
-# A value this many times the 10-90 % spread beyond it is an outlier: 6.4 standard deviations of a normal.
+# A value is an outlier if it lies this many times the 10-90 % range outside that range. For a normal
+# distribution, that is 6.4 standard deviations from the mean.
 FENCE = 2.0
 # A column whose upper half is this many times as spread as its lower half is read on a log scale.
 SKEW = 2.2
 # One value, such as -9999, is an outlier however often it occurs if it widens a column this many times.
 SENTINEL = 5.0
-# The share of its range by which the network follows a column past the training data.
+# A map goes on for this share of the usual values' range past them, and then flattens out.
 MARGIN = 0.2
-# A twentieth of the values that gets less than this share of the axis is crowded. A normal's middle gets 2 %.
+# A column is read by rank if some 5 % of its values get less than this share of the scaled range. The middle
+# 5 % of a normal distribution get 2 %.
 CROWDED = 0.008
-# This many different outliers are a group with a shape of its own.
+# A column is also read by rank if it has this many different outliers, which may have a shape of their own.
 GROUP = 8
+# The most corners of a map that reads a column by rank.
 MAX_KNOTS = 16
-# Values this close, as a share of the 10-90 % spread, are one: a weekday's sines differ by 1e-12.
+# How many of the gaps between a column's most extreme values measure the spacing at its ends.
+END_VALUES = 3
+# Values count as equal within this share of the 10-90 % range. The sines of two Mondays differ by 1e-12.
 ROUNDING = 1e-10
 
 
@@ -36,7 +43,7 @@ def _distinct(ordered: Array) -> Array:
 
 
 def _deciles(ordered: Array) -> Array:
-    """The first, fifth and ninth. If one value all but fills the column, the others set the outer two."""
+    """The 10, 50 and 90 % quantiles. If the outer two are equal, they are taken of the distinct values."""
     deciles = quantiles(ordered, (0.1, 0.5, 0.9))
     if deciles[0] < deciles[2]:
         return deciles
@@ -89,8 +96,7 @@ def _knots(distinct: Array, inside: NDArray[np.intp]) -> tuple[Array, Array]:
     return distinct[places], places / last + 0.5 * np.linspace(0, 1, len(places))
 
 
-def choose_scale(column: Array) -> Scale:
-    ordered = np.sort(column)
+def _mapping(ordered: Array) -> Scale:
     shift = _log_shift(ordered)
     values = ordered if shift is None else np.log(ordered[ordered + shift > 0] + shift)
     usual, usual_distinct = _without_outliers(values), _without_outliers(_distinct(values))
@@ -111,7 +117,7 @@ def choose_scale(column: Array) -> Scale:
 
 
 def _around(usual: Array, values: Array, **bend: object) -> Scale:
-    """Both are sorted."""
+    """A scale that centres the `usual` values, and whose limits cover all `values`. Both are sorted."""
     mean, std = moments(usual)
     if not std:
         return Scale(mean, 1.0, 0.0, 0.0, (0.0, 0.0))
@@ -120,3 +126,14 @@ def _around(usual: Array, values: Array, **bend: object) -> Scale:
     ends = np.array([usual[0] - margin, usual[-1] + margin, values[0], values[-1]])
     low, high, least, most = ((ends - mean) / unit).tolist()
     return Scale(mean, float(unit), low, high, (min(low, least), max(high, most)), **bend)  # type: ignore[arg-type]
+
+
+def choose_scale(column: Array) -> Scale:
+    """The scale for a feature with these training values."""
+    ordered = np.sort(column)
+    scale = _mapping(ordered)
+    # New rows of the same population overshoot the extremes by about the spacing of the last few values.
+    # The network follows that far. For tied values, such as years, that is no distance at all.
+    inner = min(END_VALUES, len(ordered) - 1)
+    least, near_least, near_most, most = scale(ordered[[0, inner, -1 - inner, -1]]).tolist()
+    return replace(scale, reach=(2 * least - near_least, 2 * most - near_most))

@@ -1,4 +1,4 @@
-"""Which features show an effect on their own. That guides the penalty, and narrows a wide table's network."""
+"""Which features affect the targets. That sets their penalties, and which ones a network reads."""
 
 import numpy as np
 import torch
@@ -7,14 +7,16 @@ from scipy.special import expit
 
 from ..tables.columns import Array
 
+# A feature's range is cut into this many equal bins, whose mean targets are compared.
 BINS = 6
-# In standard errors.
+# A feature has a clear effect if its bins differ by this many standard errors.
 CLEAR = 3.0
 # Up to this many features all go to the network, since one may matter only together with another.
 FEW_FEATURES = 40
-# Of more, it gets those with a clear effect: at least this many, and at most one for this many rows.
+# From a wider table the network gets the features with a clear effect: at least `FEWEST`, and at most one for
+# every `ROWS_PER_FEATURE` rows.
 FEWEST, ROWS_PER_FEATURE = 12, 16
-# A feature that shows nothing is penalised this much more than one with a clear effect.
+# A feature that shows no effect is penalised `1 + DOUBT` times as much as one with a clear effect.
 DOUBT = 5.0
 
 
@@ -36,13 +38,20 @@ def evidence(z: Array, *targets: Array) -> Array:
     return ((np.cbrt(squares / freedom) - 1 + 2 / (9 * freedom)) / np.sqrt(2 / (9 * freedom))).max(1)
 
 
-def for_network(strengths: Array, rows: int) -> NDArray[np.bool_]:
-    """Which features the network reads, given their `evidence`."""
+def for_network(strengths: Array, credibility: Array, rows: int) -> NDArray[np.bool_]:
+    """Which features the network reads, given their `evidence`.
+
+    It never reads one that has no `credibility`, unless there is no other.
+    """
+    credible = (credibility > 0) | (not credibility.any())
+    if credible.sum() <= FEW_FEATURES:
+        return credible
+    strengths = np.where(credible, strengths, -np.inf)
     count = np.clip((strengths > CLEAR).sum(), FEWEST, max(FEW_FEATURES, rows // ROWS_PER_FEATURE))
-    return ((-strengths).argsort().argsort() < count) | (len(strengths) <= FEW_FEATURES)
+    return (-strengths).argsort().argsort() < count
 
 
-def doubts(strengths: Array) -> Array:
-    """A factor on each feature's penalty, 1 for the one with most `evidence`."""
-    factors = 1 + DOUBT * expit(1.5 * (CLEAR - 0.5 - strengths))
+def doubts(strengths: Array, credibility: Array) -> Array:
+    """A factor on each feature's penalty, from 1 up. It is larger for less `evidence` and `credibility`."""
+    factors = (1 + DOUBT * expit(1.5 * (CLEAR - 0.5 - strengths))) / np.maximum(credibility, 0.1)
     return factors / factors.min()

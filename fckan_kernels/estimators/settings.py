@@ -19,7 +19,7 @@ GRID_SIZE = 14
 Rule = tuple[str, type, Callable[[Any], bool]]
 COUNT: Rule = ("a whole number of at least 1", Integral, lambda value: value >= 1)
 AMOUNT: Rule = ("a finite number of at least 0", Real, lambda value: 0 <= value < math.inf)
-# The network checks its own settings.
+# What each parameter must be. The network checks those that describe it.
 RULES: dict[str, Rule] = {
     "learning_rate": ("a finite number above 0", Real, lambda value: 0 < value < math.inf),
     "alpha": AMOUNT,

@@ -1,7 +1,7 @@
-"""What a small or noisy table needs beside its loss: a preference for straight curves on few columns.
+"""The network's prior, which small and noisy tables need: straight curves, on few columns.
 
 It acts on the weights in closed form every few steps, as AdamW's decay does, so a step pays nothing for it.
-A coefficient that no row reaches feels only this, which keeps the curves calm where there is no data.
+It is the only force on a coefficient that no row reaches, so curves stay straight where there is no data.
 """
 
 from collections.abc import Iterator
@@ -13,9 +13,11 @@ from ..functions import GridBasis, Wavelet
 from ..nn import Network
 from ..nn.term import Term
 
-# The weights of the penalty's parts, against that on the size of the later layers' weights.
+# The strengths of the penalties on a spline's bending, on using an input at all, and on a wavelet's drift.
+# The penalty on the size of the later layers' weights has strength 1.
 BENDING, COLUMNS, WAVELETS = 10.0, 25.0, 0.1
-# Random curves that the data never corrects are noise in every prediction, so they start flatter.
+# The initial weights of the hidden layers and of the last layer are multiplied by these. Random curves that
+# the data never corrects would be noise in every prediction.
 HIDDEN_START, OUTPUT_START = 0.5, 0.3
 # A wavelet starts at this scale and is drawn back to it. It is then monotone over most of a scaled column.
 WIDE = 1.5
@@ -29,7 +31,7 @@ def _terms(model: Network) -> Iterator[tuple[Term, bool, bool]]:
 
 
 def _weights(term: Term) -> list[Tensor]:
-    """Views, `[in, ...]`."""
+    """The term's weights, as views with one row for each input."""
     return [each.detach().view(len(each), -1) for each in (term.weight, term.base_weight) if each is not None]
 
 
@@ -61,7 +63,7 @@ class Shrinkage:
 
     @torch.no_grad()
     def step(self, amount: float) -> None:
-        """Move each weight to where `amount` times the penalty balances the distance moved."""
+        """One proximal step on `amount` times the penalty."""
         for weight in self.later:
             weight /= 1 + amount
         for weight, bends, modes in self.curves:

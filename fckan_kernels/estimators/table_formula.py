@@ -19,7 +19,7 @@ from ..tables.columns import DAYS_A_YEAR, FEW_VALUES, Array, Column, variables
 
 
 def _filled(columns: Sequence[Column], cells: Array) -> Array:
-    """With the median, or the most frequent category, in each empty cell."""
+    """`cells` with the median, or the most frequent category, in each empty one."""
     filled = cells.copy()
     for column, values in zip(columns, filled.T, strict=True):
         empty = np.isnan(values)
@@ -49,7 +49,7 @@ def _bent_expression(scale: Scale, value: sympy.Expr) -> sympy.Expr:
 
 
 def _readable(model: Network, x: torch.Tensor) -> Network:
-    """Pruned just as far as `formula` needs."""
+    """`model`, pruned until it has few enough edges for `formula`."""
     small = model
     for threshold in (0.003, 0.01, 0.03, 0.1, 0.3):
         if sum(block.in_features * block.spec.nodes for block in small.blocks()) > MAX_EDGES:
@@ -62,6 +62,7 @@ def _by_edges(model: Pipeline, cells: Array, y: Array, tolerance: float) -> Form
     columns, features, scales = model.columns, model.features, model.scales
     r, z = model.encode(cells)
     usual = ((z >= [scale.low for scale in scales]) & (z <= [scale.high for scale in scales])).all(1)
+    usual &= (model.network_inputs(z).numpy() == z[:, : model.network.in_features]).all(1)
     codes = cells[:, [column.kind == "category" for column in columns]]
     usual &= ((codes >= 0) & (codes < FEW_VALUES)).all(1)
     if not usual.any():

@@ -6,6 +6,7 @@ The estimators fit one and predict with it. Effects, plots, formulas and export 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -27,7 +28,7 @@ class Feature:
 
     column: int
     label: str = ""
-    """What tells it from the other features of its column."""
+    """Tells this feature from the others of its column."""
     fill: float = 0.0
     missing: bool = False
     table: tuple[float, ...] = ()
@@ -67,13 +68,16 @@ class Scale:
     log_shift: float | None = None
     knots: tuple[float, ...] = ()
     levels: tuple[float, ...] = ()
+    reach: tuple[float, float] | None = None
+    """The network reads the scaled value clipped to this range, since no training row shaped its curves
+    further out. `None` clips nothing."""
 
     @property
     def bends(self) -> bool:
         return self.log_shift is not None or bool(self.knots)
 
     def exact(self, column: Array) -> Array:
-        """The map that a formula states."""
+        """The map without its flattening, which is what a formula states."""
         with np.errstate(divide="ignore", over="ignore"):
             if self.knots:
                 column = np.interp(column, self.knots, self.levels)
@@ -85,6 +89,12 @@ class Scale:
         values = self.exact(column).clip(*self.limits)
         inside = values.clip(self.low, self.high)
         return inside + (values - inside) / (1 + np.abs(values - inside))
+
+
+def reaches(scales: Sequence[Scale]) -> Array:
+    """`[2, features]`: the least and the greatest scaled value that a network reads of each."""
+    # A scaled value is always within 1 of the range from `low` to `high`.
+    return np.array([scale.reach or (scale.low - 1, scale.high + 1) for scale in scales]).T
 
 
 def scaled_values(scales: Sequence[Scale], r: Array) -> Array:
@@ -153,8 +163,12 @@ class Pipeline:
         r = feature_values(self.features, cells)
         return r, scaled_values(self.scales, r)
 
+    @cached_property
+    def reaches(self) -> Array:
+        return reaches(self.scales[: self.network.in_features])
+
     def network_inputs(self, z: Array) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(z[:, : self.network.in_features]))
+        return torch.from_numpy(np.ascontiguousarray(z[:, : self.network.in_features].clip(*self.reaches)))
 
     @torch.no_grad()
     def network_outputs(self, z: Array) -> Array:

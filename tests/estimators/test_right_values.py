@@ -99,11 +99,15 @@ def test_far_past_the_data_the_trend_goes_on_and_the_curve_does_not(random):
     assert not np.isnan(model.predict([[1e308], [-1e308]])).any()
 
 
-def test_a_slip_in_the_target_is_left_out_and_named(random):
-    table = pd.DataFrame({"a": random.random(300)})
-    y = (30 + 10 * table["a"]).rename("strength")
-    with pytest.warns(TableWarning, match="'strength': left out rows 7, as values such as 3500"):
-        assert fitted(table, y.mask(y.index == 7, 3500)).score(table, y) > 0.999
+@pytest.mark.parametrize(("rows", "claim"), [([7], 1e6), ([7], -1e6), (list(range(7, 23)), 1e7)])
+def test_a_huge_target_is_named_and_counts_in_the_mean_without_bending_the_curves(random, rows, claim):
+    table, weights = pd.DataFrame({"a": random.random(400)}), random.uniform(1, 2, 400)
+    usual = (30 + 10 * table["a"] ** 2).rename("claim")
+    y = usual.mask(usual.index.isin(rows), claim)
+    with pytest.warns(TableWarning, match=r"'claim': rows 7.* such as -?1e\+0[67]"):
+        found = FCKANRegressor(random_state=0).fit(table, y, weights).predict(table)
+    assert np.average(found, weights=weights) == pytest.approx(np.average(y, weights=weights))
+    assert r2_score(usual - usual.mean(), found - found.mean()) > 0.98
 
 
 def test_a_few_columns_are_found_among_hundreds(random):

@@ -38,7 +38,7 @@ def write_pipeline(source: Source, pipeline: Pipeline) -> None:
     arrays = {name: source.table(name, each, "double") for name, each in readout(pipeline).items()}
     for name, size in (("raw", inputs), ("bent", inputs), ("out", outputs)):
         source.array(name, size, "double")
-    source.array("v0", inputs)
+    source.array("v0", pipeline.network.in_features)
     for k, (feature, scale) in enumerate(zip(pipeline.features, pipeline.scales, strict=True)):
         raw = f"raw[{k}]"
         source.add(f"{raw} = {_raw(source, feature)};", f"bent[{k}] = {_bent(source, scale, raw) or raw};")
@@ -49,8 +49,10 @@ def write_pipeline(source: Source, pipeline: Pipeline) -> None:
             f"const double *f = {source.table('scaling', frames, 'double')} + 6 * i;",
             "const double z = @soften(@clip((bent[i] - f[0]) / f[1], f[2], f[3]), f[4], f[5]);",
             f"const double r = raw[i] - {arrays['centre']}[i];",
-            "v0[i] = (float)z;",
         )
+        reach = source.table("reach", pipeline.reaches.T.tolist(), "double")
+        with source.block(f"if (i < {pipeline.network.in_features})"):
+            source.add(f"v0[i] = (float)@clip(z, {reach}[2 * i], {reach}[2 * i + 1]);")
         edge = f"[i * {outputs} + o]"
         source.each(outputs, f"out[o] += z * {arrays['scaled']}{edge} + r * {arrays['raw']}{edge};")
     last = write_network(source, pipeline.network)

@@ -35,7 +35,7 @@ def exportable(model: Any, dtype: torch.dtype) -> Network | Pipeline:
 
 
 def _exact(value: Any) -> Tensor:
-    """ONNX's exporter would round a plain number to float32."""
+    """A float64 constant. ONNX's exporter would round a plain number to float32."""
     return torch.tensor(value, dtype=torch.float64)
 
 
@@ -65,6 +65,7 @@ class PipelineModule(nn.Module):
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__()
         self.pipeline, self.network, self.arrays = pipeline, pipeline.network, readout(pipeline)
+        self.reaches = _exact(pipeline.reaches)
         self.frames = _exact([(s.offset, s.unit, s.low, s.high, *s.limits) for s in pipeline.scales]).T
 
     def forward(self, x: Tensor) -> Tensor:
@@ -76,7 +77,7 @@ class PipelineModule(nn.Module):
         inside = t.clamp(low, high)
         z = inside + (t - inside) / (1 + (t - inside).abs())
         y = arrays["bias"] + z @ arrays["scaled"] + (torch.stack(raws, 1) - arrays["centre"]) @ arrays["raw"]
-        y = y + self.network(z[:, : self.network.in_features].float())
+        y = y + self.network(z[:, : self.network.in_features].clamp(*self.reaches.unbind()).float())
         y = y * arrays["unit"] + arrays["offset"]
         if pipeline.link == "binary":
             y = torch.cat([-y, y], 1)
