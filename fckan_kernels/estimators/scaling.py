@@ -67,7 +67,7 @@ def _without_outliers(ordered: Array) -> Array:
 
 
 def _log_shift(ordered: Array) -> float | None:
-    """For a long upper tail, the `c` that makes `log(x + c)` most nearly symmetric."""
+    """For a long upper tail, the `c` that makes `log(x + c)` nearly symmetric."""
     first, median, ninth = _deciles(ordered)
     if first == median or ninth - median < SKEW * (median - first):
         return None
@@ -78,7 +78,10 @@ def _log_shift(ordered: Array) -> float | None:
     logs = np.log(heights + trials[:, None])
     logs -= logs.mean(1, keepdims=True)
     skews = (logs * logs * logs).mean(1) / logs.var(1) ** 1.5
-    return float(trials[abs(skews).argmin()] * (median - kept[0]) - kept[0])
+    # A small `c` puts the logarithm's pole just below the data and stretches the lowest values apart. So of
+    # the trials within half a standard error of the least skew, the largest wins.
+    symmetric = abs(skews) <= abs(skews).min() + 0.5 * (6 / len(kept)) ** 0.5
+    return float(trials[symmetric][-1] * (median - kept[0]) - kept[0])
 
 
 def _knots(distinct: Array, inside: NDArray[np.intp]) -> tuple[Array, Array]:

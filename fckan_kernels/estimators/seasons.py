@@ -40,13 +40,14 @@ def _period(times: Array, values: Array) -> float:
     return period if lengths.std() < IRREGULARITY * period and idle < period else 0.0
 
 
-def _longest_cycle(z: Array) -> tuple[float, int]:
+def _longest_cycle(z: Array, correlations: Array) -> tuple[float, int]:
     """The longest period with which one input repeats along another, or 0, and that other input."""
     short, found = SHORT_STEP * np.median(abs(np.diff(z, axis=0)), axis=0), [(0.0, 0)]
     for k, column in enumerate(z.T):
         if len(np.unique(column)) >= FEWEST_TIMES:
             ordered = z[column.argsort(kind="stable")]
             follows = (abs(np.diff(ordered, axis=0)) < short).mean(0) >= SHORT_SHARE
+            follows &= abs(correlations[k]) <= MOVES_WITH
             found += [(_period(ordered[:, k], each), k) for each in ordered.T[follows]]
     return max(found)
 
@@ -61,17 +62,17 @@ def rows_past_the_ends(
         shuffled: Some of the rows, in no order.
     """
     searched = z[shuffled[:SEARCHED_ROWS]]
-    period, time = _longest_cycle(searched) if len(searched) >= FEWEST_TIMES else (0, 0)
-    if not period:
-        return shuffled[:0], z[:0]
     centred = searched - searched.mean(0)
     centred /= np.maximum(np.linalg.norm(centred, axis=0), 1e-12)
-    correlations = centred[:, time] @ centred
+    correlations = centred.T @ centred
+    period, time = _longest_cycle(searched, correlations) if len(searched) >= FEWEST_TIMES else (0, 0)
+    if not period:
+        return shuffled[:0], z[:0]
     rows, inputs = [], []
     for direction in (-1, 1):
         times = direction * z[shuffled, time]
         cycle = shuffled[times >= times.max() - period]
         rows.append(cycle[: max(int(COPIED_SHARE * len(z)), FEW_COPIES)])
-        ends = np.where(direction * correlations > 0, reaches[1], reaches[0])
-        inputs.append(np.where(abs(correlations) > MOVES_WITH, ends, z[rows[-1]]))
+        ends = np.where(direction * correlations[time] > 0, reaches[1], reaches[0])
+        inputs.append(np.where(abs(correlations[time]) > MOVES_WITH, ends, z[rows[-1]]))
     return np.concatenate(rows), np.concatenate(inputs)
