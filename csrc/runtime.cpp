@@ -33,18 +33,36 @@ struct Block {
   std::size_t bytes = 0;
 };
 
-// A stack: the n-th live buffer of a thread always uses its n-th block.
-thread_local std::vector<Block> blocks;
-thread_local std::size_t live_blocks = 0;
+// The n-th live buffer of a thread always uses its n-th block.
+struct Stack {
+  std::vector<Block> blocks;
+  std::size_t live = 0;
+};
+
+// Reaching a thread's variable from a shared library is a call, and two if the variable has a constructor.
+Stack& stack_of_this_thread() {
+  thread_local Stack* found = nullptr;
+  Stack*& known = found;
+  if (known) return *known;
+  thread_local Stack stack;
+  return *(known = &stack);
+}
 
 // The tail of a Gaussian times a small gradient is a denormal, which can cost a hundred cycles.
 class FlushDenormals {
 #ifdef __SSE2__
+  static constexpr unsigned kBits = 0x8040;
   const unsigned saved_ = _mm_getcsr();
 
  public:
-  FlushDenormals() { _mm_setcsr(saved_ | 0x8040); }
-  ~FlushDenormals() { _mm_setcsr(saved_); }
+  // A task inside another finds the bits set. Writing the register stalls the processor, and reading it does
+  // not.
+  FlushDenormals() {
+    if (~saved_ & kBits) _mm_setcsr(saved_ | kBits);
+  }
+  ~FlushDenormals() {
+    if (~saved_ & kBits) _mm_setcsr(saved_);
+  }
 #elif defined(__aarch64__)
   std::uint64_t saved_;
 
@@ -108,15 +126,17 @@ struct Team {
 }  // namespace
 
 Scratch::Scratch(std::size_t bytes) {
-  if (live_blocks == blocks.size()) blocks.emplace_back();
-  Block& block = blocks[live_blocks];
+  Stack& stack = stack_of_this_thread();
+  if (stack.live == stack.blocks.size()) stack.blocks.emplace_back();
+  Block& block = stack.blocks[stack.live];
   if (block.bytes < bytes) block = {std::unique_ptr<void, Release>(::operator new(bytes, kCacheLine)), bytes};
-  data_ = block.memory.get();
-  ++live_blocks;
+  data_ = block.memory.get(), stack_ = &stack;
+  ++stack.live;
 }
 
 Scratch::~Scratch() {
-  if (Block& block = blocks[--live_blocks]; block.bytes > kMostKept) block = {};
+  Stack& stack = *static_cast<Stack*>(stack_);
+  if (Block& block = stack.blocks[--stack.live]; block.bytes > kMostKept) block = {};
 }
 
 void run_tasks(int parts, int threads, Task work, Task finish) {

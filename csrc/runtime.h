@@ -18,6 +18,9 @@ class Scratch {
 
  protected:
   void* data_;
+
+ private:
+  void* stack_;  // of the thread that made it
 };
 
 template <class T>

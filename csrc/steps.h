@@ -26,12 +26,14 @@ enum class StepKind {
 constexpr int kStepTensors = 4;
 
 // The functions of functions/elementary.py. Every power of `u` is `power`.
-#define FCKAN_ELEMENTARY(X)                                                                           \
-  X(power)                                                                                            \
-  X(exp)                                                                                              \
-  X(log)                                                                                              \
-  X(abs) X(sin) X(cos) X(tan) X(sinh) X(cosh) X(tanh) X(erf) X(arcsin) X(arccos) X(arctan) X(arcsinh) \
-      X(arctanh) X(sigmoid) X(gaussian)
+#define FCKAN_ELEMENTARY(X)                                                                        \
+  X(power)                                                                                         \
+  X(exp)                                                                                           \
+  X(log)                                                                                           \
+  X(abs)                                                                                           \
+  X(sin)                                                                                           \
+  X(cos) X(tan) X(sinh) X(cosh) X(tanh) X(erf) X(arcsin) X(arccos) X(arctan) X(arcsinh) X(arctanh) \
+      X(sigmoid) X(gaussian)
 #define FCKAN_ENUMERATOR(name) name,
 enum class Elementary { FCKAN_ELEMENTARY(FCKAN_ENUMERATOR) };
 

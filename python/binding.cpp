@@ -193,6 +193,7 @@ PYBIND11_MODULE(_kernels, module) {
   bind_plans(module);
   module.attr("HAS_BFLOAT16") = has_bfloat16();
   module.def("current_tensors", current_tensors);
+  module.def("copy_of", copy_of);
   bind<float>(module, "Float32");
   bind<double>(module, "Float64");
 

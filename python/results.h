@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdlib>
+#include <functional>
+#include <numeric>
 
 #include "arguments.h"
 
@@ -58,3 +60,22 @@ struct Result {
     std::int64_t shape[kMostAxes], strides[kMostAxes];
   };
 };
+
+template <class T>
+bool copy_as(py::handle tensor, const std::vector<fckan::Index>& shape, py::object& copy) {
+  const T* const from = Arguments<T>::direct("a buffer", tensor, shape);
+  if (!from) return false;
+  Result<T> result(shape, true);
+  std::copy_n(from, std::accumulate(shape.begin(), shape.end(), fckan::Index(1), std::multiplies()),
+              result.data);
+  copy = std::move(result.tensor);
+  return true;
+}
+
+// `tensor.clone()` for a CPU tensor that needs no gradient, without PyTorch's slower allocation.
+inline py::object copy_of(py::handle tensor) {
+  py::object copy;
+  const std::vector<fckan::Index> shape = Arguments<float>::shape_of(tensor);
+  return copy_as<float>(tensor, shape, copy) || copy_as<double>(tensor, shape, copy) ? copy
+                                                                                     : tensor.attr("clone")();
+}

@@ -6,10 +6,19 @@
 
 namespace fckan::FCKAN_ISA {
 
-inline void adamw(const AdamW<Real>& p) {
+// What undoes the moments' start at 0 after `count` updates. A network's parameters can usually share it.
+struct BiasCorrection {
+  double count, mean, root_square_inverse;
+
+  BiasCorrection(double count, double beta1, double beta2)
+      : count(count),
+        mean(1 - __builtin_pow(beta1, count)),
+        root_square_inverse(1 / __builtin_sqrt(1 - __builtin_pow(beta2, count))) {}
+};
+
+inline void update(const AdamW<Real>& p, const BiasCorrection& correction) {
   const Real kept = Real(1 - p.learning_rate * p.weight_decay), epsilon = Real(p.epsilon);
-  const Real rate = Real(p.learning_rate / (1 - __builtin_pow(p.beta1, p.count)));
-  const Real unbias = Real(1 / __builtin_sqrt(1 - __builtin_pow(p.beta2, p.count)));
+  const Real rate = Real(p.learning_rate / correction.mean), unbias = Real(correction.root_square_inverse);
   const Real mean_rate = Real(1 - p.beta1), square_rate = Real(1 - p.beta2), beta2 = Real(p.beta2);
   const int parts = useful_threads(p.threads, 12.0 * p.size / kLanes);
   const auto work = [&](int part) {
@@ -26,5 +35,7 @@ inline void adamw(const AdamW<Real>& p) {
   };
   run_tasks(parts, p.threads, task(work), {});
 }
+
+inline void adamw(const AdamW<Real>& p) { update(p, {p.count, p.beta1, p.beta2}); }
 
 }  // namespace fckan::FCKAN_ISA

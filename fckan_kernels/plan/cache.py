@@ -1,5 +1,6 @@
 """What a network keeps between calls: its lowering, and the route that its last call took."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._torch import is_replica, needs_operators, profiling
 from ..ops.backend import choice
-from ..ops.plan import Call, run_fused
+from ..ops.plan import ANY_ROWS, Call, run_fused
 from .lowering import Lowering, saves_copies
 from .module import lower
 from .route import KERNELS, count_batches, direct_call, route, run
@@ -24,6 +25,8 @@ class Answer(NamedTuple):
     row_limit: int
     device_type: str
     situation: tuple[Any, ...]
+    copy: Callable[[Tensor], Tensor]
+    """The quickest way to copy a buffer."""
     buffers: list[tuple[int, torch.dtype, bool]]
     """Each buffer's place among the pieces, its dtype, and whether a forward pass writes to it."""
 
@@ -44,8 +47,8 @@ class Cache:
         steps, device_type = self.steps, x.device.type
         if (
             steps.recipes
-            or route(steps, x, pieces, dtype) != KERNELS
             or torch.is_autocast_enabled(device_type)
+            or route(steps, x, pieces, dtype) != KERNELS
         ):
             return None
         call, row_limit = direct_call(steps, x, dtype)
@@ -54,7 +57,9 @@ class Cache:
         weight, places = pieces[self._weight], [source.place or 0 for source in steps.buffers]
         situation = x.dtype, x.device, weight.dtype, weight.device, choice.forced
         buffers = [(k, pieces[k].dtype, k in steps.statistics) for k in places]
-        self.answer = Answer(call, row_limit, device_type, situation, buffers)
+        self.answer = Answer(
+            call, row_limit, device_type, situation, getattr(call[1], "copy_of", Tensor.clone), buffers
+        )
         return self.answer
 
     def repeat(self, modules: dict[str, Any], x: Tensor) -> Tensor | None:
@@ -64,7 +69,7 @@ class Cache:
         """
         if self.answer is None or modules is not self.modules or needs_operators(x) or profiling():
             return None
-        call, row_limit, device_type, situation, buffers = self.answer
+        call, row_limit, device_type, situation, copy, buffers = self.answer
         pieces = self.fetch(self.watch)
         if (
             not pieces
@@ -76,7 +81,10 @@ class Cache:
         weight, shape = pieces[self._weight], x.shape
         if situation != (x.dtype, x.device, weight.dtype, weight.device, choice.forced):
             return None
-        if len(shape) != 2 or shape[1] != call[0].in_features or shape[0] > row_limit:
+        if not shape or shape[-1] != call[0].in_features:
+            return None
+        rows = x if len(shape) == 2 else x.reshape(-1, shape[-1])
+        if row_limit != ANY_ROWS and rows.shape[0] > row_limit:
             return None
         copies = torch.is_grad_enabled() and saves_copies(device_type)
         for k, dtype, written in buffers:
@@ -84,10 +92,11 @@ class Cache:
             if buffer.requires_grad or buffer.dtype is not dtype:
                 return None
             if written or copies:  # as `writable` and `held` do
-                pieces[k] = buffer.data if written else buffer.clone()
+                pieces[k] = buffer.data if written else copy(buffer)
         if self.steps.counters:
             count_batches(self.steps)
-        return run_fused(call, x, pieces)
+        y = run_fused(call, rows, pieces)
+        return y if rows is x else y.reshape(*shape[:-1], call[0].out_features)
 
 
 def cached(network: Any) -> tuple[Cache | None, list[Any]]:

@@ -24,6 +24,7 @@ MAX_DUAL_WEIGHTS = 2**15
 IDLE_WEIGHTS = 140
 _WITHOUT_DERIVATIVES = ("batch_norm", "fixed", "activation")
 ASSEMBLES = True
+copy_of = _kernels.copy_of
 
 
 def _allocator(dtype: torch.dtype) -> Any:

@@ -10,7 +10,8 @@ A backend with kernels for whole plans has a `plan` module with these:
   `needed`, and `None` for the others. That of one of `plan.constants` is never needed.
 - `ASSEMBLES`: whether those two also take a plan with an assembly, and then pieces for `tensors`.
 
-It may also have `derivative`, as below, and with it `differentiates(plan)`: whether it should be used.
+It may have `copy_of(tensor)`, a quicker `clone`. It may also have `derivative`, as below, and with it
+`differentiates(plan)`: whether it should be used.
 """
 
 import functools
