@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from .. import ops
 from ..functions import RBF, RSWAF, GridBasis, Linear, LocalBasis, RadialBasis, SiLU, Wavelet
 from ..plan import Lowering, run
 from .term_steps import lower_curves
@@ -18,8 +17,6 @@ from .term_steps import lower_curves
 RADIAL_SUPPORT = {RBF: 6.0, RSWAF: 18.0}
 # Up to this many coefficients, a product with the whole basis is cheaper than gathering the live ones.
 DENSE_COEFFICIENTS = 24
-# A product with the identity grows with the square of the inputs, so past these the formula is quicker.
-KERNEL_INPUTS, KERNEL_COLUMNS = 16, 512
 
 
 def _local_window(function: LocalBasis, points: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,16 +62,6 @@ def live_basis(function: Any, points: Tensor | None, x: Tensor) -> tuple[Tensor 
             near = centres.gather(1, columns.flatten(1)).view_as(columns)
             return columns, function.formula((x[..., None] - near) * points[:, :1, None])
     return None, function.evaluate(x.T, points).transpose(0, 1)
-
-
-def whole_basis(function: Any, x: Tensor, points: Tensor | None) -> Tensor:
-    """`function.evaluate`, `[rows, in, coefficients]`. A narrow layer's comes from one call of its kernel."""
-    inputs, columns = x.shape[1], x.shape[1] * function.coefficients
-    local = isinstance(function, LocalBasis) and function.built_in  # their formulas take dozens of operators
-    if not local or inputs > KERNEL_INPUTS or columns > KERNEL_COLUMNS:
-        return function.evaluate(x, points)
-    identity = torch.eye(columns, dtype=x.dtype, device=x.device).view(inputs, -1, columns)
-    return ops.contract(x, identity, None, None, points, function, x.dtype).unflatten(1, (inputs, -1))
 
 
 def moved_points(function: GridBasis, points: Tensor, zoom: Tensor, offset: Tensor) -> Tensor:

@@ -77,17 +77,9 @@ class FixedEdges(Lowerable, FullPrecision):
         (a, b, c, d), (centre, rate) = (t.detach().cpu().double().T for t in (self.stacked(), self.frame))
         return torch.stack([a, b * rate, c - b * rate * centre, d], dim=1)
 
-    def values(self, t: Tensor, numbers: Tensor | None = None) -> Tensor:
+    def values(self, t: Tensor) -> Tensor:
         """`[rows, edges]`: each edge at its own column of `t`, in at least float32."""
-        return edge_values(
-            t, self.stacked() if numbers is None else numbers, self.read("frame"), self._wiring
-        )
-
-    def jacobian(self, x: Tensor) -> Tensor:
-        """`[rows, edges, 4]`: the derivative of each edge's value in its numbers, on the input `x`."""
-        with torch.enable_grad():
-            copies = self.stacked().detach().expand(len(x), -1, -1).requires_grad_()  # one for each row
-            return torch.autograd.grad(self.values(x[:, self.ends[:, 0]], copies).sum(), copies)[0]
+        return edge_values(t, self.stacked(), self.read("frame"), self._wiring)
 
     @torch.no_grad()
     def narrow_into(self, new: "FixedEdges", kept: list[int]) -> None:

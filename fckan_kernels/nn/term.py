@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from .. import ops
 from .._torch import is_fake
 from ..backends.reference.plan import scaled
-from ..functions import Basis, GridBasis, Wavelet
-from ..functions.base import MIN_SCALE
+from ..functions import GridBasis, Wavelet
 from ..plan import Lowerable, Lowering, Source, lower_child, times
-from .curves import Curves, whole_basis
+from .curves import Curves
 from .grid import Grid
 from .init import INITIALIZERS
 from .spec import BlockSpec, TermSpec, one_of
@@ -150,40 +149,6 @@ class Term(Lowerable):
         """Every tensor that is `[in, ..., out]`."""
         others = ["scaler"] * self.spec.scaler + ["scale", "translation"] * isinstance(self.function, Wavelet)
         return self.linear_weights() + [(self, name) for name in others]
-
-    @torch.no_grad()
-    def edge_jacobians(self, x: Tensor, mask: Tensor | None) -> dict[Slot, Tensor]:
-        """For each of `edge_weights`, the derivative of its edge's value at `x` (`[rows, in]`).
-
-        Each broadcasts to `[rows, *shape]`.
-        """
-        function, grid, weight, scaler = self.function, self.grid, self.owner.weight, self.scaler
-        assert weight is not None
-        found: dict[Slot, Tensor] = {}
-        if isinstance(function, Wavelet):
-            scale, translation = self.scale.detach(), self.translation.detach()
-            with torch.enable_grad():
-                # With a copy of the input for each edge, one backward pass keeps the edges apart.
-                copies = x.detach()[..., None].expand(-1, -1, self.out_features).requires_grad_()
-                curves = function.evaluate(copies, scale, translation)
-                found[self, "translation"] = torch.autograd.grad(curves.sum(), copies)[0] * -weight
-            rate = torch.where(scale.abs() < MIN_SCALE, 0, 1 / scale)
-            found[self, "scale"] = (copies - translation).mul_(rate).mul_(found[self, "translation"])
-        else:
-            assert isinstance(function, Basis)
-            curves = whole_basis(function, *((x, None) if grid is None else (grid(x), grid.points)))
-            if weight.dim() == 3:
-                curves = curves[..., None]
-                curves = curves if grid is None or grid.live is None else curves * grid.live
-        found[self.owner, "weight"] = curves = curves.detach()
-        if scaler is not None:
-            found = {slot: each * on_edges(scaler, each[0]) for slot, each in found.items()}
-            found[self, "scaler"] = curves * weight if weight.dim() == 2 else (curves * weight).sum(2)
-        if self.spec.base:
-            found[self, "base_weight"] = nn.functional.silu(x)[..., None]
-        if mask is not None:
-            found = {slot: each * on_edges(mask, each[0]) for slot, each in found.items()}
-        return found
 
     def narrowed_spec(self, inputs: Tensor) -> TermSpec:
         """The spec of this term with only these `inputs`."""

@@ -12,7 +12,16 @@ from fckan_kernels.training.least_squares.levenberg import Local, minimize
 from tests.own_functions import Cauchy, Steps
 from tests.symbolic.common import shaken, uniform
 
+
+class Branching(Cauchy):
+    """`torch.func.vmap` cannot run this."""
+
+    def formula(self, u):
+        return super().formula(u) if u.numel() and u.abs().max() > 0 else u + 1
+
+
 MODELS = {
+    "a function that branches": lambda: fk.KAN([2, 2, 1], Branching()),
     **{name: lambda name=name: fk.KAN([2, 2, 2], name) for name in BUILT_IN},
     **{name: lambda name=name: fk.preset(name, [3, 3, 2]) for name in PRESETS},
     "own functions": lambda: fk.FCKAN([2, 2, 1], (Steps(), Cauchy())),

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .per_row import per_row_parameters, row_gradients, shared_columns
+from ..least_squares.jacobian import row_gradients, row_jacobian
+from .per_row import per_row_parameters, shared_columns
 
 Equation = Callable[[Any, Tensor], Tensor]
 
@@ -66,11 +67,9 @@ class Condition:
     def jacobian(self) -> tuple[Tensor, Tensor]:
         """The residuals, `[rows · k]`, and their derivatives in all trained values, `[rows · k, columns]`."""
         residuals, copies = self._with_copies()
-        rows, count = residuals.shape
-        result = residuals.new_zeros(rows, count, self.columns)
-        for k, chosen in enumerate(torch.eye(count).to(residuals)):
-            gradients = row_gradients(residuals, chosen.repeat(rows, 1), copies)
-            result[:, k, : gradients.shape[1]] = gradients
+        result = row_jacobian(residuals, copies)
+        if missing := self.columns - result.shape[2]:
+            result = nn.functional.pad(result, (0, missing))
         for place, column in shared_columns(residuals, self.trained):
             result[..., place] += column
         return residuals.detach().flatten(), result.flatten(0, 1)

@@ -1,7 +1,4 @@
-"""Give each row its own copy of a model's parameters, so that one backward pass keeps the rows apart.
-
-Only the model runs under `vmap`. What the user does with its output is ordinary autograd, to any order.
-"""
+"""The parts of a Jacobian that only equations need: calls of the model from inside one, and constants."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._torch import in_func_transform
+from ..least_squares.jacobian import call_by_rows, row_copies
 
 
 class _Forward(nn.Module):
@@ -30,16 +28,12 @@ def per_row_parameters(
     `forward` itself is replaced because an equation may call the model again, as a periodic boundary does.
     """
     plain, previous = _Forward(model), vars(model).get("forward")
-    copies = {name: p.detach().expand(rows, *p.shape).requires_grad_() for name, p in parameters.items()}
-
-    def one_row(values: dict[str, Tensor], row: Tensor) -> Tensor:
-        named = {f"model.{name}": value for name, value in values.items()}
-        return torch.func.functional_call(plain, named, row[None]).squeeze(0)
+    copies = row_copies({f"model.{name}": p for name, p in parameters.items()}, rows)
 
     def forward(x: Any, *args: Any, **kwargs: Any) -> Any:
         if args or kwargs or x.dim() != 2 or len(x) != rows or in_func_transform():
             return plain.forward(x, *args, **kwargs)
-        return torch.func.vmap(one_row)(copies, x)
+        return call_by_rows(plain, copies, x)
 
     _set_forward(model, forward)
     try:
@@ -53,14 +47,6 @@ def _set_forward(model: nn.Module, forward: Callable[..., Any] | None) -> None:
         del vars(model)["forward"]
     else:
         vars(model)["forward"] = forward
-
-
-def row_gradients(residuals: Tensor, weights: Tensor, copies: list[Tensor]) -> Tensor:
-    """Each row's gradient of `(weights * residuals).sum()` in its own copies, `[rows, parameters]`."""
-    if not copies:
-        return residuals.new_zeros(len(residuals), 0)
-    found = torch.autograd.grad(residuals, copies, weights, retain_graph=True, materialize_grads=True)
-    return torch.cat([gradient.reshape(len(residuals), -1) for gradient in found], dim=1)
 
 
 def shared_columns(residuals: Tensor, shared: list[Tensor]) -> Iterator[tuple[int, Tensor]]:
