@@ -32,6 +32,11 @@ def spreads(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray
     return np.where(deviations > 1e-12 * sizes, deviations, np.where(sizes > 0, sizes, 1))
 
 
+def check_tolerance(tolerance: float) -> None:
+    if not 0 < tolerance < math.inf:
+        raise ValueError(f"expected a positive, finite tolerance, got {tolerance!r}")
+
+
 def frame_names(table: Any) -> list[str] | None:
     """The names of a DataFrame's columns, if it is one and they are text."""
     names = list(getattr(table, "columns", [0]))

@@ -1,6 +1,5 @@
 """`formula`: its checks, its units, and the order of the work."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,26 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from ...analysis.probe import finite_trace
-from ...nn import Network
 from ...nn.state.devices import in_float64, on_cpu
 from ...nn.state.reparametrized import deep_copy
 from ...tables.names import column_names
 from ...training.arguments import as_network, as_rows, require_finite
-from ..result import Formulas, frame_names, spreads
+from ..result import Formulas, check_tolerance, frame_names, spreads
 
 MAX_EDGES = 1000
 # Constants are polished on about this many target values, or 12 for each edge. Errors are reported on all.
 ROWS = 4000
-
-
-def _check(network: Network, tolerance: float) -> None:
-    if any(block.spec.norm for block in network.blocks()):
-        raise ValueError(
-            "formula cannot cross a LayerNorm, which makes each edge depend on all of a layer's inputs; "
-            "expected a model with norm=None"
-        )
-    if not 0 < tolerance < math.inf:
-        raise ValueError(f"expected a positive, finite tolerance, got {tolerance!r}")
 
 
 def _in_units(values: Tensor, units: Any, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -99,7 +87,7 @@ def formula(
     from .read_network import solve
 
     network = as_network(model, "formula")
-    _check(network, tolerance)
+    check_tolerance(tolerance)
     edges = sum(block.in_features * block.spec.nodes for block in network.blocks())
     if edges > MAX_EDGES:
         raise ValueError(
