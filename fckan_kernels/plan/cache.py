@@ -1,6 +1,7 @@
 """What a network keeps between calls: its lowering, and the route that its last call took."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -19,12 +20,12 @@ CACHE = "_planned"
 
 
 class Answer(NamedTuple):
-    """That `route` chose `KERNELS`, and all that it was asked which a later call could change."""
+    """That `route` chose `KERNELS`, and for which calls that holds."""
 
     call: Call
     row_limit: int
     device_type: str
-    situation: tuple[Any, ...]
+    is_on_device: Callable[[Tensor], bool]
     copy: Callable[[Tensor], Tensor]
     """The quickest way to copy a buffer."""
     buffers: list[tuple[int, torch.dtype, bool]]
@@ -45,21 +46,15 @@ class Cache:
     def remember(self, x: Tensor, pieces: list[Tensor], dtype: torch.dtype) -> Answer | None:
         """Keep the route of this call, if it hands the stored tensors straight to the kernels."""
         steps, device_type = self.steps, x.device.type
-        if (
-            steps.recipes
-            or torch.is_autocast_enabled(device_type)
-            or route(steps, x, pieces, dtype) != KERNELS
-        ):
+        if steps.recipes or x.dtype is not dtype or route(steps, x, pieces, dtype) != KERNELS:
             return None
         call, row_limit = direct_call(steps, x, dtype)
-        if call[0] is not steps.plan:
+        if call[0] is not steps.plan or torch.is_autocast_enabled(device_type):
             return None
-        weight, places = pieces[self._weight], [source.place or 0 for source in steps.buffers]
-        situation = x.dtype, x.device, weight.dtype, weight.device, choice.forced
+        places = [source.place or 0 for source in steps.buffers]
         buffers = [(k, pieces[k].dtype, k in steps.statistics) for k in places]
-        self.answer = Answer(
-            call, row_limit, device_type, situation, getattr(call[1], "copy_of", Tensor.clone), buffers
-        )
+        is_on_device, copy = attrgetter(f"is_{device_type}"), getattr(call[1], "copy_of", Tensor.clone)
+        self.answer = Answer(call, row_limit, device_type, is_on_device, copy, buffers)
         return self.answer
 
     def repeat(self, modules: dict[str, Any], x: Tensor) -> Tensor | None:
@@ -69,34 +64,40 @@ class Cache:
         """
         if self.answer is None or modules is not self.modules or needs_operators(x) or profiling():
             return None
-        call, row_limit, device_type, situation, copy, buffers = self.answer
+        call, row_limit, device_type, is_on_device, copy, buffers = self.answer
+        plan, kernels, dtype, forced = call
         pieces = self.fetch(self.watch)
+        if not pieces or forced is not choice.forced or torch.is_autocast_enabled(device_type):
+            return None
+        weight = pieces[self._weight]
+        if not (x.dtype is dtype is weight.dtype and is_on_device(x) and is_on_device(weight)):
+            return None
         if (
-            not pieces
-            or x.layout is not torch.strided
+            x.layout is not torch.strided
             or x.is_nested
-            or torch.is_autocast_enabled(device_type)
+            or not (shape := x.shape)
+            or shape[-1] != plan.in_features
         ):
-            return None
-        weight, shape = pieces[self._weight], x.shape
-        if situation != (x.dtype, x.device, weight.dtype, weight.device, choice.forced):
-            return None
-        if not shape or shape[-1] != call[0].in_features:
             return None
         rows = x if len(shape) == 2 else x.reshape(-1, shape[-1])
         if row_limit != ANY_ROWS and rows.shape[0] > row_limit:
             return None
-        copies = torch.is_grad_enabled() and saves_copies(device_type)
-        for k, dtype, written in buffers:
+        with_grad = torch.is_grad_enabled()
+        copies = with_grad and saves_copies(device_type)
+        for k, kept_dtype, written in buffers:
             buffer = pieces[k]
-            if buffer.requires_grad or buffer.dtype is not dtype:
+            if buffer.dtype is not kept_dtype or (with_grad and buffer.requires_grad):
                 return None
             if written or copies:  # as `writable` and `held` do
                 pieces[k] = buffer.data if written else copy(buffer)
         if self.steps.counters:
             count_batches(self.steps)
-        y = run_fused(call, rows, pieces)
-        return y if rows is x else y.reshape(*shape[:-1], call[0].out_features)
+        y = (
+            run_fused(call, rows, pieces)
+            if with_grad
+            else kernels.forward(plan, rows, pieces, dtype, False)[0]
+        )
+        return y if rows is x else y.reshape(*shape[:-1], plan.out_features)
 
 
 def cached(network: Any) -> tuple[Cache | None, list[Any]]:
