@@ -89,7 +89,7 @@ class Fitting:
         )
         average = self._weights()
         kept, waited, self.best = average.clone(), 0, self._measure(judged)
-        last_gain = self.best
+        loss_at_last_gain = self.best
         rounds = max(1, len(training.x) // (settings.batch_size * STEPS_PER_ROUND * CHECKS_PER_EPOCH))
         for done, last in enumerate(self._rounds(training, settings.max_iter, 1, "constant"), 1):
             current = self._weights()
@@ -108,11 +108,9 @@ class Fitting:
             if loss < self.best * (1 + SLACK / len(judged.x) ** 0.5):
                 kept = average.clone()
             self.best = min(self.best, loss)
-            last_gain, waited = (
-                (loss, 0)
-                if loss < last_gain - max(settings.tol * last_gain, NO_LOSS)
-                else (last_gain, waited + 1)
-            )
+            waited += 1
+            if loss < loss_at_last_gain - max(settings.tol * loss_at_last_gain, NO_LOSS):
+                loss_at_last_gain, waited = loss, 0
             if waited >= settings.n_iter_no_change:
                 break
         self._set_weights(kept)

@@ -54,6 +54,9 @@ class Ridge(NamedTuple):
 
 def _cancelling(gram: Tensor, covariances: Tensor, y: Tensor) -> Tensor:
     """The combinations of columns that nearly cancel and do not pay their `PRICE`, one in each column."""
+    # A Cholesky factor exists only if no variance is below `CANCELLING`, and is much quicker than `eigh`.
+    if not torch.linalg.cholesky_ex(gram - gram.new_full(gram.shape[:1], CANCELLING).diag()).info:
+        return gram[:, :0]
     variances, directions = torch.linalg.eigh(gram)
     real = variances > EXACT
     variances, directions = variances[real].flip(0), directions[:, real].flip(1)
