@@ -1,6 +1,6 @@
 """The private names of PyTorch that the package uses, and why.
 
-None is needed to import the package. If one is gone, a stand-in that is right but slower takes its place:
+None is needed to import the package. If one is gone, a correct but slower stand-in takes its place:
 
 - Without a name that decides whether a kernel may run, every call takes the reference. `MISSING` lists those.
 - Without a name that only `torch.func` needs, its transforms take the reference. `MISSING_FOR_TRANSFORMS`
@@ -38,7 +38,7 @@ def _optional(module: str, name: str, stand_in: Any) -> Any:
 
 
 def _needed(module: str, name: str, stand_in: Any = None, missing: list[str] = MISSING) -> Any:
-    """A name without which the kernels could give wrong results."""
+    """Look up a name without which the kernels could give wrong results, or else add it to `missing`."""
     found = _optional(module, name, None)
     if found is None:
         missing.append(f"{module}.{name}")
@@ -63,7 +63,7 @@ if in_func_transform is None:
     in_func_transform = lambda: _level() is not None  # noqa: E731
 dispatch_modes: Callable[[], int] = _needed("torch._C", "_len_torch_dispatch_stack", lambda: 1)
 _needed("torch.autograd.forward_ad", "_current_level")
-# Registered operators: skipping their autograd step, and turning them into ONNX's standard operators.
+# Registered operators use these to skip their autograd step, and to turn into ONNX's standard operators.
 below_autograd = _needed("torch._C", "_AutoDispatchBelowAutograd")
 register_decomposition = _needed("torch._decomp", "register_decomposition", lambda *_, **__: lambda f: f)
 _is_legacy_batched = _for_transforms("torch._C._functorch", "is_legacy_batchedtensor", _has_no_memory)
@@ -82,17 +82,17 @@ tree_leaves = _optional("torch.utils._pytree", "tree_leaves", lambda value: [val
 
 
 def _public_adamw(*tensors: Any, **settings: Any) -> None:
-    counts = [count - 1 for count in tensors[-1]]  # it adds the 1 itself
+    counts = [count - 1 for count in tensors[-1]]  # the public function increments the step counts itself
     importlib.import_module("torch.optim.adamw").adamw(*tensors[:-1], counts, fused=True, **settings)
 
 
 # The kernel of `torch.optim.AdamW(fused=True)`, without the regrouping that the class does at each step.
 fused_adamw = _optional("torch", "_fused_adamw_", _public_adamw)
-# What shows an operator to the profiler and to `FlopCounterMode`.
+# These tell whether the profiler or a `FlopCounterMode` is active, and so has to see each operator.
 profiling: Callable[[], bool] = _optional("torch.autograd", "_profiler_enabled", lambda: False)
 dispatch_mode_stack = _optional("torch.utils._python_dispatch", "_get_current_dispatch_mode_stack", list)
-# `torch.func`, one transform at a time. Its public route, an `autograd.Function`, builds a class at each
-# call, and drops the outer tangent of `jvp(jvp(...))`.
+# These let `ops/transforms.py` apply `torch.func`'s transforms one at a time. The public route, an
+# `autograd.Function`, builds a class at each call, and drops the outer tangent of `jvp(jvp(...))`.
 top_transform = _for_transforms("torch._C._functorch", "peek_interpreter_stack")
 pop_transform = _for_transforms("torch._C._functorch", "pop_dynamic_layer_stack")
 push_transform = _for_transforms("torch._C._functorch", "push_dynamic_layer_stack")
@@ -114,11 +114,14 @@ def in_forward_ad() -> bool:
 
 
 def through_vmap(function: Callable[..., Sequence[Any]], grads: Sequence[Any]) -> Sequence[Any] | None:
-    """`function(*grads)` under `torch.vmap`, if `grads` come from the older vmap of `is_grads_batched`."""
+    """`function(*grads)` under `torch.vmap`, if the older vmap of `is_grads_batched` has batched `grads`.
+
+    Returns `None` if they are not batched that way, or cannot be converted.
+    """
     batched = [grad is not None and _is_legacy_batched(grad) for grad in grads]
     if not any(batched) or MISSING_FOR_TRANSFORMS or in_func_transform() or in_forward_ad():
         return None
-    level = 1  # the outermost. Of nested batches some would be left.
+    level = 1  # only the outermost batch is removed, so nested batches fail the check below
     plain = [
         _remove_legacy_batch(g, level, 1, 0) if each else g for g, each in zip(grads, batched, strict=True)
     ]
@@ -144,7 +147,10 @@ _is_tracing = _optional("torch._C", "_is_tracing", torch.jit.is_tracing)
 
 
 def is_watched(tensor: Tensor) -> bool:
-    """Whether something has to see each operator on `tensor`, or `tensor` is more than its memory."""
+    """Whether a kernel may not be called directly on `tensor`.
+
+    That is so if a subclass, a mode or a tracer has to see each operator, or if `is_lazy(tensor)`.
+    """
     subclass = type(tensor) not in PLAIN or has_torch_function_unary(tensor)
     return bool(MISSING or subclass or _is_tracing() or dispatch_modes() or is_lazy(tensor))
 
@@ -152,7 +158,7 @@ def is_watched(tensor: Tensor) -> bool:
 def needs_operators(tensor: Tensor) -> bool:
     """`is_watched(tensor) or in_func_transform() or in_forward_ad()`.
 
-    It is spelled out because each Python call is 1 % of a small network's step.
+    The conditions are written out here because each Python call is 1 % of a small network's step.
     """
     return bool(
         MISSING
@@ -174,10 +180,13 @@ def is_fake(tensor: Tensor) -> bool:
 
 
 def wanted(nodes: Sequence[Any], inputs: int) -> list[bool]:
-    """Whether the running backward pass may use what flows into each of `nodes`: some `inputs`, then weights.
+    """For each of the autograd `nodes`, whether the running backward pass may need its gradient.
 
-    The engine raises for just the leaves that `autograd.grad` was asked about. That takes 20 µs, so after one
-    weight has, the others count as wanted too.
+    The first `inputs` nodes belong to inputs, and the rest to weights.
+
+    The engine raises an error for a leaf that `autograd.grad` was asked about, which means that its gradient
+    is needed. An error takes 20 µs, so after the first weight that raises, the later ones are assumed to be
+    needed too.
     """
     found, assumed = [], False
     for k, node in enumerate(nodes):
@@ -191,7 +200,7 @@ def wanted(nodes: Sequence[Any], inputs: int) -> list[bool]:
 
 @contextmanager
 def without_saved_tensor_hooks() -> Iterator[None]:
-    """`torch.func.vjp` refuses to run under the hooks that checkpointing and offloading install."""
+    """Suspend the hooks of checkpointing and offloading, under which `torch.func.vjp` refuses to run."""
     suspended = []
     while not MISSING and (hooks := _top_hooks(True)):
         suspended.append(hooks)
@@ -204,14 +213,17 @@ def without_saved_tensor_hooks() -> Iterator[None]:
 
 
 def constant_when_compiled(function: AnyCallable) -> AnyCallable:
-    """What `torch.compiler.assume_constant_result` does, without its second of importing the compiler."""
+    """`torch.compiler.assume_constant_result`, without the second that importing the compiler takes."""
     vars(function)["_dynamo_marked_constant"] = True
     return function
 
 
 @constant_when_compiled
 def is_exporting() -> bool:
-    """Asked outside the trace: within it, torch 2.11 says so of any `torch.compile`."""
+    """Whether `torch.export` is running.
+
+    This is evaluated outside the trace, because inside it torch 2.11 answers `True` for any `torch.compile`.
+    """
     return torch.compiler.is_exporting()
 
 
@@ -225,7 +237,7 @@ def guarded(number: float) -> float:
 
 
 def allow_inductor_fallback(operator: str) -> None:
-    """Where `CI` is set, Inductor refuses an operator that has a decomposition unless it is listed."""
+    """Let Inductor call `operator`. If `CI` is set, it refuses unlisted ones that have a decomposition."""
     listed: set[str] = getattr(sys.modules.get("torch._inductor.lowering"), "FALLBACK_ALLOW_LIST", set())
     listed.add(operator)
 
@@ -247,7 +259,7 @@ def is_replica(module: torch.nn.Module) -> bool:
 
 
 _HOOKS = ("forward_pre_hooks", "forward_hooks", "backward_pre_hooks", "backward_hooks")
-# A plan skips the calls of a network's inner modules, which is only right while none of them is hooked.
+# A plan does not call a network's inner modules, so it has to check that no global hook expects those calls.
 GLOBAL_HOOKS = [_needed("torch.nn.modules.module", f"_global_{name}", {}) for name in _HOOKS]
 
 
@@ -261,7 +273,7 @@ def call_hooks(module: torch.nn.Module) -> list[dict[Any, Any]]:
 
 
 def has_gradient_hooks(tensor: Tensor) -> bool:
-    """Whether `tensor`'s gradient has to come through autograd."""
+    """Whether `tensor` has hooks on its gradient, which then has to come through autograd."""
     return bool(
         getattr(tensor, "_backward_hooks", True) or getattr(tensor, "_post_accumulate_grad_hooks", True)
     )
@@ -272,7 +284,10 @@ def has_hooks(module: torch.nn.Module) -> bool:
 
 
 def runs_only(module: torch.nn.Module, forward: Any, hooks: bool = True) -> bool:
-    """Whether calling `module` runs the function `forward` and nothing else. Its `hooks` count, or do not."""
+    """Whether calling `module` runs the function `forward` and nothing else.
+
+    With `hooks=False`, the module's hooks are ignored.
+    """
     if type(module).forward is not forward or "forward" in module.__dict__:
         return False
     if getattr(module, "_compiled_call_impl", None) is not None:
@@ -286,5 +301,5 @@ def uncompiled(model: Any) -> Any:
 
 
 def ragged_dimension(x: Tensor) -> int:
-    """Of a jagged tensor. It is 1 unless the tensor was transposed."""
+    """The ragged dimension of a jagged tensor. It is 1 unless the tensor was transposed."""
     return getattr(x, "_ragged_idx", 1)

@@ -7,7 +7,8 @@ MAX_GRID_SIZE = 10_000
 MAX_SPLINE_ORDER = 8
 MAX_DEGREE = 256
 MAX_BRANCHES = 16
-# A grid's ends are within this, and at least its reciprocal apart, so that float32 holds its spacing.
+# The largest size of a grid's ends. They must also be at least 1 / MAX_GRID_END apart, so that float32 can
+# hold the spacing of the knots.
 MAX_GRID_END = 1e30
 
 

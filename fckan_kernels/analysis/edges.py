@@ -18,16 +18,17 @@ from ..nn.block import Block
 from ..nn.conv.tiles import Tiled, Tiling, split_box
 from ..nn.curves import Curves
 
-# Values held at a time: few enough to stay in cache, enough to hide Python's overhead.
+# How many values one tile holds: few enough to stay in cache, and enough to hide Python's overhead.
 CHUNK = {"cpu": 2**20}
 ACCELERATOR_CHUNK = 2**24
 
-# The native kernels serve this many inputs a call, and this many edges, when that makes FUSED_WORK values.
+# One call of the native kernels takes at most FUSED_INPUTS inputs and FUSED_EDGES edges. They are used if one
+# call covers all the inputs, or computes at least FUSED_WORK values.
 FUSED_INPUTS, FUSED_EDGES, FUSED_WORK = 8, 256, 2**17
 
 Indices = Tensor | Sequence[int]
 Reduce = Callable[..., Tensor]
-"""From values `[in, rows, out]`, and tiles of other tensors, to a sum over the rows."""
+"""Sums edge values `[in, rows, out]` over the rows. It also gets the same tile of other tensors."""
 
 
 def _curves(block: Block, x: Tensor) -> list[Curves]:
@@ -37,8 +38,8 @@ def _curves(block: Block, x: Tensor) -> list[Curves]:
 
 
 def _values(curves: Sequence[Curves], seen: Sequence[Tensor], fused: bool) -> Tensor:
-    """`[in, rows, out]`, from the `[rows, in]` that each of `curves` sees."""
-    # The backward pass comes here again, perhaps outside the caller's choice of backend.
+    """The edges' values, `[in, rows, out]`. `seen` has the `[rows, in]` input of each of `curves`."""
+    # The backward pass runs this again, perhaps outside the caller's choice of backend.
     backend, run = (ops.use_backend("native"), Curves.fused) if fused else (nullcontext(), Curves.plain)
     with backend, torch.autocast(seen[0].device.type, enabled=False):
         parts = (run(each, x.T.to(each.weight.dtype)) for each, x in zip(curves, seen, strict=True))
@@ -55,7 +56,7 @@ def _tiles(curves: Sequence[Curves], x: Tensor) -> tuple[list[tuple[slice, slice
     each_pair = outputs if fused else max(each.working_width for each in curves)
     pairs = max(1, CHUNK.get(device, ACCELERATOR_CHUNK) // each_pair)
     if not fused:
-        inputs = min(width, max(16, pairs // max(1, count)))  # sixteen fill a cache line of `x`
+        inputs = min(width, max(16, pairs // max(1, count)))  # 16 inputs fill a cache line of `x`
     cuts = itertools.product(split_box([width], inputs), split_box([count], pairs // inputs))
     return [(rows, some) for (some,), (rows,) in cuts], fused
 
@@ -68,7 +69,10 @@ def _evaluate(
     by_row: Sequence[Tensor] = (),
     by_input: Sequence[Tensor] = (),
 ) -> Tensor:
-    """`[in, rows, out]`, or `reduce(values, *by_row, *by_input)` of it. One tile is held at a time."""
+    """The edges' `values` as `[in, rows, out]`, or else `reduce(values, *by_row, *by_input)`.
+
+    Only one tile is evaluated at a time.
+    """
     seen = [normalized if each.normalized else rescaled for each in curves]
     tiles, fused = _tiles(curves, rescaled)
     tensors = [each.tensors() for each in curves]
@@ -99,7 +103,11 @@ def _evaluate(
 def _chosen(
     block: Block, t: Tensor, seen: tuple[Tensor, Tensor], sources: Indices, targets: Indices
 ) -> Tensor:
-    """`[rows, edges]`. Fixed edges read their column of `t`, and the terms that of one of `seen`."""
+    """The values of the edges from `sources` to `targets`, as `[rows, edges]`.
+
+    A fixed edge reads its column of `t`. A term reads its column of `seen`, the input before or after the
+    norm.
+    """
     ends = torch.stack([torch.as_tensor(end, device=t.device) for end in (sources, targets)], dim=1)
     values = _evaluate([each.pick(*ends.T) for each in _curves(block, t)], *seen)[..., 0].T
     if block.fixed is None:
@@ -137,7 +145,7 @@ def edges_by_input(block: Block, x: Tensor) -> Iterator[Tensor]:
 def _row_means(
     block: Block, x: Tensor, reduce: Reduce, by_row: Sequence[Tensor] = (), by_input: Sequence[Tensor] = ()
 ) -> Tensor:
-    """`[in, nodes]`: `reduce` of each edge, over the number of rows."""
+    """`[in, nodes]`: `reduce` of each edge's values, divided by the number of rows."""
     sums = _evaluate(_curves(block, x), block.rescale(x), block.normalize(x), reduce, by_row, by_input)
     if block.fixed is not None:
         sources, targets = block.fixed.ends.unbind(1)
@@ -160,7 +168,10 @@ def edge_means(block: Block, x: Tensor) -> Tensor:
 
 
 def edge_mean_squares(block: Block, x: Tensor, factors: Tensor, centres: Tensor) -> Tensor:
-    """`[in, nodes]`: the mean of `((edge - centres) · factors)²`, for `[in, nodes]` and `[rows, nodes]`."""
+    """`[in, nodes]`: each edge's mean of `((edge - centres) · factors)²` over the rows.
+
+    `centres` is `[in, nodes]` and `factors` is `[rows, nodes]`.
+    """
 
     def reduce(values: Tensor, factors: Tensor, centres: Tensor) -> Tensor:
         if values.requires_grad:

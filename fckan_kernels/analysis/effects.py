@@ -17,14 +17,19 @@ from ..training.output_units import spreads_of
 from .edges import edge_mean_squares, edge_means
 from .probe import evaluating, finite_calls
 
-# Up to this many outputs get a backward pass each. More share this many, with random signs.
+# The most backward passes that measure the sensitivities. Up to this many outputs get a pass each. With more,
+# each pass takes all outputs with random signs.
 BACKWARD_PASSES = 16
+# The most rows from which an edge's mean is estimated.
 MEAN_ROWS = 256
 
 
 class Sensitivity(NamedTuple):
-    """A block's input `x` and output `y`, and for each row the length of the scaled outputs' derivative in
-    each of its `sums`, `outputs` and `inputs`. Those in the network's own inputs are not computed."""
+    """A block's input `x` and output `y`, and how much the network's outputs depend on the block's values.
+
+    `sums`, `outputs` and `inputs` have, for each row and each of those values, the norm of the scaled
+    outputs' derivative by that value. `inputs` is `None` for a block that reads the network's input.
+    """
 
     x: Tensor
     y: Tensor
@@ -50,11 +55,11 @@ def _directions(count: int) -> Tensor:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def sensitivities(model: Network, x: Tensor, spreads: Tensor) -> dict[Block, Sensitivity]:
-    """For each block, in eval mode on `x`. Nothing that is returned has a gradient."""
+    """Each block's `Sensitivity` on `x`, in eval mode. Nothing that is returned has a gradient."""
     seen: dict[Block, list[Tensor]] = {block: [] for block in model.blocks()}
 
     def record(block: Block, _: Any, arguments: tuple[Any, ...], output: Tensor) -> None:
-        # The first term's output stands for the sums, of which it is a part.
+        # The first term's output is added into the sums, so it has the same gradient as they do.
         seen[block] += [arguments[0], output] if seen[block] else [output]
 
     with ExitStack() as hooks, evaluating(model):
@@ -85,7 +90,7 @@ def _node_effects(values: Tensor, lengths: Tensor) -> Tensor:
 
 
 class Effects:
-    """The effects in `model` on `x`, against the spread of its own `output` there."""
+    """The effects of `model`'s edges and nodes on `x`, as shares of the spread of its `output` there."""
 
     def __init__(self, model: Network, x: Tensor) -> None:
         self.output = finite_calls(model, x)[0]
@@ -96,10 +101,11 @@ class Effects:
 
     @torch.no_grad()
     def of_edges(self, block: Block) -> Tensor:
-        """`[in, nodes]`."""
+        """The effect of each of the block's edges, `[in, nodes]`."""
         if block not in self._edges:
             x, sums = self.inputs[block], self._seen[block].sums
-            # A mean from some of the rows can only make an effect a little larger.
+            # The means are estimated from some of the rows. An error in one can only make an effect a little
+            # larger.
             some = x if len(x) <= MEAN_ROWS else x[torch.linspace(0, len(x) - 1, MEAN_ROWS).long()]
             self._edges[block] = edge_mean_squares(block, x, sums, edge_means(block, some)).sqrt()
             if not self._edges[block].isfinite().all():
@@ -109,11 +115,11 @@ class Effects:
         return self._edges[block]
 
     def of_inputs(self, block: Block) -> Tensor:
-        """`[in]`, through every block that reads them, for a block that reads hidden nodes."""
+        """The effect of each hidden node that `block` reads, `[in]`, through all the blocks that read it."""
         seen = self._seen[block]
         assert seen.inputs is not None
         return _node_effects(seen.x, seen.inputs)
 
     def of_outputs(self, block: Block) -> Tensor:
-        """`[out]`."""
+        """The effect of each of the block's outputs, `[out]`."""
         return _node_effects(self._seen[block].y, self._seen[block].outputs)

@@ -16,15 +16,16 @@ from ..training.output_units import spreads_of
 from .edges import edges_by_input
 from .probe import evaluating
 
-# Each input is swapped between at least FEWEST pairs of rows, and more while all inputs together stay within
-# TOTAL. A small table is paired anew, up to ENOUGH pairs.
-FEWEST, TOTAL, ENOUGH = 256, 2**19, 8192
+# How many pairs of rows each input is swapped between. There is a pair for each row, and a small table is
+# paired several times to reach ENOUGH_PAIRS. The swaps of all inputs together are capped at MAX_SWAPS, but
+# each input gets at least MIN_PAIRS.
+MIN_PAIRS, MAX_SWAPS, ENOUGH_PAIRS = 256, 2**19, 8192
 # With more inputs than this, it pays to evaluate only the swapped input's edges instead of the first layer.
 MANY_INPUTS = 32
 
 
 def _pairs(x: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """`count` rows of `x`, each with another at random. All rows serve equally often."""
+    """`count` rows of `x`, and a random partner for each. All rows are used about equally often."""
     orders = [torch.randperm(len(x), generator=generator, device="cpu") for _ in range(-(-count // len(x)))]
     rows, partners = (torch.cat([order.roll(by) for order in orders])[:count] for by in (0, 1))
     return x[rows], x[partners]
@@ -41,7 +42,10 @@ def _by_whole_passes(model: Network, rows: Tensor, partners: Tensor) -> Iterator
 
 
 def _by_edges(model: Network, rows: Tensor, partners: Tensor) -> Iterator[Tensor]:
-    """`_by_whole_passes` for a first layer with no norm, whose sums are corrected instead of computed."""
+    """The same as `_by_whole_passes`, for a first layer with no norm.
+
+    That layer's sums are computed once, and then corrected for the edges of each swapped input.
+    """
     steps = lower(model, hooks=False)
     tensors, places = assemble(steps.plan, steps.pieces()), steps.marked("sums")
     first = [branch[0] for branch in model.stages[0].branches]
@@ -79,7 +83,7 @@ def importance(model: Network, x: Any) -> Tensor:
     """
     model = as_network(model, "importance")
     x = as_input(model, x)
-    count = max(FEWEST, min(max(len(x), ENOUGH), TOTAL // model.in_features))
+    count = max(MIN_PAIRS, min(max(len(x), ENOUGH_PAIRS), MAX_SWAPS // model.in_features))
     rows, partners = _pairs(x, count, torch.Generator().manual_seed(0))
     apart = model.in_features > MANY_INPUTS and not any(
         each[0].spec.norm for each in model.stages[0].branches

@@ -16,11 +16,13 @@ from ..training.arguments import require_finite
 from ..training.output_units import parameter_units
 from .probe import Conv, evaluating
 
+# The most L-BFGS iterations that `polish` takes, and the most rows that it trains a network on.
 POLISH_STEPS = 60
 POLISH_ROWS = 2048
-# Outputs below this are only the tails of curves that have vanished.
-NOTHING = 1e-20
-# A range counts as at least this many roundings of its values, so that 2 % of it is more than rounding.
+# An output that stays below this size counts as a constant 0: it is only the far tail of some curves.
+NEGLIGIBLE = 1e-20
+# An output's half-range counts as at least this many rounding errors of its values, so that a change of 2 %
+# of it is more than rounding.
 ROUNDINGS = 256
 
 
@@ -37,12 +39,12 @@ def _flat(output: Any) -> Tensor:
 
 
 def _half_ranges(leaf: Tensor, feature_axis: int) -> Tensor:
-    """For each value, half the range of the feature that it belongs to, or its size if that is constant."""
+    """For each value, half the range of its feature, or the feature's size if that is constant."""
     axes = [axis for axis in range(leaf.dim()) if leaf.dim() < 2 or axis != feature_axis % leaf.dim()]
     low, high = (end(_wide(leaf), axes, keepdim=True) for end in (torch.amin, torch.amax))
-    size = high.maximum(-low).clamp(min=NOTHING)
+    size = high.maximum(-low).clamp(min=NEGLIGIBLE)
     floor = size * min(ROUNDINGS * torch.finfo(leaf.dtype).eps, 1)
-    constant = high - low <= size * torch.finfo(leaf.dtype).eps * 4 + NOTHING
+    constant = high - low <= size * torch.finfo(leaf.dtype).eps * 4 + NEGLIGIBLE
     return torch.where(constant, size, (high / 2 - low / 2).maximum(floor)).expand_as(leaf)
 
 
@@ -51,7 +53,7 @@ def _wide(tensor: Tensor) -> Tensor:
 
 
 class Outputs:
-    """The `output` that `model` gave on `x`."""
+    """The `output` that `model` gave on `x`, kept so that a changed model can be compared with it."""
 
     def __init__(self, model: nn.Module, x: Tensor, output: Any) -> None:
         self.x, self.values = x.detach(), _flat(output)
@@ -72,7 +74,11 @@ class Outputs:
         return float(in_float64(self.errors(model)).norm(power))
 
     def _batch(self, model: nn.Module) -> tuple[Tensor, Tensor, Tensor]:
-        """The worst rows and a spread of the others, or all of `x` where rows mean nothing."""
+        """The inputs, outputs and half-ranges to train on: the worst rows, and an even sample of all rows.
+
+        All of `x` is used if it is small, or if the model is no `Network` and so may not treat rows
+        separately.
+        """
         if not isinstance(model, Network) or self.x.numel() <= POLISH_ROWS * model.in_features:
             return self.x, self.values, self.spreads
         x, values = self.x.reshape(-1, model.in_features), self.values.view(-1, model.out_features)
@@ -81,7 +87,7 @@ class Outputs:
         return x[rows], values[rows].flatten(), self.spreads.view_as(values)[rows].flatten()
 
     def polish(self, model: nn.Module, parameters: Iterable[Tensor], power: int) -> None:
-        """Lower the `power`-norm of the errors by L-BFGS on `parameters`, or leave them as they are."""
+        """Lower the `power`-norm of the errors by L-BFGS on `parameters`, and undo that if it fails."""
         before, chosen = self._norm(model, power), set(parameters)
         if not chosen or not 0 < before < math.inf:
             return
@@ -93,7 +99,8 @@ class Outputs:
             for name in tensors
             if tensors[name] in chosen
         }
-        # L-BFGS steps alike in all coordinates, so weights that carry an output's units are measured in them.
+        # L-BFGS starts with one step size for all coordinates, so the steps of weights that carry an output's
+        # units are measured in those units.
         units: dict[Any, Any] = (
             parameter_units(model, spreads[: model.out_features]) if isinstance(model, Network) else {}
         )
@@ -109,7 +116,8 @@ class Outputs:
         def loss() -> Tensor:
             optimizer.zero_grad()
             errors = (_flat(torch.func.functional_call(model, state | trained(), x)) - values) / unit
-            # The logarithm keeps the gradient's size, on which L-BFGS stops, as the error falls.
+            # L-BFGS stops when the gradient is small. The logarithm keeps it from shrinking as the error
+            # falls.
             value = torch.log(in_float64(errors).pow(power).mean() + 1e-12)
             value.backward()
             return value.detach()

@@ -43,13 +43,13 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 class Call(NamedTuple):
-    """One call of a block or of a convolution, whose patches are too many to hold."""
+    """One call of a block or a convolution. A convolution keeps its image, not all of its patches."""
 
     module: Block | Conv
     x: Tensor
 
     def inputs(self) -> Iterator[tuple[Block, Tensor]]:
-        """Blocks and the `[rows, in]` inputs that they read, before their norms. A block may come again."""
+        """Blocks and the `[rows, in]` inputs that they read, before their norms. A block may repeat."""
         if isinstance(self.module, Block):
             yield self.module, self.x
         else:

@@ -16,7 +16,7 @@ from .edges import edge_mean_squares, edge_strengths
 from .effects import sensitivities
 from .probe import Call, trace
 
-# A convolution's patches are made, and made again in the backward pass, for about this much input at a time.
+# How many elements of a convolution's input are cut into patches at a time, in both passes.
 IMAGE_ELEMENTS = 2**18
 
 
@@ -45,7 +45,7 @@ def regularization(model: nn.Module, x: Tensor, *, l1: float = 1.0, entropy: flo
         >>> model, x = KAN([2, 5, 1]), torch.rand(100, 2)
         >>> (model(x).square().mean() + 1e-3 * regularization(model, x)).backward()
     """
-    if torch.compiler.is_compiling():  # hooks and modes are not for a graph
+    if torch.compiler.is_compiling():  # a compiled graph cannot add hooks or switch to eval mode
         return torch.compiler.disable(regularization)(model, x, l1=l1, entropy=entropy)
     sums: dict[Block, Tensor] = {}
     rows: collections.Counter[Block] = collections.Counter()
@@ -66,7 +66,7 @@ def regularization(model: nn.Module, x: Tensor, *, l1: float = 1.0, entropy: flo
 def sparsity_penalty(model: Network, x: Tensor, spreads: Any = 1.0) -> Tensor:
     """The penalty of `fit(sparsity=)` on a batch `x`, for training by gradients.
 
-    It goes with a loss in which each output counts as a share of its entry of `spreads`.
+    Add it to a loss that divides each output's error by its entry of `spreads`.
     """
     model = as_network(model, "sparsity_penalty")
     spreads = torch.as_tensor(spreads, device=x.device).expand(model.out_features)

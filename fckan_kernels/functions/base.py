@@ -10,7 +10,7 @@ from torch.nn.functional import hardtanh
 
 BUILT_IN: dict[str, type["Function"]] = {}
 
-# Training does drive scales to 0, where every gradient would turn NaN.
+# The least size of a wavelet's scale. Training does drive scales to 0, where every gradient would turn NaN.
 MIN_SCALE = 1e-4
 
 
@@ -49,7 +49,7 @@ class Function:
         return self
 
     def settings(self) -> dict[str, Any]:
-        """The JSON-able keywords that rebuild this function, where they are not just what it was given."""
+        """JSON-able keywords that rebuild this function. They override the constructor's arguments."""
         return {}
 
     def _arguments(self) -> dict[str, Any]:
@@ -78,18 +78,21 @@ class Function:
         return self.from_keywords(self.settings() | self._undeclared() | changes)
 
     def restored(self, stored: dict[str, Any]) -> Self:
-        """With `stored` keywords. A setting that they lack is newer than they are, so it had its default."""
+        """This function with the `stored` keywords of a file or state.
+
+        A setting that they lack was added after they were written, so it gets its default.
+        """
         return self.from_keywords(self._unrecorded() | stored)
 
     def _unrecorded(self) -> dict[str, Any]:
-        """The arguments that a file or state may lack although they were in force."""
+        """The constructor's arguments that a file or state may not have recorded, which `restored` keeps."""
         return {name: value for name, value in self._arguments().items() if name not in self.settings()}
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "built_in": self.built_in, "settings": self.keywords()}
 
     def token(self) -> str:
-        """This function as an operator's argument, which cannot be an object."""
+        """This function as a string, since a registered operator's argument cannot be a Python object."""
         return json.dumps(self.to_json())
 
     def __eq__(self, other: object) -> bool:
@@ -146,8 +149,9 @@ class Wavelet(Function):
         scale = least.where(scale.detach().abs() < MIN_SCALE, scale)
         if self.reach is None:
             return self.formula((x - translation) / scale)
-        # A finite `x` keeps the scale's gradient finite. `hardtanh` is a clamp with a cheaper backward pass.
-        # Subtracting the translation would have the backward pass negate every edge's value.
+        # Clamping `x` to finite values keeps the scale's gradient finite. `hardtanh` is a clamp with a
+        # cheaper backward pass. The translation is negated and added, because subtracting it would make the
+        # backward pass negate a gradient for every row and edge.
         largest = torch.finfo(x.dtype).max
         u = (hardtanh(x, -largest, largest) + -translation) * scale.reciprocal()
         return self.formula(hardtanh(u, -self.reach, self.reach))

@@ -1,4 +1,4 @@
-"""The ways in which branches meet. A new one is an entry here, and its formula in the C++ and Triton."""
+"""The ways to combine branches. A new combiner needs an entry here, and a formula in C++ and in Triton."""
 
 import functools
 import math
@@ -15,20 +15,20 @@ class Combiner:
     """Exactly one of `polynomial`, `selects` and `concatenates` is set."""
 
     gain: Callable[[int], float]
-    """From the number of branches to the factor on their first weights that keeps a signal's size."""
+    """Given the number of branches, the factor on their initial weights that keeps the output's size."""
     polynomial: Polynomial | None = None
-    """Of the branches and the coefficients. It only adds and multiplies, so symbols serve too."""
+    """The formula, `f(branches, coefficients)`. It only adds and multiplies, so it works on symbols too."""
     degree: int = 1
-    """1 if scaling all branches scales the result, 2 if it multiplies them, 3 if it multiplies that again."""
+    """1 if the result is proportional to the branches, 2 if it has products of them, and 3 for `cubic`."""
     coefficients: int = 0
-    """How many are trained for each output."""
+    """How many coefficients are trained for each output."""
     flat_at_zero: bool = False
-    """It starts with almost no slope at 0, so only a bias that holds the next layer off 0 keeps a signal."""
+    """Whether the result is almost flat at 0. The stage then needs a random bias to pass a signal on."""
     selects: str | None = None
     """`"min"` or `"max"`."""
     concatenates: bool = False
     mixes: bool = False
-    """A trained linear map follows the concatenation."""
+    """Whether a trained linear map follows the concatenation."""
 
 
 def _sum(values: Sequence[Any]) -> Any:
@@ -72,5 +72,5 @@ ELEMENTWISE = tuple(name for name, combiner in COMBINERS.items() if not combiner
 
 
 def combiner(name: str | None) -> Combiner:
-    """The entry for `name`. `None`, for a lone branch, passes it on as `concat` would."""
+    """The entry for `name`. A lone branch has the name `None`, and passes through as in `concat`."""
     return COMBINERS["concat" if name is None else name]

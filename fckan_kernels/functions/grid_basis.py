@@ -93,7 +93,7 @@ class GridBasis(Basis):
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> Self:
-        """A user's constructor need not take the grid's settings: those that it leaves out are set after."""
+        """Grid settings that a user's constructor does not take are applied after it has run."""
         if cls.built_in:
             return cls(**keywords)
         own = inspect.getfullargspec(cls.__init__)
@@ -113,11 +113,11 @@ class GridBasis(Basis):
         return {name: value for name, value in super()._unrecorded().items() if not is_json(value)}
 
     def inherit(self, **layer_settings: Any) -> Self:
-        """This function, with the settings that it left open taken from a layer's."""
+        """This function, with the layer's settings in place of those that were left as `None`."""
         return self.replace(**{name: layer_settings[name] for name in self._unset if name in layer_settings})
 
     def for_hidden_inputs(self) -> Self:
-        """This function for a later layer, where lists about the network's inputs mean nothing."""
+        """This function for a later layer: without the lists that describe the network's own inputs."""
         listed = isinstance(self.grid_range[0], tuple)
         return self.replace(
             grid_size=self.largest_size, grid_range=DEFAULT_RANGE if listed else self.grid_range

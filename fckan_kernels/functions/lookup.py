@@ -19,7 +19,7 @@ def _is_trained(value: Any) -> bool:
 
 
 def _refuse_parameters(function: Function) -> None:
-    """A model does not own its functions, so it would never train, move or save their tensors."""
+    """Raise if `function` holds a trainable tensor, which a model would never train, move or save."""
     held = {
         name: value for owner in (*type(function).__mro__, function) for name, value in vars(owner).items()
     }

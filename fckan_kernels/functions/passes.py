@@ -1,5 +1,8 @@
-"""The passes over memory that formulas spend their time in. Each has a form that eager PyTorch runs
-soonest, and one for compilers and onnxruntime, which also serves where it takes fewer GPU launches."""
+"""The element-wise operations that take most of the formulas' time.
+
+Each has two forms. One is the fastest in eager PyTorch. The other suits compilers and onnxruntime, and is
+also used on a GPU if it takes fewer launches.
+"""
 
 from torch import Tensor
 from torch.compiler import is_compiling
@@ -13,11 +16,11 @@ def _eager_on_cpu(tensor: Tensor) -> bool:
 
 
 def distances(x: Tensor, points: Tensor) -> Tensor:
-    """`x[..., None] - points`, for `[..., in]` and `[in, count]`, or `[count]`."""
+    """`x[..., None] - points`, for `x` of `[..., in]` and `points` of `[in, count]` or `[count]`."""
     if not is_compiling():
         return x.unsqueeze(-1) - points
     # onnxruntime broadcasts slowly along a short last axis, and wakes its threads for each matrix that it
-    # transposes. So the samples go last, and come back as one matrix.
+    # transposes. So the samples are moved to the last axis, and moved back by transposing a single matrix.
     gaps = x.movedim(-1, 0).contiguous()[:, None] - points[(..., *[None] * (x.dim() - 1))]
     return gaps.flatten(0, 1).movedim(0, -1).unflatten(-1, gaps.shape[:2])
 

@@ -48,7 +48,8 @@ class RadialBasis(GridBasis):
         return grid.gather(1, torch.stack([torch.ones_like(counts), counts], dim=1))
 
     def on_grid(self, x: Tensor, grid: Tensor) -> Tensor:
-        # Scaled before they are spread over the centres, from an origin near enough to keep the precision.
+        # The inputs are scaled once, before they are broadcast over the centres. They are measured from the
+        # middle centre, so that a grid far from 0 loses no precision.
         sharpness, origin = grid[:, 0], grid[:, grid.shape[1] // 2]
         centres = (grid[:, 1:] - origin[:, None]) * sharpness[:, None]
         return self.formula(distances((x - origin) * sharpness, centres))
@@ -62,7 +63,7 @@ class RBF(RadialBasis, built_in="rbf"):
     """Gaussians, `exp(-u²)`."""
 
     def formula(self, x: Tensor) -> Tensor:
-        return torch.exp(-square(hardtanh(x, -9, 9)))  # exp(-81) is nothing, and not yet a denormal
+        return torch.exp(-square(hardtanh(x, -9, 9)))  # exp(-81) is negligible, but not a denormal
 
 
 class RSWAF(RadialBasis, built_in="rswaf"):

@@ -76,11 +76,14 @@ class LocalBasis(GridBasis):
         raise NotImplementedError
 
     def on_even_knots(self, steps: Tensor) -> Tensor:
-        """A built-in's curves in closed form, so many `steps` of one interval into the grid."""
+        """A built-in basis in closed form. `steps` is the distance from the grid's low end, in intervals."""
         raise NotImplementedError
 
     def _off_the_knots(self, steps: Tensor) -> Tensor:
-        """A closed form's kinks are on the knots, so a point moves a few roundings into its own interval."""
+        """Move a point that is on a knot a few rounding errors into its own interval.
+
+        The closed forms have kinks on the knots, where autograd may not give that interval's derivative.
+        """
         order, count = self.spline_order, self.coefficients
         steps = hardtanh(steps, -order - 1, count + 1)
         fraction, margin = (steps - steps.floor()).detach(), torch.finfo(steps.dtype).eps * (count + order)
@@ -105,7 +108,8 @@ class BSpline(LocalBasis, built_in="bs"):
 
     def on_even_knots(self, steps: Tensor) -> Tensor:
         order, radius = self.spline_order, (self.spline_order + 1) / 2
-        size = leaky_relu(self._from_centres(steps), -1)  # `abs`, with the slope at 0 that curvature needs
+        # This is `abs`, but its derivative at 0 is not 0, which would make the second derivative wrong there.
+        size = leaky_relu(self._from_centres(steps), -1)
         depth = hardtanh(size - radius, -2 * radius, 0)  # negative inside the support
         total = depth**order
         for j in range(1, order // 2 + 1):

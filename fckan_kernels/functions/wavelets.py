@@ -50,8 +50,9 @@ class Shannon(Wavelet, built_in="shannon"):
     reach = math.pi * 2**18  # a zero of the curve, which stays below 1.3e-6 from there on
 
     def formula(self, u: Tensor) -> Tensor:
-        # Near 0 the quotient's derivatives cancel catastrophically, so its Taylor series stands in.
-        # Each of the two is constant where the other serves, and the series is scaled to be 1 there.
+        # Near 0 the quotient's derivatives cancel catastrophically, so its Taylor series is used for |u| < 1.
+        # The result is the product of both. There the quotient is held at sin(1); elsewhere the series, which
+        # is divided by sin(1), is held at 1.
         near, far = square(hardtanh(u, -1, 1)), torch.where(u.detach().abs() < 1, 1, u)
         degrees = range(10 if u.dtype == torch.float64 else 6, -1, -1)
         series, *rest = (u.new_full((), (-1) ** n / math.factorial(2 * n + 1) / math.sin(1)) for n in degrees)

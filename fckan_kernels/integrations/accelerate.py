@@ -41,7 +41,7 @@ def _held(module: nn.Module, hook: Any) -> Iterator[None]:
 def onloaded(network: nn.Module, self_contained: Container[nn.Module] = ()) -> Iterator[None]:
     """Keep the tensors of `network` on the device, since some are read without a call of their own module.
 
-    The modules in `self_contained` still come and go one at a time.
+    The modules in `self_contained` are still loaded and offloaded one at a time, when they are called.
     """
     with ExitStack() as stack:
         for module in network.modules():

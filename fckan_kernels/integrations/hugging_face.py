@@ -1,8 +1,9 @@
 """What `from_pretrained` of `transformers` needs of a module that it does not know.
 
-It builds the model, lists that model's tensors, and takes only those from the checkpoint. The rest of the
-listed ones get raw memory, which it initialises only in the classes that it knows. So our modules must take
-their stored settings, which may add tensors, before the list is made, and must initialise themselves.
+`from_pretrained` builds the model, lists the model's tensors, and takes only those from the checkpoint. A
+listed tensor that the checkpoint lacks gets raw memory, which is initialised only in the classes that
+`transformers` knows. So our modules must apply their stored settings, which may add tensors, before the list
+is made, and must initialise themselves.
 """
 
 import copy
@@ -30,7 +31,7 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
 
 
 class Pretrainable(nn.Module):
-    """A module that `from_pretrained` loads whole, and starts anew wherever the checkpoint lacks it."""
+    """A module that `from_pretrained` can load. It initialises any tensors that the checkpoint lacks."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,7 +53,7 @@ class Pretrainable(nn.Module):
         # Settings that the checkpoint lacks get raw memory too, as a plain attribute.
         marks = [vars(self).pop(name) for name in (LOADING, SETTINGS) if name in vars(self)]
         if not (loaded or marks):
-            return  # this is no load: a model is being built, perhaps around a trained layer
+            return  # nothing is being loaded: a model is being built, perhaps around a trained layer
         # A tensor that is still on `meta` is yet to be loaded, or stays on a disk.
         if missing := [name for name, each in tensors.items() if name not in loaded and not each.is_meta]:
             fresh = copy.deepcopy(self)
@@ -67,7 +68,7 @@ class Pretrainable(nn.Module):
 
 
 def _stored_settings(state: Mapping[str, Any] | None, files: list[str] | None) -> Iterator[tuple[str, Any]]:
-    """The checkpoint's entries that end in `SETTINGS`. Of its files, no other tensor is read."""
+    """The checkpoint's entries that end in `SETTINGS`. No other tensor is read from its files."""
     if state is not None:
         yield from ((key, value) for key, value in state.items() if key.endswith(SETTINGS))
         return
@@ -84,16 +85,17 @@ def _stored_settings(state: Mapping[str, Any] | None, files: list[str] | None) -
 def _load(
     original: Callable[..., Any], model: Any, state_dict: Any, checkpoint_files: Any, *rest: Any, **named: Any
 ) -> Any:
-    """`original`, once our modules in `model` have the settings that the checkpoint holds for them."""
+    """Give our modules in `model` the settings that the checkpoint holds for them, then call `original`."""
     ours = {name: module for name, module in model.named_modules() if isinstance(module, Pretrainable)}
-    # A checkpoint's keys may have the prefix of a base model that this model's lack, or the reverse.
+    # The base model's prefix may be on the checkpoint's keys but not on this model's, or the reverse.
     prefix = f"{model.base_model_prefix}."
     stored = dict(_stored_settings(state_dict, checkpoint_files)) if ours else {}
     for name, module in ours.items():
         key = f"{name}.{SETTINGS}"
         if found := [each for each in (key, prefix + key, key.removeprefix(prefix)) if each in stored]:
             module.set_extra_state(stored[found[0]])
-        if any(each.is_meta for each in module.parameters()):  # `load_adapter` comes with a trained model
+        # `load_adapter` also gets here, with a model that is already loaded.
+        if any(each.is_meta for each in module.parameters()):
             vars(module)[LOADING] = True
     listed = {name: set(_tensors(module)) for name, module in ours.items()}
     result = original(model, state_dict, checkpoint_files, *rest, **named)

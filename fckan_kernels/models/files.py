@@ -89,7 +89,7 @@ def _check_header(metadata: Mapping[str, str]) -> None:
 @contextmanager
 def _opened(path: FilePath) -> Iterator[Any]:
     """The file, if it is one of ours. Whatever is wrong with its contents becomes an error that names it."""
-    with open(path, "rb"):  # Python's errors name the file
+    with open(path, "rb"):  # for a missing or unreadable file, Python's error names the path
         pass
     try:
         with safetensors.safe_open(os.fspath(path), "pt") as file:
@@ -107,7 +107,7 @@ def _opened(path: FilePath) -> Iterator[Any]:
 
 def _read(file: Any, own: list[Function | type[Function]]) -> tuple[str | None, Stored]:
     metadata = file.metadata()
-    # They map the file, which may change.
+    # The tensors are cloned because they map the file, which may change later.
     tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     if TENSORS_CHECKSUM in metadata and metadata[TENSORS_CHECKSUM] != _tensors_checksum(tensors):
         raise ValueError("it is damaged: its tensors do not match their checksum")

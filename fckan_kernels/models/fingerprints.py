@@ -1,4 +1,4 @@
-"""A file cannot hold a user's formula, so it holds a few of its values to recognise it by."""
+"""A file cannot hold a user's formula, so it holds a few of the formula's values to check it against."""
 
 import json
 from collections.abc import Iterable

@@ -42,7 +42,7 @@ def hamming(term: TermWeights) -> None:
 
 
 def _through_noise(term: TermWeights, amplitude: float) -> None:
-    """The least splines through uniform noise of `±amplitude / grid_size` at the grid points."""
+    """Set the splines of least norm through uniform noise of `±amplitude / grid_size` at the grid points."""
     function, weight = term.function, _weight(term)
     assert isinstance(function, BSpline)
     function = function.for_hidden_inputs()

@@ -18,7 +18,7 @@ KEYS = ("spec", "dtypes", "frozen", "fingerprints", "training")
 
 
 def _tensors(network: Network) -> dict[str, Tensor]:
-    """Its state, without the second copy of the knots: nothing rounds a file's."""
+    """The network's state without the exact copy of the knots, which is only needed where a state is cast."""
     return {name: tensor for name, tensor in network.state_dict().items() if not name.endswith(f".{BITS}")}
 
 
@@ -31,7 +31,7 @@ def _skeleton(spec: NetworkSpec, tensors: Mapping[str, Tensor]) -> Network:
             raise ValueError(f"{fault} tensors {', '.join(sorted(names)[:5])}")
     for name, like in expected.items():
         found = tensors[name]
-        if name != extra_state.KEY and found.shape != like.shape:  # `load_state_dict` checks that one
+        if name != extra_state.KEY and found.shape != like.shape:  # `load_state_dict` checks the extra state.
             raise ValueError(f"expected {name} of shape {list(like.shape)}, got {list(found.shape)}")
         if found.dtype not in (DTYPES if like.is_floating_point() else [like.dtype]):
             raise ValueError(f"expected {name} of a dtype such as {like.dtype}, got {found.dtype}")

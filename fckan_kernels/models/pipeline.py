@@ -23,8 +23,12 @@ ROWS_AT_ONCE = 16_384
 
 @dataclass(frozen=True)
 class Feature:
-    """A number made from one column: whether it is `missing`, its category's entry in `table` (the last for
-    an unseen one), the sine of its place in a `period`, or else its value. An empty cell gives `fill`."""
+    """A number made from one column.
+
+    With `missing`, it is 1 for an empty cell and 0 otherwise. With a `table`, it is the entry for the cell's
+    category, or the last entry for an unseen one. With a `period`, it is the sine of the cell's place in that
+    period. Otherwise it is the cell's value. Except with `missing`, an empty cell gives `fill`.
+    """
 
     column: int
     label: str = ""
@@ -53,10 +57,12 @@ def feature_values(features: Sequence[Feature], cells: Array) -> Array:
 
 @dataclass(frozen=True)
 class Scale:
-    """One input's map: `(u - offset) / unit`, where `u` is the value, or `log(value + log_shift)` for a long
-    tail, or runs straight from each of `levels` to the next between the `knots` for values in groups.
+    """One input's map, `(u - offset) / unit`.
 
-    That holds from `low` to `high`, which are scaled values. Past them the map flattens out, and it is
+    `u` is usually the value itself. For a long tail it is `log(value + log_shift)`. For values that come in
+    clusters it is the piecewise linear function that has `levels` at `knots`.
+
+    The map holds from `low` to `high`, which are scaled values. Past them the map flattens out, and it is
     constant beyond `limits`.
     """
 

@@ -6,7 +6,7 @@ from ..functions import Function, Linear
 from ..functions.combiners import COMBINERS
 from ..nn.spec import BlockSpec, NetworkSpec, StageSpec, TermSpec, one_of
 
-# FC-KAN keeps two weights a layer, whichever functions it is given.
+# The weight that each function uses. FC-KAN has two weights in each layer, whichever functions it is given.
 FC_KAN_WEIGHTS = {"bs": "spline_weight", "rbf": "spline_weight", "dog": "base_weight", "base": "base_weight"}
 
 

@@ -12,7 +12,7 @@ from ..nn import FCKANConv1d, FCKANConv2d, Network
 from ..nn.spec import one_of
 
 CONVOLUTIONS = {each.__name__: each for each in (FCKANConv1d, FCKANConv2d)}
-# They have `to_stored()` and `from_stored(stored)`.
+# These classes have `to_stored()` and `from_stored(stored)`.
 ESTIMATORS = ("FCKANRegressor", "FCKANClassifier")
 
 
@@ -24,7 +24,7 @@ class Stored(NamedTuple):
     networks: Mapping[str, Network]
     tensors: Mapping[str, Tensor] = MappingProxyType({})
     functions: Sequence[Function | type[Function]] = ()
-    """The user's own, as given to `load`."""
+    """The user's own functions, as given to `load`."""
 
 
 def _unwrapped(model: Any) -> Any:

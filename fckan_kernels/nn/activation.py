@@ -19,7 +19,10 @@ from .state.parameters import parameter
 
 
 def _never_called(*_: Any) -> None:
-    """A hook. Without one, `nn.TransformerEncoderLayer` in eval mode runs its first activation."""
+    """A hook that does nothing but turn off the fast path of `nn.TransformerEncoderLayer`.
+
+    In eval mode that path would run the activation that the layer was built with, and not this one.
+    """
 
 
 class KANActivation(Pretrainable):
@@ -129,9 +132,9 @@ class KANActivation(Pretrainable):
 
 
 class SplineActivation(Lowerable, KANActivation):  # type: ignore[misc]
-    """The `spline_mlp` preset's: a curve for each node, on top of SiLU with a trained weight."""
+    """The `spline_mlp` preset's activation: a curve for each node, on top of SiLU with a trained weight."""
 
-    # Its settings are fixed, and its network's state records it.
+    # This module's settings are fixed, so it needs no extra state.
     get_extra_state, set_extra_state = nn.Module.get_extra_state, nn.Module.set_extra_state
 
     def __init__(self, features: int, **factory: Any) -> None:
@@ -156,5 +159,5 @@ class SplineActivation(Lowerable, KANActivation):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self.num_features = self.groups  # 0.1.0 kept neither this nor the function's token
+        self.num_features = self.groups  # pickles of 0.1.0 have neither this nor the function's token
         ops.prepare(self.grid.function)

@@ -1,8 +1,9 @@
 """How weights start. A term's spec names one of `INITIALIZERS`.
 
-By default each edge starts as a random multiple of `tanh`, as its function can draw it, plus a wobble. A
-layer then passes small signals on with a slope of about 1 and squeezes large ones, so a deep network
-settles inside its grids and still tells its inputs apart. Independent coefficients cannot do both.
+By default each edge starts as a random multiple of `tanh`, as closely as its basis can represent that, plus
+small random waves. A layer then passes small signals on with a slope of about 1 and squeezes large ones, so a
+deep network's activations stay inside its grids and still tell its inputs apart. Independent random
+coefficients cannot do both.
 """
 
 import functools
@@ -18,19 +19,25 @@ from ..functions.combiners import combiner
 from ..functions.grid_basis import DEFAULT_RANGE
 from .spec import TermSpec
 
-# The spread at which a deep network's activations settle, on a grid that reaches `REACH` either way.
+# The standard deviation at which a deep network's activations settle, on a grid that reaches `REACH` either
+# way.
 SPREAD = 0.4
 REACH = DEFAULT_RANGE[1]
+# The size of the random waves that are added to each edge's tanh.
 WOBBLE = 0.08
+# An edge's tanh is `tanh(STEEPNESS · x) / STEEPNESS`, so a larger value squeezes signals sooner.
 STEEPNESS = 1.5
-# Mean squares of the slopes of SiLU and of that tanh, on inputs of that spread.
+# The mean squared derivatives of SiLU and of that tanh, on inputs whose standard deviation is `SPREAD`.
 SILU_SLOPE, TANH_SLOPE = 0.29, 0.65
+# The factor on the SiLU term's initial weights. The curves supply the rest of the layer's slope.
 BASE_GAIN = 0.7
 # Curves fade out over this distance at a grid's ends, where a fine grid would otherwise have a cliff.
 FADE = 0.6
-# SiLU is unbounded, so where outputs are multiplied, layer after layer, it must start small.
+# `BASE_GAIN` for a layer whose outputs are multiplied. SiLU is unbounded, so products of it would grow from
+# layer to layer unless it starts small.
 MULTIPLIED_BASE_GAIN = 0.1
-# A chain of SiLU terms alone grows without bound from √2 on.
+# `BASE_GAIN` for a SiLU term with no curves beside it. From a gain of √2 on, a chain of those grows without
+# bound.
 LONE_BASE_GAIN = 1.4
 
 
@@ -93,7 +100,7 @@ def _shapes(x: Tensor) -> Tensor:
 
 
 def _shapes_on_grid(function: GridBasis, in_features: int) -> Tensor:
-    """`_shapes` where each curve lies, `[in, coefficients, shapes]`: as smooth on any size of grid."""
+    """`_shapes` at each curve's centre, `[in, coefficients, shapes]`: equally smooth on any grid."""
     sizes = function.sizes(in_features)[:, None].float()
     gaps = sizes + function.spline_order - 1
     step = 2 * REACH / (sizes if isinstance(function, LocalBasis) else gaps)
@@ -132,7 +139,7 @@ def _shape_coefficients(function: Basis, in_features: int) -> Tensor:
     return coefficients * stretch * float(_shapes(x).norm()) / (float(drawn.norm()) or 1)
 
 
-def _draw_basis(term: TermWeights, function: Basis, slope: float) -> Tensor:
+def _random_basis(term: TermWeights, function: Basis, slope: float) -> Tensor:
     assert term.weight is not None
     coefficients = _shape_coefficients(function, term.in_features).to(term.weight.device)
     mixture = unit_noise(term.weight, term.in_features, coefficients.shape[-1], term.out_features)
@@ -146,14 +153,15 @@ def _steepness(function: Wavelet, spread: float) -> float:
     return float((function.formula(u).nan_to_num(0, 0, 0).diff() / u.diff()).square().mean().sqrt()) or 1
 
 
-def _draw_wavelet(term: TermWeights, function: Wavelet, slope: float) -> Tensor:
+def _random_wavelet(term: TermWeights, function: Wavelet, slope: float) -> Tensor:
     """A wavelet has its own shape, so only the size of its weights is chosen."""
     assert term.weight is not None
-    # One that is flat near 0, as `shannon` is, can only carry a signal further out.
+    # A wavelet that is flat near 0, as `shannon` is, can only carry a signal further out.
     flat = _steepness(function, 1) > 1.5 * _steepness(function, SPREAD)
     spread = 1 if flat else SPREAD
     values = function.formula(_normal_points(spread)).nan_to_num(0, 0, 0)
-    # A slope of 1 alone would leave one that oscillates, as `meyer` does, too small to hold itself up.
+    # Sized by its slope alone, a wavelet that oscillates, as `meyer` does, would have outputs so small that
+    # the signal fades from layer to layer. So the size of its values sets a floor.
     size = slope * max(1 / _steepness(function, spread), 0.25 / (float(values.square().mean().sqrt()) or 1))
     weight = unit_noise(term.weight, term.in_features, term.out_features)
     weight *= size / weight.square().mean().sqrt()
@@ -162,9 +170,10 @@ def _draw_wavelet(term: TermWeights, function: Wavelet, slope: float) -> Tensor:
     return weight - weight.mean(0) * (1 - allowed / constant) if constant > allowed else weight
 
 
-def _draw_base(term: TermWeights, parameter: Tensor, gain: float) -> None:
+def _fill_base(term: TermWeights, parameter: Tensor, gain: float) -> None:
     weight = unit_noise(parameter, term.in_features, term.out_features) * gain / math.sqrt(term.in_features)
-    if isinstance(term.function, GridBasis):  # an input with a wide range is large
+    # An input with a wide grid has large values, so it gets smaller weights.
+    if isinstance(term.function, GridBasis):
         ends = torch.tensor(term.function.grid_range, dtype=weight.dtype, device=weight.device).view(-1, 2)
         weight *= (REACH / ends.abs().amax(1, keepdim=True)).clamp(max=1)
     assign(parameter, weight)
@@ -174,24 +183,24 @@ def _start(term: TermWeights, multiplied: bool) -> None:
     gain, function = term.spec.gain, term.function
     base_gain = MULTIPLIED_BASE_GAIN * min(gain, 1) if multiplied else BASE_GAIN * gain
     if term.base_weight is not None:
-        _draw_base(term, term.base_weight, base_gain)
+        _fill_base(term, term.base_weight, base_gain)
     if term.scaler is not None:
         term.scaler.fill_(1)
     if term.weight is None:
         return
     if type(function) is SiLU:
-        return _draw_base(term, term.weight, base_gain * LONE_BASE_GAIN / BASE_GAIN)
+        return _fill_base(term, term.weight, base_gain * LONE_BASE_GAIN / BASE_GAIN)
     # The curves supply the slope that the base term leaves.
     slope = math.sqrt(gain**2 - SILU_SLOPE * base_gain**2 * term.spec.base)
     if type(function) is Linear:
-        return _draw_base(term, term.weight, base_gain if multiplied else slope)
-    draw: Any = _draw_wavelet if isinstance(function, Wavelet) else _draw_basis
+        return _fill_base(term, term.weight, base_gain if multiplied else slope)
+    draw: Any = _random_wavelet if isinstance(function, Wavelet) else _random_basis
     with torch.autocast("cpu", enabled=False):
         assign(term.weight, draw(term, function, slope) / math.sqrt(term.in_features))
 
 
 def block_bias(block: BlockBias) -> None:
-    """As `nn.Linear`'s where the block's last term starts as one does, else 0."""
+    """Initialise a block's bias: as `nn.Linear` does if the last term starts that way, and else to 0."""
     if block.bias is not None:
         bound = 1 / math.sqrt(block.in_features)
         if block.terms[-1].spec.init == "linear":
@@ -208,7 +217,7 @@ def stage_bias(stage: StageBias) -> None:
             nn.init.zeros_(stage.bias)
 
 
-# `models.initializers` adds those of the published models.
+# `models.initializers` adds the initialisers of the published models.
 INITIALIZERS: dict[str, Callable[[TermWeights], None]] = {
     "default": functools.partial(_start, multiplied=False),
     "bounded": functools.partial(_start, multiplied=True),

@@ -1,4 +1,4 @@
-"""What a network accepts: what `nn.Linear` does."""
+"""The inputs that a network accepts, which are the same as `nn.Linear`'s."""
 
 from typing import Any
 

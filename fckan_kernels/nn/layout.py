@@ -44,7 +44,7 @@ def parse_functions(functions: str | Function | Sequence[str | Function], **grid
 
 
 def at_depth(function: Function, depth: int) -> Function:
-    """Lists of sizes and ranges describe the first layer only."""
+    """`function` for the layer at `depth`. Lists of sizes and ranges apply to the first layer only."""
     return function.for_hidden_inputs() if depth and isinstance(function, GridBasis) else function
 
 

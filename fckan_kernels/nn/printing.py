@@ -13,7 +13,7 @@ _VALUES = ("norm", "dropout", "activation")
 
 
 def _function(function: Function) -> str:
-    """Its name and size. Where a grid lies, input by input, would fill pages."""
+    """A function's name and size. The grid's range is left out, since one for each input would fill pages."""
     if isinstance(function, GridBasis):
         size = f"grid_size{'=' if isinstance(function.grid_size, int) else '<='}{function.largest_size}"
         learned = ", learn_grid=True" if function.learn_grid else ""

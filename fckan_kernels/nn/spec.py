@@ -27,7 +27,7 @@ class TermSpec:
     normalized: bool = True
     """Read the block's input after its norm, if it has one."""
     scaler: bool = False
-    """A trained factor on each edge's curve, its base term aside."""
+    """A trained factor on each edge's curve. It does not multiply the base term."""
     weight_from: tuple[int, int] | None = None
     """`(branch, term)` of the earlier term, at the same depth, that owns `weight`."""
     init: str = "default"
@@ -70,7 +70,7 @@ class BlockSpec:
     input_affine: bool = False
     """A fixed scale and shift of each input, before the norm and the terms."""
     fixed: tuple[FixedSpec, ...] = ()
-    """Added to the terms, whose curves on these edges the mask removes."""
+    """Edges that are an elementary function. The mask removes the terms' curves from these edges."""
 
     def __post_init__(self) -> None:
         whole_number("in_features", self.in_features, 1)
@@ -105,7 +105,7 @@ class StageSpec:
 
     branches: tuple[tuple[BlockSpec, ...], ...]
     combine: str | None = None
-    """`None` just when there is one branch."""
+    """`None` exactly when there is one branch."""
     bias: bool = False
     """Added after the combiner."""
     mixed: int | None = None

@@ -19,7 +19,7 @@ def lower_curves(
     """Append the steps, and return their sum.
 
     Args:
-        on_grid: The value `x` as a learned grid reads it, or else `x` itself.
+        on_grid: The value `x` after a learned grid's affine map, or `x` itself if the grid is fixed.
         weights: The sources of the curves' weight, of the SiLU term's weight and of the bias.
         placement: The sources of a wavelet's scale and translation, or of a basis's grid or `None`.
     """

@@ -10,8 +10,8 @@ from .block import Block
 from .stage import Stage
 from .term import Term
 
-# The parameters that are weights in each of these modules. Their others, such as a wavelet's scales, can have
-# two dimensions as well, so the number of dimensions does not tell them apart.
+# The parameters that are weights in each of these modules. Their other parameters, such as a wavelet's
+# scales, can have two dimensions as well, so the number of dimensions does not tell them apart.
 _WEIGHTS: dict[type[nn.Module], tuple[str, ...]] = {
     Term: ("weight", "base_weight"),
     Stage: ("mixing",),

@@ -1,7 +1,7 @@
 """The front end of an element-wise curve for each group of features.
 
-It is the grouped contraction with one input and one output a group. Plain forward and backward passes have
-kernels of their own, which need not copy the features into groups.
+The operator equals a grouped contraction with one input and one output in each group. Plain forward and
+backward passes have kernels of their own, which need not copy the features into groups.
 """
 
 from collections.abc import Sequence
@@ -51,7 +51,8 @@ class _Forward(Operator):
         return tensors[1].new_empty(tensors[1].shape)
 
     def saved(self, tensors: Tensors) -> Tensors:
-        return tensors[0], tensors[3], *tensors[2:]  # the offset is not needed, so the grid holds its place
+        # The backward pass does not read the offset, so the grid is saved in its place.
+        return tensors[0], tensors[3], *tensors[2:]
 
     def gradients(
         self, grads: Tensors, tensors: Tensors, settings: Settings, needed: Sequence[bool], forced: str | None

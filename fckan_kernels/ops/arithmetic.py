@@ -8,13 +8,13 @@ from torch import Tensor
 
 
 def added(parts: Iterable[Tensor | None]) -> Tensor | None:
-    """The sum of those that are there."""
+    """The sum of the `parts` that are not `None`, or `None` if all are."""
     present = [part for part in parts if part is not None]
     return functools.reduce(torch.add, present) if present else None
 
 
 def bias_tangent(others: Tensor | None, bias: Tensor | None, x: Tensor, dtype: torch.dtype) -> Tensor | None:
-    """An output's tangent, from its `bias`'s and what the `others` give."""
+    """An output's tangent: the bias's tangent `bias`, plus `others` from the remaining inputs."""
     if bias is None:
         return others
     bias = bias.to(dtype).unsqueeze(-2)
@@ -22,7 +22,7 @@ def bias_tangent(others: Tensor | None, bias: Tensor | None, x: Tensor, dtype: t
 
 
 def bias_gradient(grad: Tensor, bias: Tensor | None, needed: bool) -> Tensor | None:
-    """Summed in the wider of the two dtypes, which under autocast is the bias's."""
+    """The bias's gradient, summed in the wider of the two dtypes. Under autocast that is the bias's."""
     return (
         grad.sum(-2, dtype=torch.promote_types(grad.dtype, bias.dtype))
         if needed and bias is not None

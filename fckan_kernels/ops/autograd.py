@@ -10,32 +10,38 @@ from .._torch import is_lazy, through_vmap, wanted
 from .rules import Rules, Settings, Tensors
 
 
-def reading(tensors: Tensors, forced: str | None) -> str | None:
-    """The backend for `tensors`: `forced`, unless one of them has values that no kernel can read."""
+def backend_for(tensors: Tensors, forced: str | None) -> str | None:
+    """The backend for `tensors`: `forced`, or the reference if no kernel can read one of them."""
     for tensor in tensors:
         if tensor is not None and is_lazy(tensor):
             return "reference"
     return forced
 
 
-def keep(ctx: Any, operator: Rules, tensors: Tensors, settings: Settings, forced: str | None) -> None:
+def save_call(ctx: Any, operator: Rules, tensors: Tensors, settings: Settings, forced: str | None) -> None:
     ctx.call = operator, settings, forced
     ctx.save_for_backward(*operator.saved(tensors))
     ctx.set_materialize_grads(False)
 
 
-def gradients(ctx: Any, grads: Tensors, tensors: Tensors, asks: bool = True) -> tuple[Tensor | None, ...]:
-    """The result of `backward`, for a call that `keep` recorded. It `asks` the engine what is wanted."""
+def gradients(
+    ctx: Any, grads: Tensors, tensors: Tensors, only_wanted: bool = True
+) -> tuple[Tensor | None, ...]:
+    """The result of `backward`, for a call that `save_call` recorded.
+
+    With `only_wanted`, a pass that builds a graph asks autograd which gradients are needed, and skips the
+    rest.
+    """
     operator, settings, forced = ctx.call
     if all([grad is None for grad in grads]):  # noqa: C419
         return (None,) * (1 + len(tensors))
     needed = ctx.needs_input_grad[1:]
-    if asks and torch.is_grad_enabled():
+    if only_wanted and torch.is_grad_enabled():
         # A physics-informed loss asks for the input's gradient many times, and not for the weights'.
         edges = iter(ctx.next_functions)
         nodes = [None if tensor is None else next(edges)[0] for tensor in tensors]
         needed = wanted(nodes, operator.row_tensors(tensors, settings) or len(nodes))
-    if not is_dynamo_compiling() and reading(grads, None):
+    if not is_dynamo_compiling() and backend_for(grads, None):
         found = through_vmap(
             lambda *grads: operator.gradients(grads, tensors, settings, needed, forced), grads
         )
@@ -54,7 +60,7 @@ class FusedKAN(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Rules, Any, Settings, str | None], *tensors: Any) -> Any:
         operator, backend, settings, forced = call
-        keep(ctx, operator, tensors, settings, forced)
+        save_call(ctx, operator, tensors, settings, forced)
         if backend is None:
             return operator.dispatch(tensors, settings, forced)
         return operator.run(backend, tensors, settings)
@@ -65,7 +71,7 @@ class FusedKAN(torch.autograd.Function):
 
 
 class DualKAN(FusedKAN):
-    """The same for inputs with tangents. It stands apart because the compiler refuses a `jvp` method."""
+    """`FusedKAN` for inputs with tangents. It is separate because the compiler refuses a `jvp` method."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Rules, Any, Settings, str | None], *tensors: Any) -> Any:

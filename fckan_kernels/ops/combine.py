@@ -14,7 +14,7 @@ from .rules import Gradients, Settings, Tensors
 
 
 def _in_sets(flat: Sequence[Any], order: int) -> list[Any]:
-    """The branches' entries, then each direction's."""
+    """Split `flat` into `order + 1` equal lists: the branches' entries, then each direction's."""
     count = len(flat) // (order + 1)
     return [flat[start : start + count] for start in range(0, len(flat), count)]
 
@@ -27,7 +27,7 @@ class _Call(NamedTuple):
 
     @staticmethod
     def of(tensors: Tensors, name: str, order: int) -> "_Call":
-        """From `*branches, *directions, coefficients`."""
+        """The call whose `tensors` are `*branches, *directions, coefficients`."""
         branches, *directions = _in_sets(tensors[:-1], order)
         return _Call(branches, directions, tensors[-1], name)
 
@@ -38,7 +38,10 @@ class _Call(NamedTuple):
         return self._replace(directions=(*self.directions[:k], *self.directions[k + 1 :]))
 
     def changes(self, moved: Sequence[Tensors], coefficients: Tensor | None) -> Iterator["_Call"]:
-        """The calls whose sum is this one's tangent, when the branches and directions have `moved`."""
+        """The calls whose results add up to this call's tangent.
+
+        `moved` has the tangents of the branches, then of each direction. `coefficients` is a tangent too.
+        """
         for k, tangents in enumerate(moved):
             if any(each is not None for each in tangents):
                 pairs = zip(tangents, self.branches, strict=True)
@@ -61,7 +64,10 @@ class _Call(NamedTuple):
         return added(change.evaluate(forced) for change in changes)
 
     def pull_back(self, grad: Tensor, needed: Sequence[bool], forced: str | None) -> Gradients:
-        """A gradient for each of `tensors()`. A direction's is the branches', one order lower."""
+        """A gradient for each of `tensors()`.
+
+        A direction's gradient equals the branches' gradient in the call without that direction.
+        """
         for_branches, *for_directions = _in_sets(needed[:-1], len(self.directions))
         nothing = (None,) * (1 + len(self.branches))
         own = self.backward(grad, needed[-1], forced) if any(for_branches) or needed[-1] else nothing
@@ -154,10 +160,11 @@ class _Backward(BackwardOperator):
     def gradients(
         self, grads: Tensors, tensors: Tensors, settings: Settings, needed: Sequence[bool], forced: str | None
     ) -> Gradients:
-        # Each result, dotted with its gradient, is `grad` dotted with some forward pass.
+        # The dot product of this pass's results with `grads` equals that of `grad` with a sum of forward
+        # passes, which `changes` lists. So those passes are differentiated instead.
         grad, call, parts = tensors[0], _Call.of(tensors[1:], *settings[:2]), []
         for change in call.changes([grads[1:]], grads[0]):
-            new = (False,) * (len(change.tensors()) - len(call.tensors()))  # a direction, if it has one more
+            new = (False,) * (len(change.tensors()) - len(call.tensors()))  # flags for an added direction
             found = change.pull_back(grad, (*needed[1:-1], *new, needed[-1] and bool(new)), forced)
             y = change.evaluate(forced) if needed[0] else None
             parts.append((y, *found[: len(tensors) - 2], found[-1]))

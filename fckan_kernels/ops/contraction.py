@@ -17,7 +17,7 @@ SILU = prepare(SiLU())
 
 
 def flops(x: Tensor, *weights: Tensor | None) -> int:
-    """Of one pass, counted as the matrix product of the whole basis with `weights`."""
+    """The FLOPs of one pass, counted as the matrix product of the whole basis with `weights`."""
     return 2 * x.shape[-2] * sum(each.numel() for each in weights if each is not None)
 
 
@@ -118,5 +118,5 @@ def contraction_gradients(
     needed: Sequence[bool],
     forced: str | None,
 ) -> Gradients:
-    """Those of `contract` for `x` and `weight`, where `needed`."""
+    """The gradients of `contract` for `x` and `weight`, where `needed`."""
     return _backward((grad, x, None, weight, None, grid), (function, 0, *needed), forced)[:2]

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
-from torch import Tensor, nn
 from torch.autograd.forward_ad import unpack_dual
 from torch.compiler import is_dynamo_compiling
 from torch.jit import is_tracing
 from torch.overrides import has_torch_function_unary
 
 from .._torch import (
+    PLAIN,
     FunctionalTensorMode,
     allow_inductor_fallback,
     below_autograd,
@@ -30,21 +30,20 @@ from ..backends import reference
 from ..functions import Function
 from ..functions.lookup import from_token
 from ..integrations.flops import join_flop_counters
-from .autograd import DualKAN, FusedKAN, reading
+from .autograd import DualKAN, FusedKAN, backend_for
 from .backend import resolve, uses_reference
 from .rules import Rules, Settings, Tensors
 from .transforms import transform
 
 AnyFunction = TypeVar("AnyFunction", bound=Function)
 
-MAX_DERIVATIVE = 4  # the highest that the kernels are compiled for
+MAX_DERIVATIVE = 4  # the highest order of derivative that the kernels are compiled for
 
 _LIBRARY = torch.library.Library("fckan", "DEF")
-_PLAIN = (Tensor, nn.Parameter)
 
 
 def prepare(function: AnyFunction) -> AnyFunction:
-    """Have `function` carry its token, since `torch.compile` cannot trace the making of one."""
+    """Store `function`'s token on it in advance, since `torch.compile` cannot trace `token()`."""
     if function.built_in:
         vars(function)["_token"] = function.token()
     return function
@@ -82,8 +81,8 @@ class Operator(Rules):
             torch.library.register_torch_dispatch(
                 self.registered, FunctionalTensorMode, self._on_compile, lib=_LIBRARY
             )
-        # The first turns an exported program into ONNX's standard operators. Without the second, fake
-        # tensors of dynamic shapes would trace it too.
+        # The first decomposition turns an exported program into ONNX's standard operators. The second keeps
+        # fake tensors with dynamic shapes from tracing through the first.
         register_decomposition(self.registered, unsafe=True)(self._on_reference)
         register_decomposition(self.registered, type="meta", unsafe=True)(self._on_fake)
 
@@ -104,14 +103,15 @@ class Operator(Rules):
                 return transform(self, tensors, settings, forced)
             tangents = [None if tensor is None else unpack_dual(tensor).tangent for tensor in tensors]
             dual = any(tangent is not None for tangent in tangents)
-            if reading(tangents, None) or not self.has_tangent(tangents, settings):
+            if backend_for(tangents, None) or not self.has_tangent(tangents, settings):
                 return self.run_reference(tensors, settings)
-        # The dispatcher costs more than a small layer's kernel, so only what needs it goes through it.
+        # The dispatcher costs more than a small layer's kernel, so a call goes through it only for a tensor
+        # subclass, a mode or the profiler.
         plain = not (dispatch_modes() or has_torch_function_unary(first) or profiling())
         tracked = False
         for tensor in tensors:
             if tensor is not None:
-                plain = plain and type(tensor) in _PLAIN
+                plain = plain and type(tensor) in PLAIN
                 tracked = tracked or tensor.requires_grad
         if not plain:
             join_flop_counters(self.registered, self._on_count)
@@ -173,8 +173,8 @@ class Operator(Rules):
             return self._on_reference(tensors, *arguments)
         if tracked:
             return self._pack(FusedKAN.apply((self, None, settings, arguments[-1]), *tensors))
-        plain = all(t is None or type(t) in _PLAIN for t in tensors) and not is_lazy(tensors[0])
-        if plain and not dispatch_modes():  # compiled code, spared a second trip
+        plain = all(t is None or type(t) in PLAIN for t in tensors) and not is_lazy(tensors[0])
+        if plain and not dispatch_modes():  # compiled code skips a second trip through the dispatcher
             return self._on_device(tensors, *arguments)
         join_flop_counters(self.registered, self._on_count)
         with below_autograd():

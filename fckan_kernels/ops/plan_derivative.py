@@ -1,10 +1,10 @@
 """A whole plan under `torch.func`, forward-mode AD and `create_graph`, still as one operator.
 
 The operator gives the gradients of `Φ = grad · Dⁿy[directions]`, the n-th derivative of the plan's output
-along n directions of its input. Those for `grad` and `x` at n = 0 are the forward and the backward pass.
-Φ's own derivative along `x` is the Φ of n + 1, and it is linear in `grad` and each direction, so both the
-gradients and the tangents of the operator are sums of its own results. Only a direction in the weights
-needs the steps one by one.
+along n directions of its input. At n = 0, the gradient for `grad` is the forward pass, and that for `x` is
+the backward pass. Φ's own derivative along `x` is the Φ of order n + 1, and Φ is linear in `grad` and each
+direction, so both the gradients and the tangents of the operator are sums of its own results. Only a
+derivative along a direction in the weights has to run the steps one by one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -46,7 +46,8 @@ def _as_rows(tensor: Tensor | None, groups: int) -> Tensor | None:
 class _Derivative(BackwardOperator):
     """Its tensors are `x, grad, *directions, *weights`, and `needs` has a `y` for each wanted gradient.
 
-    `grad` may be `None` if only its own is wanted. If any tensor has a leading group axis, all results do.
+    `grad` may be `None` if only the gradient for `grad` is wanted. If any tensor has a leading group axis,
+    all results do.
     """
 
     name = "plan_derivative"
@@ -75,7 +76,8 @@ class _Derivative(BackwardOperator):
 
     def flops(self, tensors: Tensors, settings: Settings) -> int:
         plan, order, needs = decode(settings[0]), settings[1], settings[3]
-        products = {"contraction": 2, "edge_sum": 1, "linear": 1}  # how many of a step's tensors are in one
+        # How many of a step's first tensors take part in a matrix product.
+        products = {"contraction": 2, "edge_sum": 1, "linear": 1}
         weights = [w for s in plan.steps for w in s.pick(tensors[2 + order :])[: products.get(s.kind, 0)]]
         passes = 1 + (tensors[_GRAD] is not None) + ("y" in needs[2 + order :])
         return flops(tensors[_X], *weights) * passes * 2**order
@@ -154,7 +156,7 @@ class _Derivative(BackwardOperator):
     def batched(
         self, tensors: Tensors, dims: Dims, size: int, settings: Settings, forced: str | None
     ) -> tuple[Any, int]:
-        """A batch of inputs is more rows. Any other is more groups, which then share the work on `x`."""
+        """A batch of inputs becomes more rows. Any other becomes groups, which share the work on `x`."""
         first, moved = 2 + settings[1], list(tensors)
         ranks = decode(settings[0]).ranks(tensors)
         grouped = [

@@ -13,18 +13,18 @@ Settings = tuple[Any, ...]
 """An operator's other arguments. The first is its function, or the name of its combiner."""
 Gradients = Sequence[Tensor | None]
 Dims = Sequence[int | None]
-"""For each of an operator's tensors outside a `vmap`, the axis of its batch."""
+"""For each of an operator's tensors, the axis that `vmap` maps over, or `None` if it has none."""
 
 
 def for_each(function: Any, result: Any) -> Any:
-    """`function` of an operator's one tensor, or of each of its gradients."""
+    """Apply `function` to an operator's result: to its one tensor, or to each of its gradients."""
     if isinstance(result, Tensor):
         return function(result)
     return tuple([None if each is None else function(each) for each in result])
 
 
 def with_batch(tensor: Any, dim: int | None, size: int, axis: int) -> Any:
-    """`tensor` with a batch of `size` at `axis`, from its batch at `dim` or from none."""
+    """`tensor` with its batch axis moved from `dim` to `axis`. With no `dim`, it is repeated `size` times."""
     if dim is None and tensor is not None:
         tensor, dim = tensor.expand(size, *tensor.shape), 0
     return tensor if tensor is None or dim == axis else tensor.movedim(dim, axis)
@@ -34,7 +34,7 @@ class Rules:
     """One pass of one operator. `dispatch.Operator` makes it callable."""
 
     constant: ClassVar[int | None] = None
-    """Where its tensors hold a grid, for which only the reference has derivatives."""
+    """The index of the grid among the operator's tensors. Only the reference can differentiate by a grid."""
 
     def __call__(self, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
         """The result on the `forced` backend, or on the device's own."""
@@ -64,7 +64,7 @@ class Rules:
         return 0
 
     def derivative(self, settings: Settings) -> int:
-        """The order of the derivative that this pass is taken of."""
+        """The order of the derivative that this pass evaluates, or is the backward pass of."""
         return 0
 
     def row_tensors(self, tensors: Tensors, settings: Settings) -> int:
@@ -76,11 +76,11 @@ class Rules:
         return False
 
     def saved(self, tensors: Tensors) -> Tensors:
-        """What `gradients` gets for `tensors`."""
+        """The tensors to save for the backward pass, which `gradients` receives as its `tensors`."""
         return tensors
 
     def has_gradients(self, tensors: Tensors, settings: Settings) -> bool:
-        """Whether `gradients` can serve. If not, autograd follows the reference."""
+        """Whether `gradients` can compute all that is needed. If not, autograd follows the reference."""
         return (
             self.constant is None
             or tensors[self.constant] is None
@@ -91,25 +91,26 @@ class Rules:
         return self.constant is None or tangents[self.constant] is None
 
     def tangent(self, tangents: Tensors, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
-        """The result's, made of operators too. Some of `tangents` are `None`, but not all."""
+        """The result's tangent, computed by operators too. Some of `tangents` may be `None`, but not all."""
         raise NotImplementedError
 
     def gradients(
         self, grads: Tensors, tensors: Tensors, settings: Settings, needed: Sequence[bool], forced: str | None
     ) -> Gradients:
-        """One for each of `tensors`, made of operators so that it can be differentiated in turn."""
+        """A gradient for each of `tensors`, computed by operators so that it is differentiable too."""
         raise NotImplementedError
 
     def batched(
         self, tensors: Tensors, dims: Dims, size: int, settings: Settings, forced: str | None
     ) -> tuple[Any, int]:
-        """The result for a `vmap`'s batch, and its axis there.
+        """The result for a `vmap`'s batch, and the batch's axis in that result.
 
-        A batch of samples is more rows. A batch of weights, or of their gradients, is more groups.
+        A batch of samples becomes more rows. A batch of weights, or of their gradients, becomes more groups.
         """
         count, grouped = self.row_tensors(tensors, settings), tensors[0].dim() - (dims[0] is not None) == 3
         as_rows = all(dim is None for dim in dims[count:]) and not self.sums_rows(settings)
-        # The batch is joined to the rows, or to the groups that there are, or else it is the groups.
+        # The batch is merged into the rows or into an existing group axis. Otherwise it becomes the group
+        # axis.
         axis = int(as_rows and grouped)
         moved = [with_batch(tensors[k], dims[k], size, axis) for k in range(count if as_rows else len(dims))]
         if not (as_rows or grouped):

@@ -15,11 +15,11 @@ from .dispatch import BackwardOperator
 from .rules import Gradients, Settings, Tensors
 
 Multiplier = Tensor | int
-"""A tensor, or the 1 or 0 that spares a multiplication."""
+"""A tensor, or the integer 1 or 0, for which no multiplication is needed."""
 
 
 class Sum(NamedTuple):
-    """One call. `order[0]` counts the derivatives by `x`, and only those bring a `factor`."""
+    """One call. `order[0]` counts the derivatives by `x`, and `factor` is `None` if there are none."""
 
     x: Tensor
     factor: Tensor | None
@@ -28,12 +28,16 @@ class Sum(NamedTuple):
     order: tuple[int, ...]
 
     def shifted(self, by: int, factor: Tensor | None) -> "Sum":
-        """With `by` more derivatives by `x`."""
+        """The same sum with `by` more derivatives by `x`, and with a new `factor`."""
         return Sum(self.x, factor, self.parameters, self.function, (self.order[0] + by, *self.order[1:]))
 
 
 class Change(NamedTuple):
-    """A sum that is part of another's tangent, and how its factor and parameters depend on the other's."""
+    """One term of a sum's tangent, which is itself a `sum`.
+
+    `by_factor` and `by_parameters` are the derivatives of this term's factor and parameters by the
+    original's.
+    """
 
     sum: Sum
     by_factor: Multiplier
@@ -64,24 +68,26 @@ class SumBackward(BackwardOperator):
         raise NotImplementedError
 
     def parameter_changes(self, call: Sum, tangents: Tensors) -> Iterator[Change]:
-        """For the `trained` parameters' tangents, some of them `None`."""
+        """The terms of `call`'s tangent from the `trained` parameters' `tangents`, which may be `None`."""
         raise NotImplementedError
 
-    def _of(self, grad: Tensor, call: Sum, need_input: bool, need_weights: bool, forced: str | None) -> Any:
+    def _run_backward(
+        self, grad: Tensor, call: Sum, need_input: bool, need_weights: bool, forced: str | None
+    ) -> Any:
         if not (need_input or need_weights):
             return (None,) * (1 + self.trained)
         settings = (call.function, *call.order, need_input, need_weights)
         return self((grad, call.x, call.factor, *call.parameters), settings, forced)
 
     def _changes(self, call: Sum, tangents: Tensors) -> Iterator[Change]:
-        """For the tangents of `x, factor, *parameters`."""
-        moved, scaled, *parameters = tangents
+        """The terms of `call`'s tangent, given the tangents of `x, factor, *parameters`."""
+        x_tangent, factor_tangent, *parameters = tangents
         unchanged = (1,) * self.trained
-        if moved is not None:
-            factor = moved if call.factor is None else moved * call.factor
-            yield Change(call.shifted(1, factor), moved, unchanged)
-        if scaled is not None:
-            yield Change(call.shifted(0, scaled), 0, unchanged)
+        if x_tangent is not None:
+            factor = x_tangent if call.factor is None else x_tangent * call.factor
+            yield Change(call.shifted(1, factor), x_tangent, unchanged)
+        if factor_tangent is not None:
+            yield Change(call.shifted(0, factor_tangent), 0, unchanged)
         yield from self.parameter_changes(call, parameters[: self.trained])
 
     def push_forward(self, call: Sum, tangents: Tensors, dtype: torch.dtype, forced: str | None) -> Any:
@@ -90,10 +96,12 @@ class SumBackward(BackwardOperator):
 
     def pull_back(self, grad: Tensor, call: Sum, needed: Sequence[bool], forced: str | None) -> Gradients:
         """The forward pass's gradients for `x`, `factor` and the `trained` parameters."""
-        grad_x, *grad_parameters = self._of(grad, call, needed[0], any(needed[2:]), forced)
+        grad_x, *grad_parameters = self._run_backward(grad, call, needed[0], any(needed[2:]), forced)
         if needed[0] and call.factor is not None:
             grad_x = grad_x * call.factor
-        grad_factor = self._of(grad, call.shifted(-1, None), True, False, forced)[0] if needed[1] else None
+        grad_factor = (
+            self._run_backward(grad, call.shifted(-1, None), True, False, forced)[0] if needed[1] else None
+        )
         return grad_x, grad_factor, *grad_parameters
 
     @staticmethod
@@ -116,7 +124,8 @@ class SumBackward(BackwardOperator):
     def gradients(
         self, grads: Tensors, tensors: Tensors, settings: Settings, needed: Sequence[bool], forced: str | None
     ) -> Gradients:
-        # Each result, dotted with its gradient, is `grad` dotted with some forward pass.
+        # The dot product of this pass's results with `grads` equals that of `grad` with a sum of forward
+        # passes, which `changes` lists. So those passes are differentiated instead.
         grad, call = tensors[0], self._call(tensors, settings)
         changes = list(self.parameter_changes(call, grads[1:]))
         if grads[0] is not None:
@@ -131,8 +140,14 @@ class SumBackward(BackwardOperator):
 
     def tangent(self, tangents: Tensors, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
         call, (need_input, need_weights) = self._call(tensors, settings), settings[-2:]
-        parts = [] if tangents[0] is None else [self._of(tangents[0], call, need_input, need_weights, forced)]
+        parts = (
+            []
+            if tangents[0] is None
+            else [self._run_backward(tangents[0], call, need_input, need_weights, forced)]
+        )
         for each, by_factor, by_parameters in self._changes(call, tangents[1:]):
             needs = need_input and _depends(by_factor), need_weights and any(map(_depends, by_parameters))
-            parts.append(map(_times, self._of(tensors[0], each, *needs, forced), (by_factor, *by_parameters)))
+            parts.append(
+                map(_times, self._run_backward(tensors[0], each, *needs, forced), (by_factor, *by_parameters))
+            )
         return tuple(map(added, zip(*parts, strict=True)))

@@ -1,4 +1,4 @@
-"""An operator under `torch.func`: each transform in turn rewrites the call for those outside it."""
+"""An operator under `torch.func`: each transform, innermost first, unwraps the call for the next."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -8,20 +8,20 @@ from torch import Tensor
 from torch.autograd.forward_ad import make_dual, unpack_dual
 
 from .. import _torch
-from .autograd import gradients, keep, reading
+from .autograd import backend_for, gradients, save_call
 from .rules import Rules, Settings, Tensors, for_each
 
 
 def _alive(tensor: Tensor | None) -> Tensor | None:
-    """Without the wrappers of transforms that have returned, as `vjp` has before its result is called."""
+    """`tensor` without the wrappers of finished transforms, such as a `vjp` whose pull-back now runs."""
     while tensor is not None and (inner := _torch.unwrap_if_dead(tensor)) is not tensor:
         tensor = inner
     return tensor
 
 
-def _reading(tensors: Tensors, forced: str | None) -> str | None:
-    """For use outside a transform. Only outside the last do the tensors show what they are."""
-    return forced if _torch.in_func_transform() else reading(tensors, forced)
+def _backend_for(tensors: Tensors, forced: str | None) -> str | None:
+    """`backend_for`, outside the last transform. Inside one, wrappers hide what the tensors are."""
+    return forced if _torch.in_func_transform() else backend_for(tensors, forced)
 
 
 class _Outside:
@@ -39,7 +39,7 @@ def _vmap(operator: Rules, top: Any, tensors: Tensors, settings: Settings, force
     pairs = [(None, None) if each is None else _torch.unwrap_batched(each, level) for each in tensors]
     inner, dims = zip(*pairs, strict=True)
     with _Outside():
-        forced = _reading(inner, forced)
+        forced = _backend_for(inner, forced)
         if dims.count(None) == len(dims):
             return operator(inner, settings, forced)
         result, axis = operator.batched(inner, dims, size, settings, forced)
@@ -47,19 +47,19 @@ def _vmap(operator: Rules, top: Any, tensors: Tensors, settings: Settings, force
 
 
 class _OneLevel(_torch.SingleLevelFunction):
-    """Ties a result that is already there to its inputs, in the graph of one `grad` transform."""
+    """Links a result that is already computed to its inputs, in the graph of one `grad` transform."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Rules, Any, Settings, str | None], *tensors: Any) -> Any:
         operator, result, settings, forced = call
-        keep(ctx, operator, tensors, settings, forced)
+        save_call(ctx, operator, tensors, settings, forced)
         return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         tensors = [_alive(each) for each in ctx.saved_tensors]
         # A transform wants the gradient of all that it tracks.
-        return gradients(ctx, [_alive(each) for each in grads], tensors, asks=False)
+        return gradients(ctx, [_alive(each) for each in grads], tensors, only_wanted=False)
 
 
 def _unwrapped(tensors: Tensors, level: int) -> Tensors:
@@ -68,14 +68,14 @@ def _unwrapped(tensors: Tensors, level: int) -> Tensors:
 
 def _grad(operator: Rules, top: Any, tensors: Tensors, settings: Settings, forced: str | None) -> Any:
     level, transform = top.level(), _torch.grad_transform(top)
-    # Lifted, a tensor requires a gradient only if this transform tracks it.
+    # After `lift`, a tensor requires a gradient only if this transform tracks it.
     lifted = [None if each is None else transform.lift(each) for each in tensors]
     tracked = torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in lifted)
     if tracked and not operator.has_gradients(lifted, settings):
         return operator.run_reference(tensors, settings)
     inner = _unwrapped(tensors, level)
     with _Outside(), nullcontext() if transform.prevGradMode() else torch.no_grad():
-        result = operator(inner, settings, _reading(inner, forced))
+        result = operator(inner, settings, _backend_for(inner, forced))
     result = for_each(lambda each: _torch.wrap_tracked(each, level), result)
     if not tracked:
         return result
@@ -92,7 +92,7 @@ def _jvp(operator: Rules, top: Any, tensors: Tensors, settings: Settings, forced
     moved = any(each is not None for each in tangents)
     tracks_outside = _torch.jvp_transform(top).prevFwdGradMode()
     with _Outside(), nullcontext() if tracks_outside else _torch.forward_grad_mode(False):
-        forced = _reading([*primals, *tangents], forced)
+        forced = _backend_for([*primals, *tangents], forced)
         result = operator(primals, settings, forced)
         change = operator.tangent(tangents, primals, settings, forced) if moved else None
 

@@ -1,4 +1,4 @@
-"""Pictures of a network. matplotlib loads with the first one."""
+"""Pictures of a network. matplotlib is imported when the first is drawn."""
 
 from .network_plot import plot
 

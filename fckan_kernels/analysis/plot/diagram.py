@@ -1,4 +1,4 @@
-"""The marks of a network's picture. Positions are in inches, from the top left."""
+"""The wires, nodes and panels of a network's picture. Positions are in inches, from the top left."""
 
 from typing import Any
 
@@ -16,18 +16,19 @@ Point = tuple[float, float]
 PANEL_WIDTH, PANEL_HEIGHT = 0.98, 0.56
 NAME_SIZE = 10
 SHORT_NAME = 8
-FLAT = 2e-5  # of a curve's size: about 200 roundings
+# The least range that a panel's y axis shows, as a share of the curve's size: about 200 float32 roundings.
+FLAT = 2e-5
 INK, GREY = "#222222", "#666666"
 
 
 def text_width(texts: list[str]) -> float:
-    """The width of the widest line of `texts`, as node names."""
+    """The width of the widest line of `texts`, in inches, in the font of the nodes' names."""
     measure, font = RendererAgg(1, 1, 100).get_text_width_height_descent, FontProperties(size=NAME_SIZE)
     return max(measure(line, font, ismath=False)[0] for text in texts for line in text.split("\n")) / 100
 
 
 class Diagram:
-    """A figure of `width` by `height` inches, with one background for the wiring and one `Axes` a curve."""
+    """A figure of `width` by `height` inches, with one background for the wiring and one `Axes` per curve."""
 
     def __init__(self, width: float, height: float, figure: Figure | None = None) -> None:
         self.width, self.height = width, height

@@ -18,9 +18,11 @@ from .shown_edges import shown_edges
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# A layer with up to WHOLE edges is drawn whole. A wider one shows its STRONGEST, since more only tangle.
+# A layer with up to WHOLE edges is drawn whole. A wider one shows only its STRONGEST edges, since more would
+# be too tangled to read.
 WHOLE, STRONGEST = 40, 16
-# Each curve takes matplotlib some milliseconds, so many layers share this many.
+# matplotlib takes some milliseconds for each curve, so all layers together show about TOTAL at most. Each
+# layer may still show FEWEST.
 TOTAL, FEWEST = 160, 4
 
 

@@ -27,7 +27,7 @@ Column = dict[int, Point]
 
 
 def _node_of(block: Block, target: int) -> int:
-    """The output that the sum `target` is, or is a factor of."""
+    """The index of the output that sum `target` goes into, either directly or as a factor of a product."""
     plain = block.out_features - block.spec.products
     return target if target < plain else plain + (target - plain) // 2
 

@@ -9,6 +9,8 @@ from torch import Tensor
 from ...nn.block import Block
 from ..edges import edge_curves, edge_values
 
+# How many points a curve is drawn through, and the most rows that are shown for an edge that is drawn as
+# dots.
 POINTS, DOTS = 201, 400
 # This share of the data at each end is left out of a curve's range, so that one outlier cannot flatten it.
 TRIM = 0.002
@@ -33,7 +35,7 @@ def points_over(x: Tensor) -> Tensor:
 
 
 def shown_edges(block: Block, x: Tensor, effects: Tensor, count: int) -> list[ShownEdge]:
-    """Up to `count` edges of `block`, by target and then by source: the fixed ones, then the strongest."""
+    """The `count` strongest edges of `block`, sorted by target and source. Fixed edges rank highest."""
     names = {(edge.source, edge.target): edge.function for edge in block.spec.fixed}
     live = block.live_edges()
     if not live.any():
@@ -46,7 +48,8 @@ def shown_edges(block: Block, x: Tensor, effects: Tensor, count: int) -> list[Sh
     reads = {term.spec.normalized for term in block.terms}
     seen = block.edge_inputs(x)[:, sources].to(effects.dtype)
     if block.spec.norm and False in reads:
-        # Its terms read the input before and after the norm, so the edge is no curve of either.
+        # Some term reads the input before the norm, so the edge may not be a curve of one variable. It is
+        # drawn as dots.
         step = -(-len(x) // DOTS)
         at, values = seen[::step], edge_values(block, x[::step], sources, targets)
     else:

@@ -105,18 +105,19 @@ def _mean_sums(block: Block, x: Tensor) -> Tensor:
 
 
 def _make_up_for_inputs(old: Block, new: Block, kept: Kept, x: Tensor) -> None:
-    """Have `new`, which lacks some of the inputs `x`, compute on average what `old` did."""
+    """Adjust `new`, which lacks some of the inputs `x`, so that on average it computes what `old` did."""
     fewer = x[:, kept.inputs]
     if new.norm is not None:
-        # Each row now has another mean and spread. A line for each feature undoes most of that.
+        # With fewer features, the norm finds another mean and spread in each row. Its weight and bias are
+        # refitted by least squares, which undoes most of that.
         wanted = in_float64(old.normalize(x)[:, kept.inputs])
         found = nn.functional.layer_norm(in_float64(new.rescale(fewer)), fewer.shape[1:], eps=new.norm.eps)
         centred, ridge = found - found.mean(0), 1e-6
-        slope = ((centred * wanted).mean(0) + ridge * in_float64(new.norm.weight)) / (
+        weight = ((centred * wanted).mean(0) + ridge * in_float64(new.norm.weight)) / (
             centred.square().mean(0) + ridge
         )
-        new.norm.weight.copy_(slope)
-        new.norm.bias.copy_((wanted - slope * found).mean(0))
+        new.norm.weight.copy_(weight)
+        new.norm.bias.copy_((wanted - weight * found).mean(0))
     assert new.bias is not None
     before = _mean_sums(old, x)
     new.bias.add_(
@@ -144,7 +145,7 @@ def _copy_combiner(old: Stage, new: Stage, choice: Choice, inputs: dict[Block, T
 
 
 def narrowed(model: Network, choice: Choice, inputs: dict[Block, Tensor]) -> Network:
-    """`model` with the nodes of `choice`. The mean of what the others gave on `inputs` goes into biases."""
+    """`model` with only the nodes of `choice`. The mean that the others add on `inputs` goes into biases."""
     spec = dataclasses.replace(model.spec, stages=tuple(_stage_spec(stage, choice) for stage in model.stages))
     like = next(model.parameters())
     with torch.random.fork_rng(devices=[]):

@@ -20,7 +20,8 @@ from ..outputs import Outputs
 from ..probe import evaluating
 from .narrow import Choice, Kept, loses_inputs, narrowed
 
-# A pruned model whose outputs moved by more than this share of their half-range is trained back.
+# A pruned model is trained back towards its old outputs if one of them moved by more than POLISH_ABOVE of its
+# half-range. `prune` warns if the change is still above WARN_ABOVE after that.
 POLISH_ABOVE = 0.02
 WARN_ABOVE = 0.2
 
@@ -55,11 +56,12 @@ class _Chooser:
         scores = torch.cat([self.effects.of_edges(block) for block in readers], dim=1).norm(dim=1)
         if not any(block.spec.norm for block in readers):
             return scores
-        # A norm makes a constant node vary, but only with the others.
+        # A norm makes even a constant node vary, which gives its edges an effect. So the node's own effect,
+        # before the norm, caps its score.
         return scores.minimum(_strongest(map(self.effects.of_inputs, readers)))
 
     def best(self, scores: Tensor, readers: Sequence[Block] = ()) -> Tensor:
-        """The nodes to keep of each row of `scores`, equally many, and enough for `readers` to work."""
+        """The nodes to keep from each row of `scores`: equally many, and as many as `readers` need."""
         least = MIN_NORM_FEATURES if any(block.spec.norm for block in readers) else 1
         count = max(int((scores >= self.threshold).sum(-1).max()), least)
         return scores.argsort(descending=True, stable=True)[..., :count].sort().values
@@ -97,8 +99,11 @@ class _Chooser:
         return outputs
 
     def unused_inputs(self, readers: Sequence[Block]) -> tuple[int, ...]:
-        """The weakest inputs, which all together stay below the threshold: an image has many weak pixels."""
-        if any(block.spec.norm for block in readers):  # it reads every input, whatever the edges do
+        """The weakest inputs, as many as stay below the threshold together.
+
+        They are not judged one by one, because an image has many weak pixels that matter in sum.
+        """
+        if any(block.spec.norm for block in readers):  # a norm reads every input, even one with no edges
             return ()
         scores, order = self.scores(readers).sort(stable=True)
         weak = order[:-1][scores[:-1].square().cumsum(0).sqrt() < self.threshold]

@@ -1,6 +1,7 @@
 """Wide bfloat16 contractions as an expansion in memory and PyTorch's matrix products.
 
-With AVX512-BF16 or AMX those run at least twice as fast as the float32 products of the fused kernels.
+With AVX512-BF16 or AMX those products run at least twice as fast as the float32 products of the fused
+kernels.
 """
 
 from collections.abc import Iterator
@@ -13,18 +14,21 @@ from . import _kernels
 from .launch import basis_settings, output, select
 
 HAS_BFLOAT16 = _kernels.HAS_BFLOAT16
-# With fewer, writing the basis and reading it back is too large a share of the work.
+# The smallest batch and layer that are expanded. With fewer rows or outputs, writing the basis and reading it
+# back is too large a share of the work.
 MIN_ROWS, MIN_OUTPUTS = 128, 256
-# The fused kernels multiply only a spline's live curves, which pays once there are this many times more.
-MAX_IDLE = 2.5
+# A local basis is expanded only if it has at most this many curves for each one that is non-zero at a point.
+# Beyond that the fused kernels are faster, because they multiply only the non-zero curves.
+MAX_CURVES_PER_LIVE = 2.5
+# About how many elements of the expanded basis are held at a time.
 BASIS_ELEMENTS = 2**23
 
 
 def suits(function: Basis, outputs: int, dtype: torch.dtype) -> bool:
-    """Whether a batch of at least `MIN_ROWS` should come here."""
+    """Whether this layer should be expanded, given a batch of at least `MIN_ROWS`."""
     if not (HAS_BFLOAT16 and dtype is torch.bfloat16 and outputs >= MIN_OUTPUTS):
         return False
-    return not isinstance(function, LocalBasis) or function.coefficients <= MAX_IDLE * (
+    return not isinstance(function, LocalBasis) or function.coefficients <= MAX_CURVES_PER_LIVE * (
         function.spline_order + 1
     )
 
@@ -41,7 +45,10 @@ def _chunks(rows: int, matrices: list[Tensor]) -> Iterator[slice]:
 def _expand(
     x: Tensor, grid: Tensor | None, function: Basis, terms: list[Tensor], grad_x: Tensor | None
 ) -> None:
-    """Fill each of `terms`, `[curves, rows]`. With `grad_x` they first hold their own gradients."""
+    """Write the basis at `x` into each of `terms`, which are `[curves, rows]`.
+
+    If `grad_x` is given, `terms` hold the basis's gradient on entry, and `grad_x` is computed from that.
+    """
     settings = basis_settings(function)
     select(torch.float32)[0].expand(*x.shape, torch.get_num_threads(), *settings, x, grid, terms, grad_x)
 

@@ -15,7 +15,7 @@ _active = [next(iter(INSTRUCTION_SETS.values()))]
 
 
 def instruction_sets() -> list[str]:
-    """Those that this processor runs. The first is the default."""
+    """The instruction sets that this processor supports. The first is the default."""
     return list(INSTRUCTION_SETS)
 
 
@@ -37,13 +37,13 @@ def select(dtype: torch.dtype) -> tuple[Any, torch.dtype]:
 
 
 def basis_settings(function: Basis) -> tuple[int, int, int, bool, int]:
-    """Its number among `BASES`, coefficients, order, unevenness, and columns of its grid."""
+    """The kernels' arguments for a basis: `(code in BASES, coefficients, order, uneven, grid columns)`."""
     order, uneven = getattr(function, "spline_order", 0), getattr(function, "uneven", False)
     return BASES[function.name], function.coefficients, order, uneven, getattr(function, "grid_columns", 0)
 
 
 def sizes(x: Tensor) -> tuple[int, ...]:
-    """The groups, which are -1 if there is no such axis, the rows and the features."""
+    """`(groups, rows, features)` of `x`. The groups are -1 if it has no such axis."""
     shape = x.shape
     return (-1, *shape) if len(shape) == 2 else shape
 
@@ -55,11 +55,14 @@ def output(rows: int, outputs: int, precision: torch.dtype, groups: int = -1) ->
 
 
 def gradients(sources: Sequence[Tensor | None], rows: int, precision: torch.dtype) -> list[Tensor | None]:
-    """Memory for the gradient of each source that is there. No kernel runs on an empty batch."""
+    """Memory for the gradient of each source that is not `None`.
+
+    It is zeroed if there are no rows, since no kernel runs on an empty batch.
+    """
     found = [
         None
         if each is None
-        else torch.empty_like(each)  # half the cost of spelling it out
+        else torch.empty_like(each)  # half the cost of passing the shape, dtype and device
         if each.dtype is precision and each.is_contiguous()
         else torch.empty(each.shape, dtype=precision, device=_CPU)
         for each in sources

@@ -13,7 +13,10 @@ from .plan import prepare
 
 
 def adamw(weights: Sequence[Tensor], *state_and_settings: object) -> list[int]:
-    """`python/plan.h` has the arguments. Returns the indices of the weights whose memory it cannot use."""
+    """Take one AdamW step, with the arguments of `adamw` in `python/plan.h`.
+
+    Returns the indices of the weights that were skipped because the kernel cannot use their memory.
+    """
     return select(weights[0].dtype)[0].adamw(torch.get_num_threads(), weights, *state_and_settings)
 
 
@@ -37,9 +40,9 @@ def train(
         order: The rows to take, or `None` for all of them as they come.
         outputs: If given, it is filled with the model's outputs on those rows.
         batch_rows: The rows of each batch but the last, which takes all that are left.
-        loss: Its name among `LOSSES`, Huber's delta or the label smoothing, and a factor on it.
-        parameters: For each one to train: the places of the pieces that it is, its two moments, its place in
-            `counts`, and its weight decay.
+        loss: The loss's name among `LOSSES`, Huber's delta or the label smoothing, and a factor on the loss.
+        parameters: For each parameter to train: the indices at which it appears in `pieces`, its two moments,
+            its index in `counts`, and its weight decay.
     """
     x, targets, weights = tables[0], tables[1], tables[2] if len(tables) > 2 else None
     return select(x.dtype)[0].train(

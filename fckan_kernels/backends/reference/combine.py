@@ -15,7 +15,7 @@ _SELECTIONS: dict[str | None, Any] = {"min": torch.amin, "max": torch.amax}
 
 @dataclass
 class _Dual:
-    """`value + ε · tangent`, where ε² is 0. Nested, these carry a derivative of any order."""
+    """`value + ε · tangent`, where ε² is 0. Nested duals carry a derivative of any order."""
 
     value: Any
     tangent: Any
@@ -45,21 +45,22 @@ def forward(
 ) -> Tensor:
     """Combine `[rows, out]` branches. Only `learned` has `coefficients`: a, b and c as `[3, out]`.
 
-    With `directions`, each a tensor for each branch, the result is the derivative along all of them.
+    With `directions`, the result is the mixed derivative along all of them. A direction has one tensor for
+    each branch.
     """
     dtype, combiner = branches[0].dtype, COMBINERS[name]
-    outputs, *moves = ([widened(each, dtype) for each in tensors] for tensors in (branches, *directions))
+    outputs, *along = ([widened(each, dtype) for each in tensors] for tensors in (branches, *directions))
     if combiner.polynomial is not None:
-        numbers = [_along(value, tangents) for value, *tangents in zip(outputs, *moves, strict=True)]
+        numbers = [_along(value, tangents) for value, *tangents in zip(outputs, *along, strict=True)]
         y = combiner.polynomial(numbers, [] if coefficients is None else coefficients.split(1, -2))
-        for _ in moves:
+        for _ in along:
             y = y.tangent
     else:  # ties share the gradient equally
         stacked = torch.stack(outputs)
         y = _SELECTIONS[combiner.selects](stacked, 0)
-        if moves:
+        if along:
             chosen = stacked == y
-            y = (chosen * torch.stack(moves[0])).sum(0) / chosen.sum(0) * (len(moves) == 1)
+            y = (chosen * torch.stack(along[0])).sum(0) / chosen.sum(0) * (len(along) == 1)
     return plus_bias(y, bias, dtype)
 
 

@@ -1,4 +1,4 @@
-"""Precision and differentiation, as the reference operators share them."""
+"""Helpers for precision and differentiation that the reference operators share."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -32,16 +32,16 @@ def plus_bias(y: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
 
 
 def differentiated(curve: Callable[[Tensor], Tensor], order: int) -> Callable[[Tensor], Tensor]:
-    """The derivative of a `curve` each of whose results depends on one element of its argument."""
+    """Derivative `order` of `curve`. Each of its results must depend on one element of its argument."""
 
-    def slope(curve: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    def derivative(curve: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         # A `jvp` made of two `vjp`s, since forward mode cannot start inside `forward_ad.dual_level`.
         with without_saved_tensor_hooks():
             y, pull_back = torch.func.vjp(curve, x)[:2]
             return torch.func.vjp(pull_back, torch.zeros_like(y))[1]((torch.ones_like(x),))[0]
 
     for _ in range(order):
-        curve = functools.partial(slope, curve)
+        curve = functools.partial(derivative, curve)
     return curve
 
 
@@ -51,9 +51,9 @@ def gradients(
     inputs: Sequence[Tensor | None],
     needed: Sequence[bool],
 ) -> list[Tensor | None]:
-    """The gradient of `forward(*inputs)` for each input that is there and `needed`, else `None`.
+    """The gradient of `forward(*inputs)` for each input that is given and `needed`, else `None`.
 
-    `grad_output` is laid out as the result is, or `None` if that is a scalar.
+    `grad_output` has the structure of the result. It may be `None` if the result is a scalar.
     """
     chosen = {k: tensor for k, tensor in enumerate(inputs) if needed[k] and tensor is not None}
 

@@ -33,8 +33,8 @@ def forward(
 
     `y[o] = bias[o] + Σ_i factor[i] · (Σ_g φ_g⁽ⁿ⁾(x[i]) weight[i,g,o] + silu⁽ⁿ⁾(x[i]) base_weight[i,o])`
 
-    `weight` is `None` just when `function` is `base`. `factor` and `derivative` make the operator closed
-    under differentiation.
+    `weight` is `None` exactly when `function` is `base`. With `factor` and `derivative`, every derivative of
+    the operator can be computed by the operator itself.
     """
     x, products = widened(x, dtype), []
     with without_autocast(x):
@@ -61,7 +61,7 @@ def backward(
     need_input: bool,
     need_weights: bool,
 ) -> list[Tensor | None]:
-    """`[grad_x, grad_weight, grad_base_weight]`, the first as if `factor` were 1."""
+    """`[grad_x, grad_weight, grad_base_weight]`. `grad_x` is computed as if `factor` were 1."""
 
     def run(x: Tensor, factor: Tensor | None, weight: Tensor | None, base_weight: Tensor | None) -> Tensor:
         return forward(x, factor, weight, base_weight, None, grid, function, derivative, grad_output.dtype)

@@ -24,7 +24,7 @@ def forward(
 ) -> Tensor:
     """`y[b,o] = bias[o] + Σ_i factor[b,i] · weight[i,o] · ψ((x[b,i] - translation[i,o]) / scale[i,o])`.
 
-    `derivative` differentiates each ψ so many times by `x`, and so many by `scale`.
+    `derivative` is `(n, m)`: each ψ is differentiated `n` times by `x` and `m` times by `scale`.
     """
     # Values are `[out, in, rows]`, so that broadcasts run along the rows and the sum is a matrix product.
     weight, scale, translation = (_by_column(each, dtype) for each in (weight, scale, translation))
@@ -53,7 +53,7 @@ def backward(
     factor: Tensor | None = None,
     derivative: tuple[int, int] = (0, 0),
 ) -> list[Tensor | None]:
-    """`[grad_x, grad_weight, grad_scale, grad_translation]`, the first as if `factor` were 1."""
+    """`[grad_x, grad_weight, grad_scale, grad_translation]`. `grad_x` is computed as if `factor` were 1."""
 
     def run(x: Tensor, factor: Tensor | None, weight: Tensor, scale: Tensor, translation: Tensor) -> Tensor:
         return forward(x, weight, scale, translation, None, function, grad_output.dtype, factor, derivative)

@@ -1,7 +1,7 @@
 """LayerNorm and BatchNorm, written out.
 
-PyTorch's own treat the mean and the variance as constants in a third derivative, and in any derivative of
-a tangent. A loss on a Laplacian would get wrong gradients from them, with no error.
+PyTorch's own versions treat the mean and the variance as constants in a third derivative, and in any
+derivative of a tangent. A loss on a Laplacian would get wrong gradients from them, with no error.
 """
 
 from torch import Tensor
@@ -31,7 +31,7 @@ def batch_norm(
     epsilon: float,
     momentum: float | None,
 ) -> Tensor:
-    """Over the rows, as the `batch_norm` step. With a `momentum` it updates `mean` and `variance`."""
+    """The `batch_norm` step, over the rows. With a `momentum` it updates `mean` and `variance`."""
     if momentum is None or x.shape[0] == 0:
         return (x - mean) / (variance.to(x.dtype) + epsilon).sqrt() * weight + bias
     check_batch(x)

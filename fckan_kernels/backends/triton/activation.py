@@ -1,7 +1,7 @@
 # mypy: allow-untyped-defs
 """`KANActivation`: a spline on each element, shared by a group of neighbouring features.
 
-`LAYER.inputs` is the number of groups, and `LAYER.outputs` that of the features in each.
+`LAYER.inputs` is the number of groups, and `LAYER.outputs` the number of features in each.
 """
 
 import functools
@@ -24,7 +24,7 @@ from .tiles import Layer, blocks
 def _evaluate(
     task, x, other, weight, grid, result, rows, N: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr
 ):
-    """`other` plus the curve or, if `N` is 1, times its derivative."""
+    """Store `other + curve(x)` or, if `N` is 1, `other · curve'(x)`."""
     COUNT: tl.constexpr = LAYER.coefficients
     element = indices(program(task), TILE.rows)
     inside = element < rows.to(tl.int64) * LAYER.inputs * LAYER.outputs
@@ -59,7 +59,7 @@ def _weight_gradient(
 
 @functools.lru_cache(maxsize=1024)
 def _launches(shape: torch.Size, weights: torch.Size, order: int, dtype: torch.dtype) -> tuple[Launch, ...]:
-    """For the output, the input's gradient and the weight's."""
+    """The launches for the output, the input's gradient and the weight's gradient."""
     (rows, features), (groups, count) = shape, weights
     layer = Layer(groups, features // groups, TYPES[dtype], coefficients=count, grid_columns=2, order=order)
     each, summing = tiles.activation(layer)

@@ -46,7 +46,7 @@ def linear(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
 
 @triton.jit
 def _distance(x, g, grid):
-    """From centre `g` to `x` in widths, and the derivative of that."""
+    """The distance from centre `g` to `x` in widths, and its derivative by `x`."""
     per_width = tl.load(grid).to(x.dtype)
     return (x - tl.load(grid + 1 + g).to(x.dtype)) * per_width, per_width
 
@@ -75,7 +75,10 @@ def fourier(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
 
 @triton.jit
 def _polynomial(x, g, FOLLOWING: tl.constexpr, DEGREE: tl.constexpr, N: tl.constexpr):
-    """`t`, `previous` and `current` each hold the derivatives up to `N`."""
+    """Derivative `N` of polynomial `g` of `tanh(x)`, by the recurrence `FOLLOWING`.
+
+    `t`, `previous` and `current` each hold a value and its derivatives up to `N`.
+    """
     value, s = tanh(x)
     t, previous = (value,), (0 * value + 1,)
     for k in tl.static_range(1, N + 1):
@@ -91,13 +94,13 @@ def _polynomial(x, g, FOLLOWING: tl.constexpr, DEGREE: tl.constexpr, N: tl.const
 
 
 @triton.jit
-def _following_chebyshev(n, raised, previous):
-    return 2 * raised - previous
+def _following_chebyshev(n, t_times_current, previous):
+    return 2 * t_times_current - previous
 
 
 @triton.jit
-def _following_legendre(n, raised, previous):
-    return raised + (raised - previous) * (n / tl.cast(n + 1, raised.dtype))
+def _following_legendre(n, t_times_current, previous):
+    return t_times_current + (t_times_current - previous) * (n / tl.cast(n + 1, t_times_current.dtype))
 
 
 @triton.jit
@@ -112,7 +115,7 @@ def legendre(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
 
 @triton.jit
 def _in_steps(x, grid):
-    """`x` in intervals of an even grid from its low end, and the derivative of that."""
+    """How many intervals `x` is above the low end of an even grid, and the derivative of that by `x`."""
     density = tl.load(grid + 1).to(x.dtype)
     return limited((x - tl.load(grid).to(x.dtype)) * density, 65536.0), density
 
@@ -205,7 +208,7 @@ def uneven_bump(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
 
 @triton.jit
 def even_interval(x, grid, LAYER: tl.constexpr):
-    """The last knot at or below `x`: -1 if there is none, and past the last curve for a NaN."""
+    """The index of the last knot at or below `x`: -1 if there is none, and past the last curve for a NaN."""
     t = tl.floor(_in_steps(x, grid)[0])
     return tl.maximum(tl.where(t == t, t, 65536.0).to(tl.int32) + LAYER.order, -1)
 
@@ -238,7 +241,7 @@ _LOCAL_CURVES = {"bs": (even_spline, uneven_spline), "relu": (even_bump, uneven_
 
 
 def formulas(name: str, uneven: bool) -> tuple[Any, Any]:
-    """A function's curve and, if it is local, how to find the interval that a value is in."""
+    """A function's curve and, if it is local, the function that finds the interval that a value is in."""
     if name in _LOCAL_CURVES:
         return _LOCAL_CURVES[name][uneven], uneven_interval if uneven else even_interval
     return _CURVES[name], None

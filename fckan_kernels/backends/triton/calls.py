@@ -1,8 +1,9 @@
 # mypy: allow-untyped-defs
 """Calling a kernel as a function, from a launch that holds a tuple of tensors and a tuple of numbers.
 
-A *job* is a constant that names the kernel, says where among those its `arguments` are, and holds its
-`constants`. What varies with the batch is among the numbers, so that a job is compiled once.
+A *job* is a compile-time constant that describes one such call: its `kernel`, where its `arguments` are in
+the two tuples, and its `constants`. Sizes that vary with the batch are among the numbers, so that a job is
+compiled only once.
 """
 
 import functools
@@ -21,14 +22,14 @@ SCALE = tl.constexpr(16)
 
 
 def _constant(value: Any) -> Any:
-    """`value` as a kernel can index, unpack and loop over it while it is compiled."""
+    """`value` in a form that a kernel can index, unpack and loop over at compile time."""
     if INTERPRETED:
         return value
     return tl.tuple([tl.constexpr(each) for each in value]) if type(value) is tuple else tl.constexpr(value)
 
 
 class Described:
-    """A constant that Triton tells from others, in memory and on disk, by a hash of all that it holds."""
+    """A record of compile-time fields. Triton's caches, in memory and on disk, key it by their hash."""
 
     def __init__(self, **fields: Any) -> None:
         vars(self).update({k: _constant(v) for k, v in fields.items()})
@@ -46,7 +47,7 @@ class Described:
 
 @functools.lru_cache(maxsize=4096)
 def described(**fields: Any) -> Described:
-    """A new batch size mostly describes the same jobs again."""
+    """`Described(**fields)`, cached because a new batch size mostly gives the same jobs again."""
     return Described(**fields)
 
 
@@ -58,9 +59,9 @@ def _text(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Pointer:
-    """`tensors[tensor] + numbers[offset] · unit`, moved on to a program's first row or to its block.
+    """`tensors[tensor] + numbers[offset] · unit`, advanced to a program's first row or to its block.
 
-    Blocks are `per_block` apart, times `numbers[block_stride]` if there is one.
+    Blocks are `per_block` elements apart, times `numbers[block_stride]` if there is one.
     """
 
     tensor: int
@@ -81,7 +82,7 @@ class Number:
 
 
 def several(members: Iterable[Any]) -> Described:
-    """A tuple of pointers or numbers."""
+    """A job's argument that is a tuple of pointers or numbers."""
     return described(kind="tuple", members=tuple(members))
 
 
@@ -92,12 +93,12 @@ class Numbers:
         self.scaled: list[int] = []
 
     def add(self, value: int) -> int:
-        """Returns its index."""
+        """Append `value`, and return its index."""
         self.scaled.append(value * SCALE.value)
         return len(self.scaled) - 1
 
     def argument(self, size: Any) -> Any:
-        """What passes `size`, a number or a tuple of them, to a job's kernel."""
+        """Append `size`, a number or a tuple of them, and return the job's argument that reads it."""
         return several(map(self.argument, size)) if type(size) is tuple else Number(self.add(size))
 
 

@@ -1,8 +1,9 @@
 # mypy: allow-untyped-defs, disable-error-code="assignment, misc"
 """The element-wise combiners and their directional derivatives, each pass in one kernel.
 
-With `n` directions, a branch is its value and its `n` slopes. A polynomial of the branches is then `2ⁿ`
-terms: term `s` is its mixed derivative along the directions whose bits are set in `s`. We want the last.
+With `n` directions, a branch is a tuple of its value and its `n` tangents. A polynomial of the branches is
+then a tuple of `2ⁿ` terms: term `s` is its mixed derivative along the directions whose bits are set in `s`.
+The last term is the result.
 """
 
 import functools
@@ -24,7 +25,7 @@ from .tiles import Layer, Tile, blocks
 
 @triton.constexpr_function
 def _direction(term):
-    """Where a branch holds this term, or `None` if it has none, being linear in the directions."""
+    """The index of `term` in a branch's tuple, or `None` for a mixed derivative, which is 0 for a branch."""
     return None if term & (term - 1) else term.bit_length()
 
 
@@ -75,7 +76,10 @@ def _read(branches, directions, row, o, rows, LAYER: tl.constexpr):
 
 @triton.jit
 def _linear(total, product, squares, coefficients, o, NAME: tl.constexpr, LAYER: tl.constexpr):
-    """Any combiner that is linear in those three. A part that it lacks is left out, as it may overflow."""
+    """A combiner that is linear in the branches' sum, product and sum of squares.
+
+    A part that the combiner does not use is left out rather than multiplied by 0, since it may overflow.
+    """
     if NAME == "learned":
         a = load(coefficients, 0, o, 3, LAYER.outputs).to(LAYER.dtype)
         b = load(coefficients, 1, o, 3, LAYER.outputs).to(LAYER.dtype)
@@ -113,7 +117,7 @@ def _extreme(values, NAME: tl.constexpr):
 
 @triton.jit
 def _share(values, K: tl.constexpr, NAME: tl.constexpr):
-    """The derivative of the least or the greatest for branch `K`. Ties share it."""
+    """The derivative of `min` or `max` by branch `K`. Tied branches share it equally."""
     best = _extreme(values, NAME)
     ties = tl.zeros_like(best)
     for k in tl.static_range(len(values)):
@@ -190,7 +194,7 @@ def _backward(
 
 
 def launches(name: str, rows: int, layer: Layer, tile: Tile) -> tuple[Launch, Launch]:
-    """For the two passes. The layer's inputs are the branches."""
+    """The forward and backward launches. `layer.inputs` is the number of branches."""
     across = blocks(layer.outputs, tile.outputs)
     span, splits = tiles.split(rows, tile.rows, across, tile)
     return (
@@ -213,8 +217,8 @@ def _inputs(
     branches: Sequence[Tensor], directions: Sequence[Sequence[Tensor]], *others: Tensor | None
 ) -> list[Any]:
     groups = count_groups(branches[0])
-    slopes = tuple(laid_out(groups, *[each for direction in directions for each in direction]))
-    return [tuple(laid_out(groups, *branches)), slopes or None, *laid_out(groups, *others)]
+    tangents = tuple(laid_out(groups, *[each for direction in directions for each in direction]))
+    return [tuple(laid_out(groups, *branches)), tangents or None, *laid_out(groups, *others)]
 
 
 def forward(

@@ -45,7 +45,7 @@ def describe(
     derivative: int = 0,
     plain: bool = True,
 ) -> Layer:
-    """From the weight's `shape` and the result's `dtype`. `plain` means no factor and no derivative."""
+    """The `Layer` for a weight's `shape` and a result's `dtype`. `plain` means no factor or derivative."""
     computed = compute_dtype(dtype)
     # Derivatives grow with the grid past float16's range, and the interpreter cannot multiply bfloat16.
     operand = dtype if plain and not (INTERPRETED and dtype is torch.bfloat16) else computed
@@ -54,13 +54,14 @@ def describe(
         precision = "split" if dtype is torch.float32 and not tf32 else "tf32"
     name, uneven, order = kind
     heavy = computed is torch.float64 or name == "fourier" or order > 5 or (name == "bs" and uneven)
-    heavy = heavy or (derivative > 0 and name not in ("bs", "base"))  # theirs get no longer with the order
+    # A derivative makes a formula longer, except that of a B-spline or of SiLU.
+    heavy = heavy or (derivative > 0 and name not in ("bs", "base"))
     sizes = (shape[1] if len(shape) == 3 else 0, grid_columns, order, derivative)
     return Layer(shape[0], shape[-1], TYPES[computed], TYPES[operand], precision, *sizes, heavy)
 
 
 class _Launches:
-    """For one shape of input. Where a launch is `None`, the expansion does its work."""
+    """The launches for one shape of input. Where a launch is `None`, `expansion` does its work."""
 
     def __init__(
         self,
@@ -91,12 +92,13 @@ class _Launches:
             self.input_gradient = launch(local.input_gradient, tiles.gather(layer), interval)
         elif not expands:
             self.forward = launch(dense.forward, tiles.dense_forward(rows, layer))
-        # This product's operands lie as the tensor cores want them, so it beats cuBLAS's float32 at any size.
+        # The input gradient's operands are laid out as the tensor cores want them, so its fused kernel beats
+        # cuBLAS's float32 product at any size.
         if not gathers and (not expands or (layer.precision == "split" and not layer.heavy)):
             self.input_gradient = launch(dense.input_gradient, tiles.dense_input(rows, layer))
         if gathers and tiles.sorts(layer):
             self.sorted_gradient = launch(local.weight_gradient, tiles.sorted_weights(layer), interval)
-            layer = replace(layer, coefficients=0)  # which leaves the SiLU term
+            layer = replace(layer, coefficients=0)  # only the SiLU term's gradient is left to compute
         if not expands and (layer.coefficients or base):
             self.weight_gradients = launch(dense.weight_gradients, tiles.dense_weights(rows, layer), base)
 
@@ -184,7 +186,7 @@ def backward(
     if not x.numel():
         return [None if grad is None else grad.zero_() for grad in (grad_input, *grads)]
     launches = _launches(x, factor, weights, grid, function, derivative, grad_output.dtype)
-    for_input, for_weights = grad_input, grads  # what is still to be filled
+    for_input, for_weights = grad_input, grads  # the gradients that are still to be computed
     if need_input and launches.input_gradient:
         launches.input_gradient(grad_output, x, *weights, grid, grad_input)
         for_input = None

@@ -23,7 +23,7 @@ def _lanes(TILE: tl.constexpr):
 
 @triton.jit
 def curves(x, i, g, grid, CURVE: tl.constexpr, COUNT: tl.constexpr, N: tl.constexpr, LAYER: tl.constexpr):
-    """Derivative `N` of the curves at `x`. Padding repeats the last, so that formulas need no masks."""
+    """Derivative `N` of the curves at `x`. Padding repeats the last curve, so that formulas need no masks."""
     if grid is not None:
         grid += tl.minimum(i, LAYER.inputs - 1) * LAYER.grid_columns
     return CURVE(x, tl.minimum(g, COUNT - 1), grid, LAYER.order, LAYER.derivative + N)
@@ -31,7 +31,7 @@ def curves(x, i, g, grid, CURVE: tl.constexpr, COUNT: tl.constexpr, N: tl.conste
 
 @triton.jit
 def weight_row(i, g, COUNT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr):
-    """The row of `[inputs · COUNT, outputs]` weights; for padding, one past their end."""
+    """The weights' row for input `i` and curve `g`, of `inputs · COUNT`. Padding gets one past the end."""
     if COUNT % TILE.coefficients == 0:
         return i * COUNT + g
     else:
@@ -40,7 +40,10 @@ def weight_row(i, g, COUNT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexp
 
 @triton.jit
 def _halves(x):
-    """The nearest TF32 number to `x`, and the rest. The carry can turn a NaN into 0; the rest keeps it."""
+    """The nearest TF32 number to `x`, and the remainder.
+
+    The rounding can turn a NaN into 0, in which case the remainder is still NaN.
+    """
     high = ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
     return high, x - high
 
@@ -93,7 +96,8 @@ def _forward(
     total = zeros(TILE.rows, TILE.outputs, LAYER)
     start, end = part_range(task, span, LAYER.inputs)
     for first in range(start, end, TILE.inputs):
-        i = tl.cast(first, tl.int64) // TILE.inputs * TILE.inputs + _lanes(TILE)[0]  # shows its alignment
+        # Rounding `first` down changes nothing, but shows the compiler that it is aligned.
+        i = tl.cast(first, tl.int64) // TILE.inputs * TILE.inputs + _lanes(TILE)[0]
         at = load(x, row, i[None, :], rows, LAYER.inputs).to(LAYER.dtype)
         if weight is not None:
             total = _add_term(
@@ -167,11 +171,14 @@ def _weight_gradients(
     task, grad_output, x, factor, grid, grad_weight, grad_base_weight, rows, span,
     CURVE: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr, SLICES: tl.constexpr,
 ):  # fmt: skip
-    """Each block of inputs has `SLICES` programs a block of outputs. The last is the SiLU term's, if any."""
+    """Each block of inputs and outputs has `SLICES` programs, which divide the coefficients among them.
+
+    If there is a SiLU term, the last of these programs computes its gradient instead.
+    """
     block, o = place(task, LAYER.outputs, TILE.outputs)
     i, g = _lanes(TILE)
     i, g, nth = (block // SLICES).to(tl.int64) * TILE.inputs + i[:, None], g[:, None], block % SLICES
-    if grad_weight is not None:  # noqa: SIM102 (this test is made in compiling, the next in running)
+    if grad_weight is not None:  # noqa: SIM102 (a compile-time test; the next is made at run time)
         if nth * TILE.coefficients < LAYER.coefficients:
             own = nth * TILE.coefficients + g
             _term_gradient(

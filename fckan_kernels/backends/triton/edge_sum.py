@@ -41,7 +41,7 @@ def _chain_rule(n, m, k):
 
 @triton.jit
 def _derivative(u, beyond, N: tl.constexpr, FORMULA: tl.constexpr, LAYER: tl.constexpr):
-    """Derivative `N` for the input, and the layer's for the scale, at a scale of 1."""
+    """Derivative `N` by the input and `LAYER.scale_derivative` by the scale, at a scale of 1."""
     M: tl.constexpr = LAYER.scale_derivative
     total = FORMULA(u, N + M) * _chain_rule(N, M, M)
     for k in tl.static_range(M - 1, -1, -1):
@@ -51,7 +51,10 @@ def _derivative(u, beyond, N: tl.constexpr, FORMULA: tl.constexpr, LAYER: tl.con
 
 @triton.jit
 def _evaluate(x, per_scale, centre, FORMULA: tl.constexpr, LIMIT: tl.constexpr, LAYER: tl.constexpr):
-    """`u`, the layer's derivative of the wavelet there, and the next for the input, all without `_gain`."""
+    """`u`, the layer's derivative of the wavelet at `u`, and one more derivative by the input.
+
+    The caller applies the powers of the scale, with `_gain`.
+    """
     unbounded = (x - centre) * per_scale
     u, beyond = limited(unbounded, LIMIT), tl.abs(unbounded) > LIMIT
     value = _derivative(u, beyond, LAYER.derivative, FORMULA, LAYER)
@@ -60,7 +63,7 @@ def _evaluate(x, per_scale, centre, FORMULA: tl.constexpr, LIMIT: tl.constexpr, 
 
 @triton.jit
 def _gain(values, per_scale, floored, LAYER: tl.constexpr):
-    """`values` times the power of the scale that the layer's derivative brings."""
+    """`values` times the power of `1 / scale` that the chain rule gives the layer's derivative."""
     values = times_power(values, per_scale, LAYER.derivative + LAYER.scale_derivative)
     return tl.where(floored, 0.0, values) if LAYER.scale_derivative else values
 
@@ -87,7 +90,7 @@ def _input_gradient(
     task, grad_output, x, weight, scale, translation, grad_input, rows, span,
     FORMULA: tl.constexpr, LIMIT: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
-    """Threads take a few neighbouring outputs each turn, as that is how the parameters lie in memory."""
+    """Each iteration takes a few neighbouring outputs, whose parameters are adjacent in memory."""
     block, own = place(task, LAYER.inputs, TILE.inputs)
     own_row = indices(block, TILE.rows)[:, None]
     row, i = own_row[:, :, None], own[:, :, None]
@@ -135,13 +138,13 @@ def _weight_gradients(
 def describe(
     function: Wavelet, inputs: int, outputs: int, dtype: torch.dtype, derivative: tuple[int, int] = (0, 0)
 ) -> Layer:
-    """`dtype` is that of the arithmetic."""
+    """The `Layer` for a sum of wavelets whose arithmetic is in `dtype`."""
     (n, m), heavy = derivative, dtype is torch.float64 or function.name in HEAVY
     return Layer(inputs, outputs, TYPES[dtype], derivative=n, heavy=heavy or m > 0, scale_derivative=m)
 
 
 def launches(function: Wavelet, rows: int, layer: Layer, *chosen: Tile) -> tuple[Launch, Launch, Launch]:
-    """For the output, the input's gradient and the parameters' gradients, each on its `chosen` tile."""
+    """The launches for the output, the input's gradient and the parameters' gradients."""
     inputs, outputs = layer.inputs, layer.outputs
 
     def launch(kernel: object, tile: Tile, count: int, summed: int, step: int = 1) -> Launch:
@@ -161,7 +164,7 @@ def launches(function: Wavelet, rows: int, layer: Layer, *chosen: Tile) -> tuple
 def _launches(
     name: str, shape: torch.Size, outputs: int, dtype: torch.dtype, derivative: tuple[int, int]
 ) -> tuple[Launch | Grouped, ...]:
-    """`shape` is the input's."""
+    """`launches` for an input of `shape`, which may have groups."""
     function, rows, groups = cast(Wavelet, resolve(name)), shape[-2], shape[0] if len(shape) == 3 else None
     layer = describe(function, shape[-1], outputs, dtype, derivative)
     choices = (tiles.edge_forward, tiles.edge_input, tiles.edge_weights)

@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs
-"""Elementary functions for the formulas, in float32 or float64. All of them pass a NaN on.
+"""Elementary functions for the formulas, in float32 or float64. All of them propagate a NaN.
 
 A Python number keeps its precision beside a float64 tensor in arithmetic and in `tl.where`, but is
 rounded to float32 by `tl.maximum` and by an assignment that is not marked `tl.constexpr`.
@@ -51,7 +51,7 @@ def hermite(u, N: tl.constexpr, RATE: tl.constexpr):
 
 @triton.jit
 def cosine_derivative(sine, cosine, N: tl.constexpr):
-    """Each order is a quarter turn, and the sine is the cosine's third derivative."""
+    """Derivative `N` of the cosine. The sine is its third derivative, so `N + 3` gives the sine's."""
     return (cosine, -sine, -cosine, sine)[N % 4]
 
 
@@ -81,7 +81,8 @@ def logistic(x):
 def tanh(x):
     """`tanh(x)` and its derivative."""
     tail, bell = logistic(-2 * tl.abs(x))
-    # Polynomials of high degree magnify every rounding of it, so a Padé approximant takes over near 0.
+    # Polynomials of high degree magnify every rounding error in `tanh`, so a Padé approximant takes over near
+    # 0.
     near, square = tl.abs(x) < (0.1 if x.dtype == tl.float64 else 0.8), x * x
     pade = x - x * square * (315 + 14 * square) / (945 + square * (420 + 15 * square))
     return tl.where(near, pade, tl.where(x < 0, 2 * tail - 1, 1 - 2 * tail)), 4 * bell
@@ -89,7 +90,7 @@ def tanh(x):
 
 @triton.jit
 def tanh_derivative(t, s, N: tl.constexpr):
-    """From the two results of `tanh`, up to the sixth."""
+    """Derivative `N` of `tanh`, up to the sixth, from the two results of `tanh(x)`."""
     if N <= 2:
         return (t, s, -2 * t * s)[N]
     else:

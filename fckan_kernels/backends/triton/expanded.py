@@ -20,7 +20,7 @@ from .launch import Launch, compute_dtype, kernel
 from .memory import indices, load, place, scaled, store
 from .tiles import Layer, blocks
 
-MAX_ELEMENTS = 2**26  # in one block's basis
+MAX_ELEMENTS = 2**26  # the most elements in the basis of one block of rows
 
 
 @triton.jit
@@ -74,7 +74,7 @@ def _collapse(
 
 
 def _add_product(total: Tensor, a: Tensor, b: Tensor, first: bool) -> None:
-    """Add `a @ b` to `total`, or set it the `first` time. Passing `out` keeps autocast away."""
+    """Add `a @ b` to `total`, or set it the `first` time. Autocast skips a product that has an `out`."""
     if first and total.dtype is a.dtype:
         torch.mm(a, b, out=total)
     else:
@@ -83,7 +83,10 @@ def _add_product(total: Tensor, a: Tensor, b: Tensor, first: bool) -> None:
 
 
 class Expansion:
-    """Both passes for one shape. `weights` and `grads` are the basis's and the SiLU term's, or `None`."""
+    """Both passes for one shape.
+
+    `weights` and `grads` are pairs: one for the basis and one for the SiLU term. Either may be `None`.
+    """
 
     def __init__(self, rows: int, curve: object, layer: Layer, operand: torch.dtype) -> None:
         self.rows, self.layer, self.operand = rows, layer, operand
@@ -91,7 +94,7 @@ class Expansion:
         self.step = blocks(rows, blocks(rows, most))
 
         def launches(kernel: object, tile: tiles.Tile) -> dict[int, Launch]:
-            """By the height of the block, as the last may be shorter."""
+            """A launch for each height of block, since the last block may be shorter."""
             across, constants = blocks(layer.inputs, tile.inputs), (curve, layer, tile)
             return {
                 n: Launch(kernel, blocks(n, tile.rows) * across, (n,), constants, warps=tile.warps)
@@ -102,7 +105,7 @@ class Expansion:
         self.collapse = launches(_collapse, tiles.collapse(layer))
 
     def _blocks(self, matrices: list[Any], *tensors: Any) -> Iterator[tuple[Any, ...]]:
-        """For each block of rows: room for the two bases, then those rows of `tensors`."""
+        """For each block of rows: buffers for the basis and the SiLU term, then those rows of `tensors`."""
         bases = [None if w is None else w.new_empty((self.step, w.shape[0])) for w in matrices]
         if self.step == self.rows:
             yield bases, *tensors
@@ -142,7 +145,7 @@ class Expansion:
         grads: list[Any],
     ) -> None:
         matrices, computed = self._matrices(weights), compute_dtype(grad_output.dtype)
-        several = self.step < self.rows  # blocks, which are summed at full precision
+        several = self.step < self.rows  # the gradients of several blocks are summed at full precision
         sums = [None if grad is None else grad.to(computed) if several else grad for grad in grads]
         parts = self._blocks(matrices, grad_output.to(self.operand), x, factor, grad_input)
         for k, (bases, incoming, block, factors, result) in enumerate(parts):

@@ -20,7 +20,7 @@ def _run_groups(task, tensors, rows, numbers, JOB: tl.constexpr):
 
 
 def _strides(pointers: tuple[Any, ...], tensors: list[Tensor]) -> tuple[Any, ...]:
-    """Each tensor's stride from group to group, nested as `pointers` are. It is added to `tensors`."""
+    """Each tensor's stride between groups, nested as `pointers` are. Appends the tensors to `tensors`."""
     found: list[Any] = []
     for each in pointers:
         if type(each) is tuple:
@@ -34,7 +34,7 @@ def _strides(pointers: tuple[Any, ...], tensors: list[Tensor]) -> tuple[Any, ...
 
 
 class Grouped:
-    """A launch for one group, repeated for all. It is called as that is, on tensors with the extra axis."""
+    """A `Launch` for one group, repeated for all. Call it like that launch, on tensors with a group axis."""
 
     def __init__(self, launch: Launch, groups: int) -> None:
         self.launch, self.groups, self.splits = launch, groups, launch.splits
@@ -46,7 +46,7 @@ class Grouped:
         def pointer(stride: Any) -> Any:
             if stride is None or type(stride) is tuple:
                 return stride and several(map(pointer, stride))
-            unit = math.gcd(stride, 16)  # which tells the compiler the alignment
+            unit = math.gcd(stride, 16)  # a constant factor tells the compiler the alignment
             return Pointer(next(places), per_block=unit, block_stride=numbers.add(stride // unit))
 
         arguments = (*map(pointer, strides), *map(numbers.argument, one.sizes))
@@ -72,7 +72,7 @@ def for_groups(launch: Launch, groups: int | None) -> Launch | Grouped:
 
 
 def count_groups(x: Tensor) -> int | None:
-    """Of an operator's input, which without groups is `[rows, features]`."""
+    """The number of groups in an operator's input, or `None` if it is `[rows, features]`."""
     return x.shape[0] if x.dim() == 3 else None
 
 
@@ -83,7 +83,10 @@ def _contiguous_in_groups(tensor: Tensor) -> Tensor:
 
 
 def laid_out(groups: int | None, *tensors: Tensor | None) -> list[Any]:
-    """Each tensor contiguous or, with groups, contiguous within each. One that all share is not repeated."""
+    """Each tensor made contiguous or, with groups, contiguous within each group.
+
+    A tensor that all groups share, with a stride of 0, is not copied for each.
+    """
     if groups is None:
         return contiguous(*tensors)
     return [None if tensor is None else _contiguous_in_groups(tensor) for tensor in tensors]

@@ -23,7 +23,7 @@ def obstacle() -> str | None:
         return "Triton needs a C compiler; install gcc or clang, or name one in CC"
     try:
         vendor, version = internals.architecture()
-    except Exception as error:  # from the compiler, the linker or the GPU's driver, each in its own way
+    except Exception as error:  # the compiler, the linker and the GPU's driver raise different types
         # Without a GPU the model is only being traced, for a machine that may well run the kernels.
         return f"Triton cannot start ({error})" if torch.cuda.is_available() else None
     if vendor == "cuda" and int(version) < OLDEST:
@@ -53,7 +53,8 @@ def _is_ampere_or_later(driver: Any, device: int) -> bool:
 def has_tensor_cores(tensor: torch.Tensor) -> bool:
     """Whether `tensor`'s device has the tensor cores that our matrix products were written for.
 
-    Triton does not use Turing's, and AMD's have no TF32. There the vendor's BLAS does the products.
+    Triton does not use Turing's tensor cores, and AMD's have no TF32. There the vendor's BLAS does the
+    products.
     """
     return INTERPRETED or _is_ampere_or_later(internals.driver(), tensor.get_device())
 

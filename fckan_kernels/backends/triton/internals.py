@@ -1,7 +1,7 @@
 """Every name of Triton's that we use and that is not its documented language, and why.
 
-None is needed to import the backend. Without the driver, the reference serves; without the others, launches
-take longer.
+None is needed to import the backend. Without the driver, the reference backend runs instead. Without the
+others, launches take longer.
 """
 
 import os
@@ -13,9 +13,11 @@ from typing import Any
 import triton
 
 VERSION = tuple(triton.__version__.split(".")[:2])
-# These choose a compiled kernel for an NVIDIA GPU by each tensor's dtype and alignment, and by nothing else.
+# These versions choose a compiled kernel for an NVIDIA GPU by each tensor's dtype and alignment, and by
+# nothing else.
 KNOWN_SPECIALIZATION = (("3", "6"), ("3", "8"))
-# The order of `compiled.run`'s arguments changes between versions, so it is used where a GPU has run it.
+# The order of `compiled.run`'s arguments changes between versions, so it is called directly only in versions
+# that have been tested on a GPU.
 TESTED_RUN = (("3", "6"),)
 
 
@@ -28,32 +30,38 @@ INTERPRETED = not isinstance(triton.jit(_nothing), triton.JITFunction)
 
 
 def driver() -> Any:
-    """What talks to the GPU. The first call builds it with the system's C compiler."""
+    """Triton's driver for the GPU. The first call builds it with the system's C compiler."""
     return triton.runtime.driver.active
 
 
 def architecture() -> tuple[str, int | str]:
-    """Of the current device: `("cuda", 90)`, `("hip", "gfx90a")` and so on."""
+    """The current device's vendor and architecture: `("cuda", 90)`, `("hip", "gfx90a")` and so on."""
     target = driver().get_current_target()
     return target.backend, target.arch
 
 
 def lacks_c_compiler() -> bool:
-    """Triton builds its launchers in C as it needs them, so a cached driver does not show that it can."""
+    """Whether Triton would find no C compiler.
+
+    Triton compiles a launcher for each new kernel, so a driver that loads from its cache proves nothing.
+    """
     builder = getattr(getattr(getattr(triton, "knobs", None), "build", None), "impl", None)
     names = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     return sys.platform == "linux" and builder is None and not any(map(shutil.which, names))
 
 
 def source_hash(function: Any) -> str:
-    """Of a `triton.jit` function and all that it calls. Triton cannot see one that is inside a constant."""
+    """A hash of a `triton.jit` function and all that it calls.
+
+    Triton's own cache key misses a function that is passed inside a constant.
+    """
     return getattr(function, "cache_key", None) or function.fn.__qualname__ + os.urandom(8).hex()
 
 
 def relauncher(compiled: Any, grid: tuple[int, int, int], device: int) -> Callable[..., None] | None:
-    """What launches `compiled` again without examining its arguments, or `None` if Triton must do that.
+    """A function that launches `compiled` without examining its arguments, or `None` if Triton must do that.
 
-    On AMD's GPUs it must: there it also compiles for whether a tensor is smaller than 2 GB.
+    Triton must on AMD's GPUs, where it also specialises a kernel on whether each tensor is smaller than 2 GB.
     """
     if compiled is None or VERSION not in KNOWN_SPECIALIZATION or architecture()[0] != "cuda":
         return None
@@ -66,7 +74,7 @@ def relauncher(compiled: Any, grid: tuple[int, int, int], device: int) -> Callab
     )
 
     def launch(*arguments: Any) -> None:
-        # As Inductor launches: with no profiler's hooks, which would cost more than the rest.
+        # Like Inductor, this skips the profiler's launch hooks, which would cost more than the launch itself.
         run(*grid, stream(device), *handles, None, None, None, *arguments)
 
     return launch

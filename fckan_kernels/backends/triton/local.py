@@ -2,7 +2,8 @@
 """The contraction on a large grid of a local basis, at a cost that does not grow with the grid.
 
 The output and the input's gradient gather the `order + 1` live rows of each input's weights. The weight
-gradient would have to scatter; instead each input's values are sorted, so that a curve's lie together.
+gradient would have to scatter; instead each input's values are sorted, so that the values in a curve's
+support lie together.
 """
 
 import triton

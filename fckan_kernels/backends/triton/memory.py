@@ -33,7 +33,7 @@ def zeros(ROWS: tl.constexpr, COLUMNS: tl.constexpr, LAYER: tl.constexpr):
 
 @triton.jit
 def place(task, COLUMNS: tl.constexpr, WIDTH: tl.constexpr):
-    """This program's block of rows, and its `WIDTH` of the `COLUMNS`, as `[1, WIDTH]`."""
+    """The index of this program's block of rows, and the indices of its columns as `[1, WIDTH]`."""
     across: tl.constexpr = (COLUMNS + WIDTH - 1) // WIDTH
     return program(task) // across, indices(program(task) % across, WIDTH)[None, :]
 
@@ -43,7 +43,7 @@ def part_range(task, span, length):
     """Where this program's part of a split sum starts and ends."""
     start = part(task).to(tl.int64) * span
     end = tl.minimum(start + span, length)
-    tl.assume(start < end)  # or ptxas serialises the tensor-core instructions
+    tl.assume(start < end)  # without this, ptxas serialises the tensor-core instructions
     return start, end
 
 
@@ -66,7 +66,7 @@ def store(matrix, row, column, rows, COLUMNS: tl.constexpr, values):
 
 @triton.jit
 def store_part(task, parts, row, column, rows, COLUMNS: tl.constexpr, values):
-    """Write to this program's matrix in a stack with one for each part of a split sum."""
+    """Write this program's part of a split sum into `parts`, a stack with one matrix for each part."""
     store(parts + part(task).to(tl.int64) * rows * COLUMNS, row, column, rows, COLUMNS, values)
 
 

@@ -90,7 +90,7 @@ def _column_gradients(
     task, grad_output, x, grad_scale, grad_shift, rows,
     EPSILON: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
-    """Of a norm's or an affine map's parameters, or of a bias, which is a shift alone."""
+    """The gradients of a norm's or an affine map's parameters. A bias is treated as a shift with no scale."""
     o = place(task, LAYER.outputs, TILE.outputs)[1]
     for_scale, for_shift = zeros(TILE.rows, TILE.outputs, LAYER), zeros(TILE.rows, TILE.outputs, LAYER)
     for first in range(0, rows, TILE.rows):
@@ -115,7 +115,7 @@ def _elements(task, LAYER: tl.constexpr, TILE: tl.constexpr):
 
 @kernel
 def _silu(task, grad_output, x, result, rows, LAYER: tl.constexpr, TILE: tl.constexpr):
-    """With a `grad_output`, the result is the input's gradient."""
+    """The forward pass or, if `grad_output` is given, the input's gradient."""
     row, o = _elements(task, LAYER, TILE)
     at = _read(x, row, o, rows, LAYER.outputs, LAYER)
     if grad_output is None:
@@ -127,7 +127,10 @@ def _silu(task, grad_output, x, result, rows, LAYER: tl.constexpr, TILE: tl.cons
 
 @kernel
 def _products(task, grad_output, x, result, rows, LAYER: tl.constexpr, TILE: tl.constexpr):
-    """As `_silu`. `LAYER.inputs` is the width of what is read: `x`, or else `grad_output`."""
+    """The forward pass or, if `grad_output` is given, the input's gradient.
+
+    `LAYER.inputs` is the width of `x` in the forward pass, and of `grad_output` in the backward pass.
+    """
     row, o = _elements(task, LAYER, TILE)
     if grad_output is None:
         sums = 2 * LAYER.outputs - LAYER.inputs
@@ -147,9 +150,9 @@ def _copy(
     task, source, target, rows,
     FROM: tl.constexpr, TO: tl.constexpr, COLUMNS: tl.constexpr, LAYER: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
-    """`LAYER.outputs` columns from `FROM` on, to those from `TO` on of a target with `COLUMNS`.
+    """Copy `LAYER.outputs` columns, which start at column `FROM` of `source` and at column `TO` of `target`.
 
-    The source has `LAYER.inputs` columns or, if that is 0, one value for all.
+    The target has `COLUMNS` columns. The source has `LAYER.inputs` or, if that is 0, is one value to repeat.
     """
     row, o = _elements(task, LAYER, TILE)
     if LAYER.inputs:
@@ -167,7 +170,10 @@ def _launch(kernel: object, rows: int, layer: Layer, *constants: object, down: b
 
 
 def norm(rows: int, layer: Layer, epsilon: float | None) -> tuple[Launch, Launch, Launch]:
-    """For the output, the input's gradient and the parameters' gradients. `None` makes it an affine map."""
+    """The launches for the output, the input's gradient and the parameters' gradients.
+
+    An `epsilon` of `None` makes the step an affine map.
+    """
     return (
         _launch(_norm, rows, layer, epsilon, down=True, across=False),
         _launch(_norm_input_gradient, rows, layer, epsilon, down=True, across=False),

@@ -1,4 +1,4 @@
-"""A whole plan in a few launches, where launches are the cost; `reference.plan` defines it."""
+"""A whole plan in a few launches, for small work whose time goes on launches; `reference.plan` defines it."""
 
 import functools
 from collections.abc import Sequence
@@ -17,11 +17,14 @@ from .plan_schedule import Launches
 ASSEMBLES = False
 # These kinds of step run on PyTorch's own kernels, or on the activation operator.
 _LEFT_OUT = ("batch_norm", "fixed", "activation")
-MAX_STEPS = 20  # each adds about a second to the first compilation
+MAX_STEPS = 20  # the longest plan that is fused; each step adds about a second to the first compilation
 
 
 def row_limit(plan: Plan, dtype: torch.dtype) -> int:
-    """Larger work stays on the operators' own kernels, whose tiles were tuned on a GPU."""
+    """The most rows for which `plan` runs on these kernels.
+
+    Larger work stays on the operators' own kernels, whose tiles were tuned on a GPU.
+    """
     if any(step.kind in _LEFT_OUT for step in plan.steps):
         return 0
     read = {k for step in plan.steps for k in step.inputs}

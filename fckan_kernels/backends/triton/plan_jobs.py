@@ -19,7 +19,10 @@ from .tiles import Layer
 
 
 def describe(plan: Plan, step: Step, dtype: torch.dtype, tf32: bool) -> Layer:
-    """Of one of the `LAYERS`. A plan's values are at least float32, so its operands are at least TF32."""
+    """The `Layer` for a step among `LAYERS`.
+
+    A plan's values are at least float32, so the operands of its products are at least TF32.
+    """
     inputs = plan.widths[step.inputs[0]]
     if step.kind == "edge_sum":
         return edge_sum.describe(step.setting, inputs, step.width, compute_dtype(dtype))
@@ -30,7 +33,7 @@ def describe(plan: Plan, step: Step, dtype: torch.dtype, tf32: bool) -> Layer:
 
 
 class _Pass:
-    """What the two passes share. Its tensors start with the input, the saved values and the plan's own."""
+    """What both passes share. A pass's tensors start with the input, the saved values and the plan's."""
 
     def __init__(self, plan: Plan, rows: int, dtype: torch.dtype, tf32: bool, saved: bool) -> None:
         self.plan, self.dtype, self.tf32, self.schedule = plan, dtype, tf32, Schedule(rows)
@@ -49,7 +52,7 @@ class _Pass:
         return Layer(inputs, outputs, TYPES[compute_dtype(self.dtype)])
 
     def layer_launch(self, step: Step, which: int, chained: bool) -> Launch:
-        """For a layer's output (0), its input's gradient (1) or its weights' gradients (2)."""
+        """The launch for a layer's output (0), its input's gradient (1) or its weights' gradients (2)."""
         layer, rows = describe(self.plan, step, self.dtype, self.tf32), self.height if chained else self.rows
         if step.kind == "edge_sum":
             return edge_sum.launches(step.setting, rows, layer, *plan_tiles.edges(layer, chained))[which]
@@ -73,11 +76,15 @@ class _Pass:
         return combine.launches(name, self.height, self.nodes(len(step.inputs), step.width), tile)
 
     def total(self, stacks: Sequence[Buffer], target: Buffer | None = None) -> Buffer:
-        """The sum of all their parts, in `target` if that is given. Nothing may have read the stacks."""
+        """The sum of all the parts of `stacks`, in `target` if that is given.
+
+        No job may have read the stacks yet, because a lone stack is moved into `target` instead of being
+        copied.
+        """
         first = stacks[0]
         deep = any(stack.parts > 1 or stack.by_block for stack in stacks)
         if len(stacks) == 1 and not deep:
-            if target is not None:  # its writer can store it there
+            if target is not None:  # the job that writes the stack can write straight into `target`
                 first.tensor, first.after = target.tensor, target.after
             return first
         target = target or Buffer(first.size, first.by_row)
@@ -89,7 +96,7 @@ class _Pass:
 
 
 def _contraction_tensors(step: Step, tensors: Sequence[Any]) -> list[Any]:
-    """The weight, the SiLU term's, the bias and the grid. A linear map is a basis of one curve."""
+    """The weight, the SiLU term's weight, the bias and the grid. A linear map is a basis of one curve."""
     picked = step.pick(tensors)
     return [picked[0], None, picked[1], None] if step.kind == "linear" else picked
 
@@ -99,7 +106,7 @@ def _epsilon(step: Step) -> float | None:
 
 
 class Forward(_Pass):
-    """Its last tensor is the output."""
+    """The jobs of a forward pass. The pass's last tensor is the output."""
 
     def __init__(self, plan: Plan, rows: int, dtype: torch.dtype, tf32: bool, save: bool) -> None:
         super().__init__(plan, rows, dtype, tf32, save)
@@ -134,7 +141,10 @@ class Forward(_Pass):
 
 
 class Backward(_Pass):
-    """After the plan's tensors come the output's gradient, the input's, and those of the plan's tensors.
+    """The jobs of a backward pass.
+
+    After the plan's tensors, the pass has the gradients of the output, of the input and of the plan's
+    tensors.
 
     The output's gradient is `uniform` if it is one value for all elements, as that of a sum is.
     """
@@ -149,7 +159,8 @@ class Backward(_Pass):
             Buffer(source.size, source.by_row, tensor=given + 1 + k) if need else None
             for k, (source, need) in enumerate(zip((self.values[0], *self.tensors), needed, strict=True))
         ]
-        # For each value that leads back to something needed, what its readers add to its gradient.
+        # For each value whose gradient is needed, the shares of that gradient from the steps that read the
+        # value.
         self.stacks: dict[int, list[Buffer]] = {0: []} if needed[0] else {}
         for k, step in enumerate(plan.steps, 1):
             if any(step.pick(self.grads[1:])) or any(each in self.stacks for each in step.inputs):
@@ -168,7 +179,7 @@ class Backward(_Pass):
                 self.total(self.stacks[0], self.grads[0])
 
     def _share(self, value: int) -> Buffer:
-        """Room for one reader's share of a value's gradient."""
+        """A buffer for the share of a value's gradient that comes from one step that reads the value."""
         buffer = Buffer(self.plan.widths[value], True)
         self.stacks.get(value, []).append(buffer)
         return buffer
@@ -181,7 +192,10 @@ class Backward(_Pass):
         chained: bool = True,
         also: Any = (),
     ) -> None:
-        """A job that writes `also`, and then the gradients `targets`, in parts if it has to."""
+        """Add a job that writes the buffers `also`, and the gradients `targets`, which sum over rows.
+
+        If the job writes those sums in parts, further jobs add the parts up.
+        """
         stacks = [target and Buffer(target.size, False) for target in targets]
         self.add(launch, reads, [*also, *stacks], chained)
         for stack, target in zip(stacks, targets, strict=True):
@@ -225,7 +239,7 @@ class Backward(_Pass):
         if step.kind == "edge_sum":
             edges, targets = step.pick(self.tensors)[:3], step.pick(self.grads[1:])[:3]
             for_input, for_weights = edges, [None, *edges]
-            if any(targets):  # its kernel writes all three
+            if any(targets):  # the kernel writes all three gradients, so unwanted ones go to scratch
                 targets = [target or Buffer(edges[0].size, False) for target in targets]
         else:
             weight, base_weight, _, grid = _contraction_tensors(step, self.tensors)
@@ -236,9 +250,11 @@ class Backward(_Pass):
             launch = self.layer_launch(step, 1, narrow)
             self.add(launch, [grad, x, *for_input], [self._share(step.inputs[0])], narrow)
         if any(targets):
-            # A short batch needs no partial sums, so the launch that would add them can do the whole.
+            # In a chain each block writes a partial sum, which a later launch adds up. For a short batch that
+            # later launch can compute the whole gradient instead.
             chained = narrow and self.rows > plan_tiles.SHORT_BATCH
             self._sum_rows(self.layer_launch(step, 2, chained), [grad, x, *for_weights], targets, chained)
 
 
-_BIAS = {"contraction": 2, "edge_sum": 3, "linear": 1, "add": 0, "combine": 1}  # its place among the tensors
+# The index of the bias among the tensors of each kind of step.
+_BIAS = {"contraction": 2, "edge_sum": 3, "linear": 1, "add": 0, "combine": 1}

@@ -2,8 +2,8 @@
 """One launch that runs several kernels, each called as a function.
 
 The first programs each take a block of rows through a *chain* of jobs. They get pointers to their own rows
-and the number of those, so none can touch another's, and a barrier after each job lets the next read what
-it stored. The other programs are divided among jobs that depend on nothing else in the launch.
+and the number of those rows, so no program touches another's. A barrier after each job lets the next job read
+its results. The other programs are divided among jobs that depend on nothing else in the launch.
 """
 
 import triton
@@ -36,7 +36,7 @@ def _run_job(tensors, numbers, rows, JOB: tl.constexpr):
 @kernel
 def run_jobs(task, tensors, rows, span, numbers, JOBS: tl.constexpr):
     """The first `JOBS.chained` of the `JOBS.count` jobs are the chain, whose blocks have `span` rows."""
-    if JOBS.chained:  # noqa: SIM102 (this test is made in compiling, the next in running)
+    if JOBS.chained:  # noqa: SIM102 (a compile-time test; the next is made at run time)
         if tl.program_id(0) < tl.cdiv(rows, span):
             _run_chain(tensors, numbers, rows, span, JOBS)
     for k in tl.static_range(JOBS.chained, JOBS.count):

@@ -28,7 +28,7 @@ class Buffer:
     by_row: bool
     parts: int = 1
     tensor: int | None = None
-    """Its place among the pass's tensors; `None` for the scratch buffer."""
+    """The index of the pass's tensor that holds the buffer, or `None` if the scratch tensor does."""
     after: int = 0
     """How many columns of other values come before it in that tensor."""
     by_block: bool = False
@@ -39,7 +39,7 @@ class Buffer:
 @dataclass(eq=False)
 class Job:
     launch: Launch
-    """For all the rows or, in a chain, for one block of them."""
+    """The launch for all the rows or, in a chain, for one block of them."""
     buffers: Sequence[Any]
     chained: bool
     level: int
@@ -60,7 +60,7 @@ class Schedule:
         self.jobs: list[Job] = []
 
     def add(self, launch: Launch, reads: Sequence[Any], writes: Sequence[Any], chained: bool = True) -> None:
-        """A kernel that takes `(*reads, *writes)`, which are buffers, tuples of them, or `None`."""
+        """Add a job whose kernel takes `(*reads, *writes)`. Each is a buffer, a tuple of them, or `None`."""
         assert launch.warps == WARPS and not (chained and launch.splits > 1)
         level = max(
             (
@@ -75,17 +75,18 @@ class Schedule:
         for buffer in _flat(writes):
             buffer.by_block = chained and not buffer.by_row
             buffer.parts = self.blocks if buffer.by_block else launch.splits
-            # Only copies fill a buffer among them, and all of those are in chains.
+            # Several jobs write one buffer only when they are copies, which are all in chains. `writer` is
+            # the one at the latest level.
             if buffer.writer is None or buffer.writer.level <= level:
                 buffer.writer = job
 
 
 class _SharedLaunch:
-    """The jobs of one level."""
+    """The jobs of one level, as one launch. `tensor_indices` lists the pass's tensors that they use."""
 
     def __init__(self, schedule: Schedule, jobs: list[Job], scratch: int, offsets: dict[Buffer, int]) -> None:
         self._rows, self._scratch, self._offsets = schedule.rows, scratch, offsets
-        self.slots: list[int] = []
+        self.tensor_indices: list[int] = []
         self._numbers = Numbers()
         self._offset_numbers: dict[Buffer, int] = {}
         chain = tuple(self._job(job) for job in jobs if job.chained)
@@ -103,15 +104,16 @@ class _SharedLaunch:
         if buffer is None or type(buffer) is tuple:
             return buffer and several(self._pointer(each, chained) for each in buffer)
         if buffer.tensor is None:
-            slot, offset, unit = self._scratch, self._offsets[buffer] // ALIGNMENT, ALIGNMENT
+            index, offset, unit = self._scratch, self._offsets[buffer] // ALIGNMENT, ALIGNMENT
         else:
-            slot, offset, unit = buffer.tensor, self._rows, buffer.after
-        if slot not in self.slots:
-            self.slots.append(slot)
+            index, offset, unit = buffer.tensor, self._rows, buffer.after
+        if index not in self.tensor_indices:
+            self.tensor_indices.append(index)
         if unit and buffer not in self._offset_numbers:
             self._offset_numbers[buffer] = self._numbers.add(offset)
         per_row, per_block = (buffer.size * (chained and moves) for moves in (buffer.by_row, buffer.by_block))
-        return Pointer(self.slots.index(slot), self._offset_numbers.get(buffer), unit, per_row, per_block)
+        position = self.tensor_indices.index(index)
+        return Pointer(position, self._offset_numbers.get(buffer), unit, per_row, per_block)
 
     def _job(self, job: Job, **more: int) -> Described:
         launch = job.launch
@@ -144,4 +146,4 @@ class Launches:
 
     def __call__(self, tensors: Sequence[Tensor | None]) -> None:
         for shared in self.shared:
-            shared.launch(tuple([tensors[slot] for slot in shared.slots]))
+            shared.launch(tuple([tensors[index] for index in shared.tensor_indices]))

@@ -13,9 +13,9 @@ from . import tiles
 from .tiles import Layer, Tile, blocks, fitted
 
 WARPS = 4
-SHORT_BATCH = 128  # rows that one program sums for a weight's gradient
+SHORT_BATCH = 128  # the most rows for which a weight's gradient is summed outside the chain
 NEVER_SPLIT = 2**62
-_WAVELET_COST = 8  # a wavelet costs as much as this many coefficients of a basis
+_WAVELET_COST = 8  # in `is_narrow`, a wavelet counts as this many coefficients of a basis
 
 
 def row_limit(layer: Layer, wavelet: bool) -> int:
@@ -40,7 +40,10 @@ def is_narrow(layer: Layer, wavelet: bool, backward: bool) -> bool:
 
 
 def chain_height(rows: int) -> int:
-    """The rows that one program of a chain takes: few for a short batch, to fill the GPU, or whole tiles."""
+    """How many rows one program of a chain takes.
+
+    A short batch gets few, so that there are enough programs to fill the GPU. A long one gets whole tiles.
+    """
     return fitted(blocks(rows, 132), 2, 16) if rows <= 16 * 264 else 16 * blocks(rows, 16 * 264)
 
 
@@ -51,7 +54,7 @@ def _finished(chained: bool, *chosen: Tile) -> list[Tile]:
 
 
 def dense(layer: Layer, chained: bool) -> list[Tile]:
-    """For the output, the input's gradient and the weights' gradients."""
+    """The tiles for the output, the input's gradient and the weights' gradients."""
     lanes, stages = (16, 1) if layer.heavy else (32, 3)
     inputs = lanes if layer.coefficients <= 16 else 8
     forward = tiles.dense_tile(

@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs
-"""Sums that are split among programs to fill the GPU. Each writes its part, and a second kernel adds them."""
+"""Sums that are split among programs to fill the GPU. A second kernel adds up their parts."""
 
 import functools
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ def _add_up(task, parts, totals, splits, sizes, DEPTH: tl.constexpr, WIDTH: tl.c
 def _add_stacks(
     task, stacks, total, rows, all_rows, counts, DEPTH: tl.constexpr, WIDTH: tl.constexpr, LAYER: tl.constexpr
 ):
-    """Each stack has its count of `[all_rows, outputs]` parts, of which the first `rows` are added."""
+    """Add up the first `rows` rows of all parts. Stack `k` has `counts[k]` parts of `[all_rows, outputs]`."""
     column, stride = indices(program(task), WIDTH), all_rows.to(tl.int64) * LAYER.outputs
     inside, result = column < rows.to(tl.int64) * LAYER.outputs, tl.zeros((WIDTH,), LAYER.dtype)
     for k in tl.static_range(len(stacks)):
@@ -53,7 +53,7 @@ def _add_stacks(
 
 
 def of_stacks(rows: int, all_rows: int, counts: tuple[int, ...], deep: bool, layer: Layer) -> Launch:
-    """A job of a shared launch. Unless the stacks are `deep`, each has one part."""
+    """The job that adds up stacks in a shared launch. Unless the stacks are `deep`, each has one part."""
     depth, width = (16, 128) if deep else (1, 1024)
     programs = blocks(rows * layer.outputs, width)
     return Launch(_add_stacks, programs, (rows, all_rows, counts), (depth, width, layer))

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import triton.language as tl
 
-# A layer gets large tiles from this many basis values on, counted once for each block of 64 outputs.
+# A layer gets large tiles if it evaluates at least this many basis values, counting each once for every block
+# of 64 outputs.
 BUSY = 2**21
 
 
@@ -148,7 +149,7 @@ def _cublas_is_fast(layer: Layer) -> bool:
 
 
 def needs_expansion(layer: Layer) -> bool:
-    """Splines of high order on uneven knots leave no registers for a product."""
+    """Whether the basis must be written out: high-order uneven splines leave no registers for a product."""
     return layer.heavy and layer.grid_columns > 2 and layer.order >= 5
 
 
@@ -181,7 +182,10 @@ def collapse(layer: Layer) -> Tile:
 
 
 def gathers(rows: int, layer: Layer) -> bool:
-    """Whether a local basis gathers only the weights that it needs. Each costs several dense ones."""
+    """Whether a local basis gathers only the weights that it needs.
+
+    A gathered weight costs as much as several in a dense product, so this pays only on a large grid.
+    """
     cost = (64 if expands(rows, layer) else 12) if _cublas_is_fast(layer) else 8
     return layer.coefficients >= min(cost * (layer.order + 1), 256)
 
@@ -216,7 +220,8 @@ def edge_input(rows: int, layer: Layer) -> Tile:
 
 def edge_weights(rows: int, layer: Layer) -> Tile:
     outputs = fitted(layer.outputs, 1, 64)
-    edges = 2 if rows <= 64 else 4  # for each thread; 8 takes 4096x1024x1024 from 2.8 to 4.4 ms
+    # Each thread holds this many edges. With 8, 4096x1024x1024 takes 4.4 ms instead of 2.8.
+    edges = 2 if rows <= 64 else 4
     inputs = fitted(layer.inputs, 1, max(2 * edges, 32 * edges // outputs))
     warps = max(inputs * outputs // (32 * edges), 1)
     return Tile(1, inputs, 1, outputs, warps, 2 if layer.heavy else 8, programs=2112 // warps, unsplit=64)
@@ -229,7 +234,7 @@ def combiner(outputs: int, branches: int, derivative: int) -> Tile:
 
 
 def activation(layer: Layer) -> tuple[Tile, Tile]:
-    """For the element-wise kernel and the weight's gradient. Their `rows` are elements."""
+    """The tiles of the element-wise kernel and of the weight's gradient. Their `rows` count elements."""
     size = 256 if layer.order > 5 or layer.dtype.primitive_bitwidth == 64 else 1024
     coefficients = fitted(layer.coefficients, 2, 8)
     return Tile(size // 2, 1, 1, 1), Tile(size // 8, 1, coefficients, 1, programs=1056, unsplit=2048)

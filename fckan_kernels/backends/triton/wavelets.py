@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs, disable-error-code="assignment"
-"""Each wavelet as one formula: its derivative `N` at `u`. The compiler shares the work of two orders."""
+"""Each wavelet as one formula: its derivative `N` at `u`. Two orders share their common terms."""
 
 import math
 
@@ -50,17 +50,17 @@ def shannon(u, N: tl.constexpr):
     quotient = sine[0] * inverse
     for k in tl.static_range(1, N + 1):
         quotient = (sine[k] - k * quotient) * inverse
-    series = sinc_series(u * u, N)  # near 0 the quotient's derivatives cancel
+    series = sinc_series(u * u, N)  # near 0 the quotient's derivatives lose their digits
     return tl.where(tl.abs(u) < (3 if N > 1 else 1), series * u if N % 2 else series, quotient)
 
 
 @triton.jit
 def meyer(u, N: tl.constexpr):
     t = relu(2 * tl.abs(u) - 1)
-    # The fade's polynomial, about its middle, where it does not cancel.
+    # The fade's polynomial is expanded about its middle, where its terms do not cancel.
     v, bell = t - 0.5, t * (1 - t)
     sine, cosine = sin_cos_pi(0.25 + v / 2 * (1 + bell * (2 + bell * (6 + 20 * bell))))
-    # The derivatives of that angle for |u|, from the first on.
+    # `rates` are the first five derivatives of the fade's angle by |u|.
     fading = (tl.abs(u) >= 0.5).to(u.dtype)
     rates = (
         bell * bell * bell * (140 * PI),

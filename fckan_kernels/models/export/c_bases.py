@@ -8,7 +8,8 @@ from torch import Tensor
 from ...functions import Basis, LocalBasis, RadialBasis
 from .c_source import Source
 
-# As many curves as fit in SSE's registers, beside a sum and a product, are added in one pass over it.
+# How many curves one loop over the outputs adds: as many as fit in SSE's registers beside a sum and a
+# product.
 CURVES_A_PASS = 10
 
 
@@ -24,7 +25,8 @@ def _pieces(function: LocalBasis) -> Tensor:
 
 def _even(source: Source, function: LocalBasis, x: str, grid: str) -> None:
     order, count = function.spline_order, function.coefficients
-    # Past the grid's ends the window of curves stays put, and slides over these zeros instead.
+    # Past the grid's ends `first` is clamped, so `p` moves into this padding, and curves that have ended read
+    # 0.
     pieces = torch.nn.functional.pad(_pieces(function), (order + 1, order + 1))
     powers, stride = pieces.shape
     value = f"p[{(powers - 1) * stride} + g]"
@@ -41,7 +43,10 @@ def _even(source: Source, function: LocalBasis, x: str, grid: str) -> None:
 
 
 def expand(source: Source, function: Basis, x: str, grid: Any) -> tuple[int, str]:
-    """Fill `b` with curves at `x`, input `i`. Returns how many, and the first one's row of weights."""
+    """Write C that fills `b` with the curves of input `i` at `x`.
+
+    Returns how many curves there are, and a C expression for the first one's row of weights.
+    """
     count, name = function.coefficients, function.name
     if isinstance(function, LocalBasis):
         order, points = function.spline_order, source.table("grid", grid)
@@ -65,7 +70,7 @@ def expand(source: Source, function: Basis, x: str, grid: Any) -> tuple[int, str
 
 
 def accumulate(source: Source, y: str, width: int, curves: int, others: list[str]) -> None:
-    """Add `b` times the rows of `w` to `y`, and the `others`, which are expressions in `o`."""
+    """Write C that adds to `y` the rows of `w` times `b`, and the `others`, which are expressions in `o`."""
     passes = (curves - 1) // CURVES_A_PASS if curves else 0
     done = passes * CURVES_A_PASS
     if passes:

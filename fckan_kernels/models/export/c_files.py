@@ -15,7 +15,7 @@ from .c_source import Source
 from .c_steps import write_network
 from .pipeline import Pipeline, exportable
 
-# About 250 MB of source.
+# The most parameters that `export_c` takes. They make about 250 MB of source.
 MAX_WEIGHTS = 2**24
 
 _KINDS = {"number": "", "date": ", in days since 1970", "ignored": ", not read", "category": ":"}

@@ -1,4 +1,4 @@
-"""The formulas in C. `@` stands for the prefix of a file's private names. Each needs only earlier ones."""
+"""The formulas in C. `@` stands for the prefix of private names. A helper calls only earlier ones."""
 
 HELPERS = {
     "silu": """

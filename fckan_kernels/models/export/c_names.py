@@ -28,7 +28,7 @@ _RESERVED = re.compile(
 
 
 def identifier(text: str) -> str:
-    """`text` in ASCII letters, digits and underscores, after `net_` if C would not have it as a name."""
+    """`text` in ASCII letters, digits and underscores, after `net_` if it is invalid or reserved in C."""
     name = "_".join(re.findall("[A-Za-z0-9]+", text))
     return name if name[:1].isalpha() and not _RESERVED.fullmatch(name) else f"net_{name}".rstrip("_")
 

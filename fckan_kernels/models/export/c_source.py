@@ -12,7 +12,8 @@ from .c_helpers import HELPERS
 
 # At -O2 GCC vectorises a loop only if its count is a known multiple of the vector's length.
 LANES = 4
-# Saved registers and spills, in the function and in a helper that was not inlined.
+# The stack that is allowed for saved registers and spills, in the function and in a helper that was not
+# inlined.
 FRAME_BYTES = 512
 _DTYPES: dict[str, Any] = {"float": np.float32, "double": np.float64}
 

@@ -16,7 +16,8 @@ from ...plan import lower
 from .c_bases import accumulate, expand
 from .c_source import Source, literal
 
-# A larger shift would cancel against the product, and take its digits with it.
+# An affine step with a larger shift than this is written as `(x - centre) * scale`. In `x * scale + shift`
+# the two terms would cancel and lose digits.
 SMALL_SHIFT = 4.0
 
 

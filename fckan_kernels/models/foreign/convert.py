@@ -39,7 +39,8 @@ def _filled(spec: NetworkSpec, tensors: Tensors, device: Any, dtype: torch.dtype
     own = stage.state_dict()
     shapes = {name: tensor.shape for name, tensor in own.items()}
     tensors = {name: tensor.to(own[name].dtype) for name, tensor in tensors.items()}  # MPS takes no float64
-    # A row of centres serves every input, and the weight of a basis of one curve has an axis for it.
+    # One row of centres is repeated for every input. Reshaping gives a one-curve basis's weight its curve
+    # axis.
     stage.load_state_dict(
         {
             name: tensor.expand(shapes[name]) if name.endswith("points") else tensor.reshape(shapes[name])

@@ -16,13 +16,13 @@ Converted = tuple[NetworkSpec, Tensors]
 
 @dataclass(frozen=True)
 class Part:
-    """A block, and its tensors under its own names."""
+    """A block's spec, and its tensors under the names that they have inside a block."""
 
     spec: BlockSpec
     tensors: Tensors
 
     def with_base(self, base: Basis | None) -> "Part":
-        """With `base` in place of the SiLU term beside the first curves, or nothing if it is `None`."""
+        """This part with `base` in place of the first term's SiLU, or with neither if `base` is `None`."""
         if type(base) is SiLU:
             return self
         first, *others = self.spec.terms

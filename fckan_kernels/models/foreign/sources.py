@@ -108,7 +108,10 @@ def fast_kan(state: State, *, base_activation: Any = "silu", denominator: float 
 def faster_kan(
     state: State, *, cuda_version: bool | None = None, use_inv_denominator: bool | None = None
 ) -> Converted:
-    """Its PyTorch version ignores `inv_denominator`. The CUDA one uses it, and has the centres first."""
+    """FasterKAN's PyTorch version ignores `inv_denominator`.
+
+    Its CUDA version uses it, and orders the weight's columns by centre first and input second.
+    """
     scaled = cuda_version if use_inv_denominator is None else use_inv_denominator
 
     def part(layer: Layer) -> Part:
@@ -169,7 +172,7 @@ def wav_kan(state: State, *, wavelet: str) -> Converted:
     def part(layer: Layer) -> Part:
         weight = layer.take("wavelet_weights", None, None).T
         inputs, outputs = weight.shape
-        layer.take("weight1", outputs, inputs)  # its forward pass ignores it
+        layer.take("weight1", outputs, inputs)  # Wav-KAN stores this weight but never uses it
         if wavelet == "shannon":
             window = torch.hamming_window(inputs, periodic=False, dtype=torch.float64, device="cpu")
             weight = weight.cpu() * window[:, None]
@@ -188,7 +191,7 @@ def cheby_kan(state: State) -> Converted:
         inputs, coefficients, outputs = weight.shape
         if layer.take("arange", coefficients).tolist() != list(range(coefficients)):
             raise ValueError(f"expected {layer.prefix}arange to count the degrees from 0")
-        if coefficients == 1:  # a constant, which is degree 1 with no slope
+        if coefficients == 1:  # degree 0 becomes degree 1 with a zero coefficient
             weight = torch.cat([weight, torch.zeros_like(weight)], dim=1)
         spec = published.cheby_kan(inputs, outputs, Chebyshev(weight.shape[1] - 1))
         return Part(spec, {"terms.0.weight": weight})
@@ -196,7 +199,8 @@ def cheby_kan(state: State) -> Converted:
     return chain([part(layer) for layer in state.layers()])
 
 
-# Each source, and the end of a key that no source after it has.
+# For each source: its converter, and a key's suffix that identifies its states. No later source has that
+# suffix.
 SOURCES: dict[str, tuple[Callable[..., Converted], str]] = {
     "cheby_kan": (cheby_kan, "cheby_coeffs"),
     "pykan": (pykan, "scale_sp"),

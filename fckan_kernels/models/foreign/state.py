@@ -82,7 +82,7 @@ class Layer:
         return self.state.take(self.prefix + key, *shape)
 
     def norm(self, inputs: int) -> dict[str, Tensor]:
-        """Its LayerNorm, under a block's names."""
+        """The layer's LayerNorm tensors, under the names that they have inside a block."""
         return {f"norm.{name}": self.take(f"layernorm.{name}", inputs) for name in ("weight", "bias")}
 
     def flat_weight(self, key: str, inputs: int | None, coefficients: int, outputs: int | None) -> Tensor:

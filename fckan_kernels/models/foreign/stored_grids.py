@@ -9,8 +9,9 @@ from ...limits import MAX_SPLINE_ORDER
 from ...nn.state.devices import on_cpu
 from .state import Layer
 
-# Knots within this share of an interval of even ones count as even, which is faster. It covers float32's
-# rounding up to about 25 intervals; on 50, evening three layers of rough splines moved gradients by 3e-4.
+# Knots that are within this share of an interval of an even grid are replaced by that grid, which is faster.
+# The tolerance covers float32's rounding up to about 25 intervals. On 50 intervals, replacing the knots moved
+# the gradients of three layers of rough splines by 3e-4.
 EVEN = 2e-6
 
 
@@ -42,7 +43,7 @@ def spline(layer: Layer, inputs: int, coefficients: int, distinct: bool = False)
         raise ValueError(f"expected {'distinct, ' * distinct}ascending knots in {layer.prefix}grid")
     size, inner = coefficients - order, knots[:, order:-order]
     ends = inner[:, [0, -1]]
-    for bounds in (ends.round(decimals=5), ends):  # the range as it was typed, if that fits
+    for bounds in (ends.round(decimals=5), ends):  # the rounded range first, which is probably what was typed
         if (bounds.diff() > 0).all():
             same = bool((bounds == bounds[0]).all())
             even = BSpline(size, order, (bounds[0] if same else bounds).tolist(), learn_grid=False)
@@ -64,7 +65,11 @@ def radial(layer: Layer, kind: type[RadialBasis], width: float | None) -> tuple[
 
 
 def gaussians(layer: Layer, denominator: float | None, reach: float) -> tuple[RadialBasis, Tensor]:
-    """Gaussians as wide as their centres were apart when built, by default over `±reach`."""
+    """The layer's Gaussians, of width `denominator`.
+
+    The default is the spacing that the centres had when the model was built. If training has moved them, they
+    are assumed to have covered `±reach`.
+    """
     centres = _finite(layer, "rbf.grid", None)
     if denominator is None and len(centres) > 1:
         half = {torch.float16: 2e-3, torch.bfloat16: 2e-2}

@@ -16,14 +16,15 @@ from ...plan.cache import lowered
 from ..inputs import result_dtype
 from ..network import Network
 
-# A wider group fills a call on its own, and its own plan is then the faster way to run it.
+# Layers are stacked only if each has at most this many edges. A wider layer has enough work to be faster on
+# its own plan.
 MAX_EDGES = 2**12
 
 _TAKE_GROUPS = ("contraction", "edge_sum", "combine")
 
 
 class Stacked:
-    """Layers of one plan. `tensors` are those of the plan, each with the groups first."""
+    """Layers that have the same plan. `tensors` are the plan's, each with a leading axis of groups."""
 
     def __init__(self, plan: Plan, tensors: list[Tensor], dtype: torch.dtype) -> None:
         self.plan, self.tensors, self.dtype = plan, tensors, dtype
@@ -41,7 +42,7 @@ class Stacked:
 
 
 def _as_kernels_see(setting: Any) -> Any:
-    """Where a grid lies, and which of its coefficients are padding, is in the tensors."""
+    """The part of a step's setting that the kernels read. A grid's range and padding are in its tensors."""
     if isinstance(setting, GridBasis):
         return setting.name, setting.coefficients, setting.spline_order, setting.grid_columns
     return setting_token(setting)
@@ -52,7 +53,7 @@ def _structure(steps: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
 
 
 def _alike(first: Plan, second: Plan) -> bool:
-    # Networks of one structure share their plan. torch 2.11 cannot trace that comparison.
+    # Networks of one structure share one plan object, but torch 2.11 cannot trace the `is` that tests for it.
     return (not is_dynamo_compiling() and first is second) or _structure(first.steps) == _structure(
         second.steps
     )

@@ -17,10 +17,11 @@ from .groups import Stacked, stack
 from .private_copy import private_copy, tensors_read
 from .tiles import Tiled, Tiling, split_box
 
-# Elements in one tile's patches and outputs. A CPU's stay in its last cache; a GPU needs more to be filled.
+# How many elements one tile's patches and outputs hold. On a CPU a tile should fit in the last-level cache; a
+# GPU needs larger tiles to keep busy.
 CPU_TILE = 2**21
 ACCELERATOR_TILE = 2**25
-# Each tile makes a gradient of every weight, which takes this many patches to pay for.
+# The fewest patches in a tile. Each tile writes a gradient for every weight, which costs too much for fewer.
 MIN_PATCHES = 512
 
 
@@ -55,9 +56,8 @@ class Window:
         shares = x.unflatten(1, (groups, channels // groups)).transpose(0, 1)
         features = channels // groups * self.size[0] * self.size[1]
         rows = math.prod(self.positions(x))
-        if (
-            not x.is_cpu or torch.compiler.is_compiling()
-        ):  # a GPU would add up a `gather`'s gradient unordered
+        # A GPU would sum the gradient of `Tensor.gather` in an order that varies from run to run.
+        if not x.is_cpu or torch.compiler.is_compiling():
             return self.gather(shares.flatten(0, 1)).view(groups, rows, features)
         # One index serves all groups and images. `unfold` and a transposition are two slower passes.
         places = torch.arange(channels // groups * height * width, device=x.device).view(-1, height, width)
@@ -67,7 +67,7 @@ class Window:
         return shares.flatten(2).gather(2, index).view(groups, rows, features)
 
     def tilings(self, x: Tensor, out_channels: int, limit: int) -> tuple[Tiling, Tiling]:
-        """Of the input and of the output, with at most `limit` patches in a tile."""
+        """The tilings of the input and of the output, with at most `limit` patches in a tile."""
         batch, height, width = self.positions(x)
         read, written = [], []
         for images, rows, columns in split_box((batch, height, width), limit):
@@ -139,7 +139,7 @@ def _convolve(
     batch, height, width = window.positions(x)
     patches = batch * height * width * groups
     if torch.compiler.is_compiling() or ops.transformed():
-        # Each call of a layer draws another mask.
+        # With dropout each call of a layer draws another mask, so the image has to be one band.
         redraws = stacked is None and any(block.training and block.spec.dropout for block in layer.blocks())
         large = patches * (layer.in_features + layer.out_features) > _tile(x)
         return _in_bands(run, window, x, redraws) if large else run(window, x)
@@ -165,8 +165,11 @@ def _patches_per_tile(layer: Network, x: Tensor) -> int:
 
 
 def _in_bands(run: _Pass, window: Window, x: Tensor, whole: bool) -> Tensor:
-    """For traced code, whose loops must be short and cannot depend on the batch: one band for each pixel
-    of the kernel, so that a band's patches are no larger than the image."""
+    """The convolution in bands of the image, for traced code, whose loops must be short and ignore the batch.
+
+    There is one band for each pixel of the kernel, up to 16, so that a band's patches are about as large as
+    the image. With `whole` there is only one.
+    """
     positions = window.positions(x)[1:]
     axis = int(positions[1] > positions[0])
     count = min(math.prod(window.size), 16)

@@ -12,9 +12,9 @@ from ..state.parameters import buffer
 
 
 def private_copy(layer: Network) -> Network:
-    """Other modules on the same tensors, with this call's dropout fixed as a mask.
+    """A copy of `layer`'s modules that shares its tensors, with this call's dropout fixed as a mask.
 
-    Other threads use `layer`, and it may have changed by the backward pass.
+    The copy is needed because other threads may use `layer`, and it may have changed by the backward pass.
     """
     attributes = (value for module in layer.modules() for value in vars(module).values())
     tensors = itertools.chain(layer.parameters(), layer.buffers(), filter(torch.is_tensor, attributes))
@@ -33,7 +33,8 @@ def tensors_read(layer: Network) -> dict[str, Tensor]:
         for name, _ in module.named_buffers(recurse=False):
             tensors[f"{path}.{name}"] = buffer(module, name)
         for name, value in vars(module).items():
-            # Pruning and the older weight norm make theirs anew in each call, from these.
+            # Pruning and the older weight norm recompute this attribute in each call, from the `_orig` or
+            # `_v` parameter.
             if torch.is_tensor(value) and not any(hasattr(module, name + end) for end in ("_orig", "_v")):
                 tensors[f"{path}.{name}"] = value
     return tensors

@@ -25,7 +25,7 @@ class Tiling:
     def part(self, tensor: Tensor, tile: int) -> Tensor:
         for dim, span in enumerate(self.parts[tile]):
             tensor = tensor.narrow(dim, span.start, span.stop - span.start)
-        return tensor.view_as(tensor)  # a view of its own, for the tile to differentiate by
+        return tensor.view_as(tensor)  # a new view, so that autograd can differentiate by this tile alone
 
 
 def split_box(shape: Sequence[int], limit: int) -> list[Index]:
@@ -54,7 +54,7 @@ def _over_tiles(
 
 
 def _gradient(function: Work, needed: Sequence[bool], *parts: Tensor) -> Sequence[Tensor]:
-    """For each `needed` input of `function`. `parts` are its inputs and then its outputs' gradients."""
+    """The gradient of each `needed` input of `function`. `parts` are the inputs, then output gradients."""
     inputs, incoming = parts[: len(needed)], parts[len(needed) :]
     chosen = list(itertools.compress(inputs, needed))
     if ops.transformed():
@@ -81,7 +81,8 @@ def _gradient(function: Work, needed: Sequence[bool], *parts: Tensor) -> Sequenc
 class Tiled(torch.autograd.Function):
     """For each tile, add `function(*parts of the inputs)` to the parts of the outputs.
 
-    The gradient of such a sum is another, with the tilings swapped, so memory is bounded at every order.
+    The gradient of such a sum is another such sum, with the tilings swapped, so memory is bounded at every
+    order.
     """
 
     @staticmethod
