@@ -23,7 +23,7 @@ struct Shape {
 };
 
 // In each operator, a forward pass writes `y` and a backward pass writes the gradients that are not null.
-// The gradients of an operator's weights are all asked for or none is.
+// Either all the gradients of an operator's weights are asked for, or none is.
 template <class T>
 struct Contraction : Shape {
   Basis basis;
@@ -75,7 +75,7 @@ struct Activation : Shape {
   T *y, *grad_x, *grad_weight;
 };
 
-// In steps.h.
+// steps.h defines these.
 template <class T>
 struct Network;
 template <class T>
@@ -102,7 +102,7 @@ struct Kernels {
   void (*combine_backward)(const Combine<T>&);
   void (*activation_forward)(const Activation<T>&);
   void (*activation_backward)(const Activation<T>&);
-  void (*contraction_per_sample)(const Contraction<T>&, Index samples);  // of fewer than 16 rows each
+  void (*contraction_per_sample)(const Contraction<T>&, Index samples);  // each sample has under 16 rows
 };
 
 struct InstructionSet {
@@ -111,10 +111,10 @@ struct InstructionSet {
   const Kernels<double>* float64;
 };
 
-// Those that this processor runs, fastest first, up to one whose name is null.
+// The instruction sets that this processor supports, fastest first. An entry with a null name ends the list.
 const InstructionSet* instruction_sets();
 
-// Whether this processor multiplies bfloat16 numbers itself.
+// Whether this processor has instructions that multiply bfloat16 numbers.
 bool has_bfloat16();
 
 }  // namespace fckan

@@ -1,4 +1,11 @@
 // Compiled once for each instruction set and precision: FCKAN_ISA is the namespace and FCKAN_REAL the type.
+//
+// The headers in kernels/ share these words:
+// - lane: one element of a SIMD vector. A vector is ragged if the data ends before its last lane.
+// - line: one feature, or one curve, at all the rows of a block. So a block of lines is a transposed block.
+// - panel: a block of lines that is small enough to stay in the cache.
+// - live curves: the curves of a basis that are non-zero at a point.
+// - slope: a function's first derivative. It is not a gradient of the loss.
 #include "kernels/activation.h"
 #include "kernels/adamw.h"
 #include "kernels/combine.h"

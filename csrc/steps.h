@@ -26,14 +26,11 @@ enum class StepKind {
 constexpr int kStepTensors = 4;
 
 // The functions of functions/elementary.py. Every power of `u` is `power`.
-#define FCKAN_ELEMENTARY(X)                                                                        \
-  X(power)                                                                                         \
-  X(exp)                                                                                           \
-  X(log)                                                                                           \
-  X(abs)                                                                                           \
-  X(sin)                                                                                           \
-  X(cos) X(tan) X(sinh) X(cosh) X(tanh) X(erf) X(arcsin) X(arccos) X(arctan) X(arcsinh) X(arctanh) \
-      X(sigmoid) X(gaussian)
+// clang-format off
+#define FCKAN_ELEMENTARY(X)                                                         \
+  X(power) X(exp) X(log) X(abs) X(sin) X(cos) X(tan) X(sinh) X(cosh) X(tanh) X(erf) \
+  X(arcsin) X(arccos) X(arctan) X(arcsinh) X(arctanh) X(sigmoid) X(gaussian)
+// clang-format on
 #define FCKAN_ENUMERATOR(name) name,
 enum class Elementary { FCKAN_ELEMENTARY(FCKAN_ENUMERATOR) };
 
@@ -51,13 +48,13 @@ struct Step {
   int input_count, inputs[kMaxBranches];
   Index input_width, width;
   int tensors[kStepTensors];  // -1 for one that is left out
-  Index sizes[kStepTensors];  // of those tensors, in elements
-  Index saved;                // the saved columns before this step's value, or -1 if it is not saved
+  Index sizes[kStepTensors];  // the number of elements in each of those tensors
+  Index saved;                // how many saved columns precede this step's value; -1 if it is not saved
   int function;               // a Basis, a Wavelet or a Combiner
   int coefficients, order;
   bool uneven;
   double constant;  // a norm's epsilon, or a wavelet's least scale
-  double momentum;  // a batch norm's, or negative if it uses its running statistics
+  double momentum;  // a batch norm's momentum, or negative if it uses its running statistics
   const FixedEdge* edges;
   Index edge_count;
 };
@@ -67,8 +64,8 @@ constexpr bool uses_batch(const Step& step) {
   return step.kind == StepKind::batch_norm && step.momentum >= 0;
 }
 
-// How a tensor of shape [inputs, coefficients, outputs] is made from `count` pieces. It is the first piece
-// times the others, which are [inputs, outputs], or if it `stacks` it has a piece for each input.
+// How a tensor of shape [inputs, coefficients, outputs] is made from `count` pieces. If it `stacks`, it has
+// one piece for each input. Otherwise it is the first piece times the others, which are [inputs, outputs].
 struct Assembly {
   bool stacks;
   int count;
@@ -89,25 +86,25 @@ struct Network : Shape {
   const T* grad_y;
   T* grad_x;               // or null
   T* const* grad_tensors;  // null where it is not wanted
-  // If there is one for each tensor, `tensors` and `grad_tensors` are those of the pieces.
+  // Either empty, or one entry for each tensor. With entries, `tensors` and `grad_tensors` list the pieces.
   const Assembly* assembly;
   int assembly_count;
 };
 
-// The gradients of `grad_y · Dⁿy[directions]`, where `n = order`. That of `grad_y` itself goes to `y`, and
-// nothing is `saved`. Each array of rows but `x` holds `repeats` sets of them, which are that many problems
-// on the same input and weights. A stride of 0 gives all of them the same set.
+// The gradients of `grad_y · Dⁿy[directions]`, where `n = order`. The gradient for `grad_y` itself goes to
+// `y`, and nothing is `saved`. A call solves `repeats` problems on the same input and weights, so each array
+// of rows except `x` holds that many sets of rows. A stride of 0 gives every repeat the same set.
 template <class T>
 struct NetworkDerivative : Network<T> {
   int order;
   const T* directions[kMaxDerivative];  // each [rows, inputs]
   T* grad_directions[kMaxDerivative];   // null where it is not wanted
   Index repeats, direction_strides[kMaxDerivative], grad_y_stride;
-  bool per_row;  // each of `grad_tensors` has a leading axis of `rows`, instead of their sum; one repeat
+  bool per_row;  // if set, `grad_tensors` get each row's gradient, not their sum; `repeats` is then 1
 };
 
 // The values of a contraction's terms in bfloat16, each `[inputs * coefficients, rows]`. If the contraction
-// has a `grad_x`, they come holding their own gradients.
+// has a `grad_x`, the arrays hold the values' gradients on entry.
 struct Expanded {
   std::uint16_t* terms[2];
 };
@@ -124,7 +121,7 @@ struct AdamW {
 
 enum class Loss { squared, absolute, huber, binary_cross_entropy, cross_entropy };
 
-// A parameter and its state in AdamW. It is `uses` of a plan's pieces.
+// A parameter and its state in AdamW. It appears `uses` times among a plan's pieces, at `pieces`.
 template <class T>
 struct Trained {
   Index size;
@@ -138,8 +135,8 @@ struct Trained {
 // `batches` steps of AdamW. Each takes `batch_rows` rows, and the last takes what is left of `network.rows`.
 template <class T>
 struct Training {
-  Network<T>
-      network;  // `x` is the table of inputs, and `y`, unless null, gets the outputs of all the batches
+  // `x` is the table of inputs. `y`, unless it is null, gets the outputs of all the batches.
+  Network<T> network;
   int piece_count;
   Index saved_width, batches, batch_rows;
   const std::int64_t* order;   // the rows of the tables to take, or null to take them as they come

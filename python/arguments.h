@@ -73,7 +73,8 @@ class Items {
   const std::size_t size;
 };
 
-// The tensors of one kernel call in precision `T`. It keeps their copies alive. `None` gives null.
+// The tensors of one kernel call in precision `T`. It keeps any converted copies alive. `None` becomes a null
+// pointer.
 template <class T>
 class Arguments {
   using List = std::initializer_list<fckan::Index>;
@@ -110,7 +111,7 @@ class Arguments {
     return {found.shape, found.shape + found.dimensions};
   }
 
-  // Null if a kernel cannot use the tensor's memory as it is.
+  // The tensor's own memory, or null if a kernel cannot use it as it is.
   template <class Shape>
   static T* direct(const char* name, py::handle tensor, const Shape& shape) {
     const dlpack::Tensor found = describe(tensor);

@@ -7,7 +7,7 @@
 #include "arguments.h"
 #include "runtime.h"
 
-// An array of each group. A stride of 0 shares it among them.
+// One array for each group. With a stride of 0, all groups share the same array.
 template <class T>
 struct Stacked {
   T* data;
@@ -33,7 +33,7 @@ class Groups {
     return {arguments_.read(name, tensor, {count_, sizes...}), (Index(1) * ... * sizes)};
   }
 
-  // The same for a tensor that may lack the axis, and is then shared.
+  // `read` for a tensor that may lack the axis, and is then shared.
   Stacked<const T> read_any(const char* name, py::handle tensor, std::vector<Index> shape) {
     if (tensor.is_none()) return {};
     if (!has_axis_ || Arguments<T>::describe(tensor).dimensions == std::int32_t(shape.size()))
@@ -63,7 +63,7 @@ class Groups {
     launch(shape, joined, double(shape.inputs) * std::max<Index>(shape.outputs, 4), run);
   }
 
-  // A row costs about a cycle for each of its `edges`, and a thread repays waking for 30,000.
+  // A row is taken to cost one cycle for each of its `edges`. A thread is worth waking for 30,000 cycles.
   template <class Run>
   void launch(fckan::Shape shape, bool joined, double edges, const Run& run) const {
     if (!count_ || !shape.rows || !shape.inputs || !shape.outputs) return;

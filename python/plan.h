@@ -17,13 +17,14 @@ class NativePlan {
   using Shapes = std::vector<std::vector<Index>>;
 
  public:
-  // The function's number, source, target, exponent, the ends of its domain, and its values past those.
+  // A fixed edge: its function's code, source, target and exponent, the ends of the function's domain, and
+  // the function's values past those ends.
   using Edge = std::tuple<int, Index, Index, double, double, double, double, double>;
 
   NativePlan(Index inputs, Index saved_width, Shapes shapes)
       : inputs_(inputs), saved_width_(saved_width), shapes_(shapes), piece_shapes_(std::move(shapes)) {}
 
-  // Call it before `add_step`. Each tensor has whether it is a stack, and its pieces.
+  // Call this before `add_step`. Each tensor's entry says whether it is a stack, and lists its pieces.
   void set_assembly(const std::vector<std::pair<bool, std::vector<int>>>& tensors) {
     if (tensors.size() != shapes_.size()) throw py::value_error("expected an assembly of every tensor");
     piece_shapes_.clear();
@@ -96,7 +97,8 @@ class NativePlan {
     return py::make_tuple(y.tensor, saved);
   }
 
-  // The `needed` gradients of `x` and of each tensor, and whether they may be of another type than those.
+  // The `needed` gradients of `x` and of each tensor, and whether the caller may have to cast them to those
+  // tensors' dtypes.
   template <class T>
   py::tuple backward(const fckan::Kernels<T>& kernels, int threads, py::handle grad_y, py::handle x,
                      py::handle saved, py::handle tensors, py::handle needed) const {
@@ -132,7 +134,7 @@ class NativePlan {
   template <class T>
   friend class TrainingCall;
 
-  // What the two passes read alike.
+  // The arguments that both passes read.
   template <class T>
   struct Call {
     Arguments<T> arguments;
@@ -187,15 +189,15 @@ class NativePlan {
   Shapes shapes_, piece_shapes_;  // without an assembly, the pieces are the tensors
   std::vector<fckan::Step> steps_;
   std::vector<fckan::Assembly> assembly_;
-  std::vector<int> unread_,
-      statistics_;  // the pieces that no kernel reads, and those that a forward pass writes
+  std::vector<int> unread_;      // the pieces that no kernel reads
+  std::vector<int> statistics_;  // the pieces that a forward pass writes
   // The steps and the assembly point into these.
   std::deque<std::vector<fckan::FixedEdge>> edges_;
   std::deque<std::vector<int>> pieces_;
 };
 
-// Update each weight whose gradient is not `None`, and add 1 to its entry of `counts`.
-// Returns the indices of those that it left, because their memory is not contiguous or not of type `T`.
+// Update each weight whose gradient is not `None`, and add 1 to its entry of `counts`. Returns the indices of
+// the weights that were skipped, because their memory is not contiguous or not of type `T`.
 template <class T>
 std::vector<int> adamw(const fckan::Kernels<T>& kernels, int threads, const py::sequence& weights,
                        py::handle grads, py::handle means, py::handle squares, py::handle counts,
@@ -204,14 +206,14 @@ std::vector<int> adamw(const fckan::Kernels<T>& kernels, int threads, const py::
   const std::size_t size = weights.size();
   const Items lists[] = {{weights, size}, {grads, size}, {means, size}, {squares, size}};
   float* const count = Arguments<float>::write("the counts", counts, {fckan::Index(size)});
-  std::vector<int> left;
+  std::vector<int> skipped;
   for (std::size_t k = 0; k < size; ++k) {
     if (lists[1][k].is_none()) continue;
     const std::vector<fckan::Index> shape = Arguments<T>::shape_of(lists[0][k]);
     T* data[4];
     for (int n = 0; n < 4; ++n) data[n] = Arguments<T>::direct("a weight's state", lists[n][k], shape);
     if (std::count(data, data + 4, nullptr)) {
-      left.push_back(int(k));
+      skipped.push_back(int(k));
       continue;
     }
     fckan::Index elements = 1;
@@ -219,7 +221,7 @@ std::vector<int> adamw(const fckan::Kernels<T>& kernels, int threads, const py::
     kernels.adamw({elements, threads, count[k] += 1, learning_rate, weight_decay, beta1, beta2, epsilon,
                    data[1], data[0], data[2], data[3]});
   }
-  return left;
+  return skipped;
 }
 
 inline void bind_plans(py::module_& module) {

@@ -38,7 +38,8 @@ class PlanDerivative {
   }
 
   void run(const fckan::Kernels<T>& kernels, int threads) {
-    // With few rows, the groups' rows together fill vectors better than a shared input repays.
+    // Groups that share their input can run as repeats, which evaluate the curves once. With fewer than
+    // kRowsToRepeat rows it is faster to join all the groups' rows, which fills the vectors better.
     const bool repeats = one_model_ && !trains_ && read_[kX].shared() && rows_ >= kRowsToRepeat;
     const bool joined = one_model_ && !repeats && groups_ > 1 && (!trains_ || rows_ == 1);
     for (std::size_t k = 0; joined && k < first_tensor(); ++k) pack(k);
@@ -101,7 +102,7 @@ class PlanDerivative {
   std::vector<std::vector<T>> copies_;
 };
 
-// The `needed` gradients, and whether they may be of another type than their operands.
+// The `needed` gradients, and whether the caller may have to cast them to their operands' dtypes.
 template <class T>
 py::tuple plan_derivative(const fckan::Kernels<T>& kernels, const NativePlan& plan, int threads,
                           fckan::Index groups, fckan::Index rows, int order, py::handle operands,

@@ -8,7 +8,7 @@ class TrainingCall {
   using Index = fckan::Index;
 
  public:
-  // A parameter's pieces in the plan, its two moments, its place among the counts, and its weight decay.
+  // A parameter's pieces in the plan, its two moments, its index among the counts, and its weight decay.
   using Parameter = std::tuple<std::vector<int>, py::handle, py::handle, Index, double>;
 
   static double run(const fckan::Kernels<T>& kernels, const NativePlan& plan, int threads, py::handle pieces,

@@ -1,4 +1,5 @@
-// `plan.watch.current_tensors`, which defines it. In Python it takes longer than a small network's kernels.
+// The C++ version of `plan.watch.current_tensors`, which defines the behaviour. In Python that check takes
+// longer than a small network's kernels.
 #pragma once
 
 #include "arguments.h"

@@ -1,4 +1,4 @@
-// An element-wise B-spline for each group of features: the contraction with one input and one output a
+// An element-wise B-spline for each group of features: the contraction with one input and one output in each
 // group. With a single curve to evaluate, it pays to turn it into a polynomial on each interval first.
 #pragma once
 
@@ -7,7 +7,8 @@
 
 namespace fckan::FCKAN_ISA {
 
-// Piece `j` of a curve is its interval `j - order - 1`. The first and the last lie off the grid, and are 0.
+// A curve as one polynomial piece for each interval. Piece `j` is for interval `j - order - 1`. The first and
+// the last piece lie off the grid, and are 0.
 class Pieces {
  public:
   explicit Pieces(const Activation<Real>& p)
@@ -25,7 +26,7 @@ class Pieces {
 
   Index count() const { return coefficients + order + 2; }
 
-  // `table[power][piece]`, from a curve's coefficients. `spaced` has room for `size + order`.
+  // Fill `table[power][piece]` from a curve's coefficients. `spaced` is scratch for `size + order` values.
   void tabulate(const Real* weight, Real* spaced, Target table) const {
     std::memset(spaced, 0, (size + order) * sizeof(Real));
     std::memcpy(spaced + order + 1, weight, coefficients * sizeof(Real));
@@ -47,13 +48,13 @@ class Pieces {
   }
 
   const int order, coefficients;
-  const Index size;  // of a line of a table
+  const Index size;  // the length of a table's line: `count()`, padded
 
  private:
-  Real taylor_[kMaxOrder + 1][kMaxOrder + 1];  // of each live B-spline, at the start of an interval
+  Real taylor_[kMaxOrder + 1][kMaxOrder + 1];  // [power][live B-spline], expanded at an interval's start
 };
 
-// The weights' gradient is gathered as moments, `Σ grad_y · fractionᵏ` on each piece, `kQuad` at a time.
+// The weights' gradient is accumulated as moments, `Σ grad_y · fractionᵏ` on each piece, `kQuad` at a time.
 // Neighbouring lanes add to different copies, so that one seldom waits for another's store.
 constexpr int kQuad = least(4, kLanes);
 typedef Real Quad __attribute__((vector_size(kQuad * sizeof(Real))));
@@ -83,8 +84,8 @@ FCKAN_INLINE void add_moments(Vec* powers, IntVec piece, int order, Quad* moment
   }
 }
 
-// Forward, `result = other + curve(x)`. Backward, `other` is the incoming gradient and `result`, which may
-// be null, the input's. `Usual` is a cubic whose table fits in two registers.
+// In the forward pass, `result = other + curve(x)`. In the backward pass, `other` is the output's gradient,
+// and `result` is the input's gradient or null. `Usual` means a cubic whose table fits in two registers.
 template <bool Backward, bool Usual>
 void curve_line(const Pieces& pieces, Curve curve, const Real* x, const Real* other, Real* result,
                 Index length) {
@@ -95,7 +96,7 @@ void curve_line(const Pieces& pieces, Curve curve, const Real* x, const Real* ot
     const Vec steps = clamp((load(x + at, count) - low) * density, first, last);
     const Vec nearest = (steps + kRounder) - kRounder, whole = nearest > steps ? nearest - 1 : nearest;
     const IntVec found = IntVec(Bits(whole + (kRounder - first)) - Bits(splat(kRounder)));
-    const IntVec piece = steps == steps ? found : IntVec{} + 1;  // `fraction` carries a NaN on
+    const IntVec piece = steps == steps ? found : IntVec{} + 1;  // for a NaN, `fraction` is NaN
     const Vec fraction = steps - whole, given = load(other + at, count);
     if (result) {
       Vec sum{};
@@ -117,10 +118,10 @@ void curve_line(const Pieces& pieces, Curve curve, const Real* x, const Real* ot
   });
 }
 
-// One thread's rows, for as many groups at a time as have their tables in the first-level cache.
+// Run one thread's rows. It takes as many groups at a time as can keep their tables in the first-level cache.
 template <bool Backward>
 void activation_rows(const Activation<Real>& p, Range all_rows, Real* grad_weight) {
-  constexpr Index kRows = 256;  // sums in two levels lose less to rounding
+  constexpr Index kRows = 256;  // summing each block of rows first reduces rounding error
   const Pieces pieces(p);
   const auto line =
       p.order == 3 && pieces.size == 2 * kLanes ? curve_line<Backward, true> : curve_line<Backward, false>;

@@ -68,8 +68,8 @@ class Assembled {
     return to;
   }
 
-  // Call `body(edge, first, count, factor)` for each vector of edges. `first` is the place of their first
-  // coefficient in the weight, and `factor` the product of all their factors but piece `except`.
+  // Call `body(edge, first, count, factor)` for each vector of edges. `first` is the index of their first
+  // coefficient in the weight, and `factor` is the product of all their factors except piece `except`.
   template <class Body>
   FCKAN_INLINE void for_edges(const Assembly& tensor, int except, const Body& body) const {
     for (Index i = 0; i < tensor.inputs; ++i)

@@ -1,5 +1,5 @@
-// The bases in which every curve is live. Each calls `emit(g, value, slope)` for each coefficient of one
-// input, at a vector of points; the compiler drops the slopes where nothing reads them.
+// The bases whose curves are all evaluated at every point. Each calls `emit(g, value, slope)` for each
+// coefficient of one input, at a vector of points; the compiler drops the slopes where nothing reads them.
 #pragma once
 
 #include "math.h"

@@ -1,5 +1,6 @@
-// The higher derivatives of each basis of bases.h. They stand apart so that a run-time order costs the
-// first-order loops nothing. Each calls `emit(g, d)` with `d[k]` set for k up to `last`, which is at least 1.
+// The higher derivatives of each basis of bases.h. They are separate so that the first-order loops do not pay
+// for an order that is only known at run time. Each calls `emit(g, d)` with `d[k]` set for k up to `last`,
+// which is at least 1.
 #pragma once
 
 #include "bases.h"
@@ -66,7 +67,7 @@ struct SiLUDerivatives {
   }
 };
 
-// Hermite's recurrence. A bump's derivatives are by `u / rate`.
+// The derivatives of exp(-u²), by Hermite's recurrence. Here and below they are taken by `x = u / rate`.
 FCKAN_INLINE void of_gaussian_bump(Vec u, Real rate, int last, Vec* d) {
   u = clamp(u, -kGaussianBumpReach, kGaussianBumpReach);
   const Vec tilt = -2 * rate * u;

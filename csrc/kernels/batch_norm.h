@@ -1,4 +1,4 @@
-// BatchNorm. With a momentum each row's result depends on all the rows, so it must get the whole batch.
+// BatchNorm. With a momentum each row's result depends on all the rows, so the step must get the whole batch.
 #pragma once
 
 #include "../steps.h"

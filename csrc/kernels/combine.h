@@ -10,7 +10,7 @@ namespace fckan::FCKAN_ISA {
 template <class Number>
 struct CombinerInputs {
   Number branches[kMaxBranches], total = Vec{}, product = splat(1), squares = Vec{};
-  Vec a, b, c;  // of `learned`
+  Vec a, b, c;  // the coefficients of `learned`
   int count = 0;
 
   FCKAN_INLINE void add(const Number& branch) {
@@ -51,7 +51,7 @@ struct CombinerInputs {
         } else {
           Number sum = Vec{};
           for (int k = 0; k < count; ++k) sum += selected(combiner, k) * branches[k];
-          sum.parts[0] = extreme(combiner);  // whatever the others hold
+          sum.parts[0] = extreme(combiner);  // the sum above is NaN if another branch is infinite
           return sum;
         }
     }
@@ -149,7 +149,7 @@ void combine_gradients(const Combine<Real>& p) {
     const Buffer<Real> buffer(3 * padded(lines.length));
     const Target sums = {buffer, padded(lines.length)};
     if (p.grad_coefficients) fill({result[part], 0}, nullptr, 1, 3 * p.outputs);
-    // Sums in two levels lose less to rounding over a long batch.
+    // Summing each block first, and then the blocks, reduces rounding error over a long batch.
     for_pieces(share(lines.lines, part, lines.parts), 256, 1, [&](Index first, Index count) {
       fill(sums, nullptr, 3, sums.stride);
       lines.walk<Number>({first, first + count}, [&](const CombinerInputs<Number>& inputs, Index element,

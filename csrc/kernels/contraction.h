@@ -8,7 +8,7 @@
 
 namespace fckan::FCKAN_ISA {
 
-// A basis and its weights. A problem has its own, the SiLU term's, or both.
+// A basis and its weights. A contraction has a term for its own basis, one for SiLU, or both.
 struct Term {
   Expander basis;
   int coefficients;
@@ -22,10 +22,10 @@ struct Term {
 struct Blocking {
   Term terms[2];
   int term_count = 0;
-  bool along_rows;  // the outputs would fill vectors badly, so products run theirs along the rows
+  bool along_rows;  // whether vectors run along the rows, because the outputs would fill them badly
   Index block_rows, block_inputs, block_columns, panel_lines;
   Index weights_per_edge = 0;
-  double cycles = 0;  // of a forward pass, roughly
+  double cycles = 0;  // a rough cost of the forward pass
 
   static constexpr bool kAllLines = true;
 
@@ -35,7 +35,7 @@ struct Blocking {
     along_rows = p.outputs < 3 * kLanes && p.outputs * row_waste * margin < padded(p.outputs);
     const double per_line =
         along_rows ? (p.outputs / 2.0 + 1.5) * row_waste / kLanes : vectors / 2 + 3 * row_waste / kLanes;
-    // Of one live curve. With few outputs, finding its weights costs more than multiplying them.
+    // The cycles for one live curve. With few outputs, finding its weights costs more than multiplying them.
     const double per_live = vectors < 3 ? 0.4 * vectors + 1 : 0.6 * vectors + 0.6;
     const double per_point = p.outputs % kLanes ? 2.2 : 1.5;
     const auto add = [&](Basis basis, int coefficients, const Real* weight) {
@@ -59,7 +59,7 @@ struct Blocking {
                                                block_inputs * terms[0].lines()));
   }
 
-  // One vector more than a power of two, so that the lines of a panel spread over the cache's sets.
+  // The stride of a panel. It is one vector more than the rows, so that lines fall in different cache sets.
   Index stride() const { return block_rows + (block_rows > 4 * kLanes ? kLanes : 0); }
 };
 
@@ -75,7 +75,8 @@ class Panels {
         slopes_(problem.grad_x ? blocking.panel_lines * blocking.stride() : 0),
         starts_(blocking.terms[0].local ? blocking.panel_lines * blocking.stride() : 0) {}
 
-  // Call `use(t, input, job)` with term `t` expanded from `input` on, for all of a block.
+  // Expand a block of rows and inputs one panel at a time, and call `use(t, input, job)` on each panel. The
+  // panel in `job` holds term `t` for the inputs that start at `input`.
   template <class Use>
   void expand(Index row, Index rows, Index input, Index inputs, const Use& use) const {
     const Index stride = blocking_.stride();

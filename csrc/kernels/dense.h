@@ -5,7 +5,7 @@
 
 namespace fckan::FCKAN_ISA {
 
-// The left operand, whose elements are broadcast, so that any strides serve.
+// The left operand, whose elements are broadcast, so it may have any strides.
 struct Scalars {
   const Real* data;
   Index row_stride, depth_stride;
@@ -14,8 +14,8 @@ struct Scalars {
 constexpr int kTileVectors = kRegisters / 8;
 constexpr int tile_rows(int vectors) { return vectors == kTileVectors ? 6 : 8; }
 
-// `c[Rows, columns] = a[Rows, depth] · b[depth, columns]`, in registers. With `Ragged`, `b` ends at
-// `columns`.
+// `c[Rows, columns] = a[Rows, depth] · b[depth, columns]`, in registers. With `Ragged`, the rows of `b` are
+// not padded, so its last vector is loaded only up to `columns`.
 template <int Rows, int Vectors, bool Ragged>
 FCKAN_INLINE void multiply_in_registers(Scalars a, Source b, Target c, Index columns, Index depth,
                                         Write how) {
@@ -53,7 +53,7 @@ __attribute__((noinline)) void multiply_tile(Scalars a, Source b, Target c, Inde
   multiply_in_registers<Rows, Vectors, Ragged>(a, b, c, columns, depth, how);
 }
 
-// A strip of `c` one tile wide, in the tallest tiles that fit.
+// Compute a strip of `c` that is one tile wide, in the tallest tiles that fit.
 template <int Rows, int Vectors, bool Ragged>
 void multiply_strip(Scalars a, Source b, Target c, Index rows, Index columns, Index depth, Write how) {
   for (; rows >= Rows; rows -= Rows) {
@@ -69,7 +69,7 @@ void multiply_strip(Scalars a, Source b, Target c, Index rows, Index columns, In
 // A strip of `b` of this many bytes stays in the first-level cache while the rows of `a` pass it.
 constexpr Index kStripBytes = kRegisters == 32 ? 32768 : 16384;
 constexpr Index kStripDepth = kStripBytes / (kTileVectors * kVectorBytes);
-// With fewer rows than this, a contiguous copy of a strip does not repay its making.
+// With fewer rows than this, making a contiguous copy of a strip costs more than it saves.
 constexpr Index kRowsToPack = 40;
 
 // `c[rows, columns] = a[rows, depth] · b[depth, columns]`.
@@ -95,8 +95,9 @@ inline void multiply(Scalars a, Source b, Target c, Index rows, Index columns, I
   });
 }
 
-// The same for a `depth` of a few, where writing the contiguous `c` is most of the work. The rows of `b` are
-// padded. A ragged row of `c` is written in whole vectors and runs into the next, as far as there is `room`.
+// `multiply` for a very small `depth`, where writing the contiguous `c` is most of the work. The rows of `b`
+// are padded. A row of `c` is written in whole vectors that spill into the next row, unless that would pass
+// the `room` elements that `c` has.
 FCKAN_INLINE void multiply_shallow(Scalars a, Source b, Real* c, Index room, Index rows, Index columns,
                                    Index depth) {
   with_flag(depth == 1, [&](auto outer) FCKAN_LAMBDA {
@@ -116,11 +117,11 @@ FCKAN_INLINE void multiply_shallow(Scalars a, Source b, Real* c, Index room, Ind
   });
 }
 
-// `c[rows, columns] = a[rows, depth] · b[columns, depth]ᵀ`, where `depth` is a whole number of vectors.
-// It serves operands whose vectors run along the depth.
+// `c[rows, columns] = a[rows, depth] · b[columns, depth]ᵀ`, where `depth` is a whole number of vectors. It is
+// for operands whose vectors run along the depth.
 inline void multiply_transposed(Source a, Source b, Target c, Index rows, Index columns, Index depth,
                                 Write how) {
-  constexpr int kMost = kRegisters / 8, kSlots = padded(4 * kMost);
+  constexpr int kMost = kRegisters / 8, kSums = padded(4 * kMost);
   Index column = 0;
   for (; column + kLanes <= columns; column += kLanes)
     for (Index row = 0; row < rows; ++row) {
@@ -136,7 +137,7 @@ inline void multiply_transposed(Source a, Source b, Target c, Index rows, Index 
     with_constant<kMost>(columns - column, [&](auto fixed) {
       constexpr int width = fixed;
       for (Index row = 0; row < rows; row += 4) {
-        Vec sums[kSlots] = {};
+        Vec sums[kSums] = {};
         for (Index k = 0; k < depth; k += kLanes) {
           FCKAN_UNROLL
           for (int m = 0; m < 4; ++m) {
@@ -145,7 +146,7 @@ inline void multiply_transposed(Source a, Source b, Target c, Index rows, Index 
             for (int n = 0; n < width; ++n) sums[m * width + n] += left * load(b[column + n] + k);
           }
         }
-        Real totals[kSlots];
+        Real totals[kSums];
         FCKAN_UNROLL
         for (int k = 0; k < 4 * width; k += kLanes) store(totals + k, lane_sums(sums + k));
         for (int m = 0; m < least(4, rows - row); ++m)

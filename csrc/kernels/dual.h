@@ -55,7 +55,8 @@ struct Dual {
   __attribute__((noinline)) Dual times_apart(const Dual& other) const { return times(other); }
 };
 
-// A number's value, and its derivative along all of its directions. A plain vector has none.
+// `primal` is a number's value, and `highest` its derivative along all of its directions. A plain vector has
+// no directions, so both return the vector itself.
 FCKAN_INLINE Vec primal(Vec number) { return number; }
 FCKAN_INLINE Vec highest(Vec number) { return number; }
 
@@ -75,15 +76,17 @@ FCKAN_INLINE Vec highest(const Dual<Directions>& a, const Dual<Directions>& b) {
   return a.times(b, Dual<Directions>::kParts - 1);
 }
 
-// Any function of a number `x` is `Σ_k f⁽ᵏ⁾(primal(x)) · δᵏ / k!`, where `δ = x - primal(x)`. These are the
-// powers `δᵏ / k!`. Each is 0 in the parts of fewer than `k` directions, so the sum ends at `Directions`.
+// Any function of a number `x` is `Σ_k f⁽ᵏ⁾(primal(x)) · δᵏ / k!`, where `δ = x - primal(x)`. This class
+// holds the powers `δᵏ / k!`. Each is 0 in the parts of fewer than `k` directions, so the sum ends at
+// `Directions`.
 template <int Directions>
 class Taylor {
   using Number = Dual<Directions>;
   static constexpr int kAll = Number::kParts - 1;
 
  public:
-  // A part of `δᵏ / k!` sums over the ways to split its directions into `k` sets. One of those has the first.
+  // A part of `δᵏ / k!` is a sum over the ways to split its directions into `k` sets. To count each way once,
+  // `own` is always the set that has the lowest direction.
   FCKAN_INLINE explicit Taylor(const Number& x) {
     powers_[0].parts[0] = splat(1);
     for_terms([&](int k, int set) FCKAN_LAMBDA {
@@ -118,7 +121,7 @@ class Taylor {
     });
   }
 
-  // A sum of many `f(x) * grad`, which meets the powers only at its end.
+  // A sum of many `f(x) * grad` at one `x`. The powers of δ are multiplied in only once, by `add_to`.
   class Products {
    public:
     template <class Derivative>

@@ -1,5 +1,5 @@
-// The contraction and the edge sum on dual numbers. An edge's curve is a Taylor sum of a few derivatives,
-// so its weights take a product for each order, and not one for each of a number's many parts.
+// The contraction and the edge sum on dual numbers. An edge's curve is a Taylor sum of a few derivatives, so
+// its weights are multiplied once for each order, and not once for each of a number's many parts.
 #pragma once
 
 #include "edge_tables.h"
@@ -102,7 +102,7 @@ class DualEdges {
   }
 
   const DualStep<Order>& s_;
-  const int bias_;  // its place among the tensors, after those of the edges
+  const int bias_;  // the bias's index among the step's tensors; the edges' tensors come before it
   Edges edges_;
   const Index at_once_, stride_;
   const Buffer<Vec> spare_;

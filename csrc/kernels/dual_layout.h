@@ -9,11 +9,11 @@ namespace fckan::FCKAN_ISA {
 class DualLayout {
  public:
   struct Value {
-    bool needed, wanted;  // itself, and its gradient
-    Index line;           // its first
+    bool needed, wanted;  // whether the value is computed, and whether its gradient is
+    Index line;           // the index of its first line
     int last;             // the highest order in the table of the step that makes it
     Index bases, edges;   // where its tables start, in vectors, or -1 if they are not kept
-    Index joined;         // where its weights start, if it is a contraction
+    Index joined;         // where its step's joined weights start, if that is a contraction
     Index sums;           // where the gradients of that step's tensors start among a thread's own
   };
 
@@ -46,16 +46,17 @@ class DualLayout {
     }
     cycles *= double(p.rows) * p.repeats * parts_of_number * (p.grad_y ? 2 : 1);
     parts = int(least(useful_threads(p.threads, cycles), ceil_div(p.rows, kLanes)));
-    // Lines of 16 vectors. Halving them is a tenth slower, and doubling them no faster.
+    // A line holds about 16 vectors, counting all parts. Half as many is a tenth slower, and twice no faster.
     vectors = least(ceil_div(p.rows, kLanes), most(2, least(8, 16 / parts_of_number)));
-    // One vector more than a power of two, so that the lines spread over the cache's sets.
+    // The extra vector makes the lines fall in different cache sets.
     stride = (vectors * parts_of_number + 1) * kLanes;
     if (p.grad_y || p.repeats > 1) place_tables(p);
   }
 
   const Value& operator[](int value) const { return values_[value]; }
 
-  // Of a `tensor` of step `k`, among a thread's own `sums` or, if that is null, among the results.
+  // Where the gradient of step `k`'s `tensor` goes: into a thread's own `sums` or, if that is null, the
+  // result.
   Real* gradient(Real* sums, int k, int tensor) const {
     const Step& step = p_.steps[k];
     const auto result = [&](int n) {
@@ -71,8 +72,9 @@ class DualLayout {
   Index vectors, stride, lines, table_size = 0, joined = 0, weights = 0;
 
  private:
-  // A table that has left the cache takes longer to fetch than to make again. A contraction's edges are a
-  // short product away from its basis, so they repay only a near cache, or many repeats.
+  // The most vectors of tables that are kept between passes, since a table that has left the cache takes
+  // longer to fetch than to compute again. A contraction's edge table is only a short product away from its
+  // basis table, so without repeats it is kept only within the smaller kNearVectors.
   static constexpr Index kTableVectors = (1 << 20) / kVectorBytes, kNearVectors = kTableVectors / 3;
 
   void place_tables(const NetworkDerivative<Real>& p) {
@@ -85,7 +87,7 @@ class DualLayout {
       };
       if (!(step.kind == StepKind::contraction || step.kind == StepKind::edge_sum) ||
           (p.repeats == 1 && !value.needed))
-        continue;  // no table, or read once
+        continue;  // the step has no table, or reads it only once
       const bool contracts = step.kind == StepKind::contraction;
       const Index near = p.order ? kNearVectors : 0;
       value.edges = place(step.width, contracts && p.repeats == 1 ? near : kTableVectors);

@@ -52,7 +52,7 @@ void dual_norm(const DualStep<Order>& s) {
     const Number centre = mean([&](Index k) { return x[k][v]; });
     for (Index k = 0; k < width; ++k) unit[k][v] = x[k][v] - centre;
     const Number variance = mean([&](Index k) { return unit[k][v] * unit[k][v]; });
-    // Relative to its value, so that the powers in the root's derivatives stay in range.
+    // The variance is divided by its own value, so that the powers in the root's derivatives stay in range.
     const Vec inverse = 1 / (primal(variance) + Real(s.step.constant));
     Vec of_root[Order + 1] = {sqrt(inverse)};
     for (int n = 0; n < Order; ++n) of_root[n + 1] = of_root[n] * (Real(-0.5) - n);

@@ -1,8 +1,9 @@
 // A plan's derivatives in one call: both passes on dual numbers, for a block of rows at a time.
 //
-// The input's parts are its value and the directions, so the output's highest part is `Dⁿy[directions]`.
-// The backward pass is the usual one on the same numbers. The highest part of each gradient is then that of
-// `grad_y · Dⁿy[directions]`, and the part of the input's that lacks one direction is that direction's.
+// The input's parts are its value and the directions, so the output's highest part is `Dⁿy[directions]`. The
+// backward pass is the usual one on the same numbers. The highest part of each gradient is then the gradient
+// of `grad_y · Dⁿy[directions]`. A direction's gradient is the part of the input's gradient that has all the
+// other directions.
 #pragma once
 
 #include "dual_edges.h"
@@ -38,7 +39,7 @@ class DualWalk {
   static constexpr int kHighest = Dual<Order>::kParts - 1;
 
  public:
-  // `sums` takes its gradients of the tensors. If that is null, the results do.
+  // This thread adds the tensors' gradients into `sums` or, if that is null, straight into the results.
   DualWalk(const NetworkDerivative<Real>& problem, const DualLayout& layout, const Real* joined, Real* sums)
       : p_(problem),
         layout_(layout),
@@ -53,13 +54,13 @@ class DualWalk {
     for (int k = 0; k < p_.step_count && !p_.per_row; ++k)
       for (int n = 0; n < kStepTensors; ++n)
         if (Real* sum = layout_.gradient(sums_, k, n)) fill({sum, 0}, nullptr, 1, p_.steps[k].sizes[n]);
-    bool turns = false;  // whether the repeats differ in their directions
-    for (int n = 0; n < Order; ++n) turns |= p_.direction_strides[n] != 0;
+    bool directions_vary = false;  // between the repeats
+    for (int n = 0; n < Order; ++n) directions_vary |= p_.direction_strides[n] != 0;
     for (row_ = all_rows.begin; row_ < all_rows.end; row_ += rows_) {
       rows_ = least(layout_.vectors * kLanes, all_rows.end - row_);
       std::memset(tabulated_, 0, p_.step_count);
       for (Index repeat = 0; repeat < p_.repeats; ++repeat) {
-        if (repeat == 0 || turns) forward(repeat);
+        if (repeat == 0 || directions_vary) forward(repeat);
         write_part(lines(values_, p_.step_count), kHighest, p_.y, repeat, p_.outputs);
         if (p_.grad_y) backward(repeat);
       }
@@ -114,8 +115,8 @@ class DualWalk {
     return s;
   }
 
-  // Rows past the end have a gradient of 0. They add nothing to a sum while their values are finite, so
-  // they copy a real row: zeros may lie far from the data.
+  // The lanes past the last row have a gradient of 0, so they add nothing to a sum as long as their values
+  // are finite. They are filled with a real row, because zeros may lie far from the data and overflow.
   void read_input(Lines<Order> x) const {
     if (Order > 1) fill(x.columns(), nullptr, p_.inputs, x.stride);
     read_part(p_.x, p_.inputs, x, 0);
@@ -147,11 +148,11 @@ class DualWalk {
   Real* const sums_;
   const Buffer<Real> values_, grads_;
   const Buffer<Vec> tables_;
-  const Buffer<bool> tabulated_;  // for each step
-  Index row_ = 0, rows_ = 0;      // the block
+  const Buffer<bool> tabulated_;  // for each step, whether its tables hold this block
+  Index row_ = 0, rows_ = 0;      // the current block
 };
 
-// With no directions and nothing to share, the usual passes do it sooner.
+// Without directions, repeats or per-row gradients, the ordinary passes are faster than dual numbers.
 inline void plain_passes(Network<Real> p) {
   if (!p.grad_y) return plan_forward(p);
   Index saved_width = 0;

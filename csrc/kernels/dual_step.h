@@ -27,8 +27,8 @@ struct WeightGradient {
   Index row_stride;  // 0 if it is a sum over the rows, which starts at 0
   Index rows;
 
-  // Take what the block's rows give for `count` weights, laid out as `[vector][count]`.
-  // `shares` has room for a square more, and does not survive.
+  // Add in the block's contributions to `count` weights from `first` on. `shares` holds them as
+  // `[vector][count]`. It must have room for `kLanes` more vectors, and is overwritten.
   void take(Index first, Index count, Vec* shares) const {
     if (!data) return;
     if (row_stride) {
@@ -47,7 +47,7 @@ struct WeightGradient {
       write(data + first + k, lane_sums(shares + k), count - k, Write::add);
   }
 
-  // The same from `share(weight, vector)`.
+  // `take`, with the contributions computed by `share(weight, vector)`.
   template <class Share>
   FCKAN_INLINE void collect(Index first, Index count, const Share& share) const {
     if (!data) return;
@@ -59,10 +59,10 @@ struct WeightGradient {
   }
 };
 
-// What does not depend on the order of the numbers.
+// The fields of a `DualStep` that do not depend on the order of its dual numbers.
 struct BlockStep {
   const Step& step;
-  Index vectors;  // of rows
+  Index vectors;  // how many vectors the block's rows fill
   const Real* tensors[kStepTensors];
   WeightGradient grads[kStepTensors];
 
@@ -71,7 +71,7 @@ struct BlockStep {
   int parts, last;
   const Real* joined;
   Vec *bases, *edges;  // tables that are kept for the other pass and the other repeats, or null
-  bool ready;          // whether they hold this block's
+  bool ready;          // whether those tables are already filled for this block
 
   Vec point(Index input, Index vector) const { return points[input][vector * parts]; }
 };
@@ -81,7 +81,7 @@ struct DualStep : BlockStep {
   using Number = Dual<Order>;
 
   Lines<Order> inputs[kMaxBranches], y;
-  Lines<Order> grad_inputs[kMaxBranches], grad_y;  // a backward pass adds to those of the inputs
+  Lines<Order> grad_inputs[kMaxBranches], grad_y;  // a backward pass adds to `grad_inputs`
 
   Index columns() const { return vectors * Number::kParts * kLanes; }
   Vec weight(int tensor, Index k) const { return splat(tensors[tensor] ? tensors[tensor][k] : 0); }

@@ -1,4 +1,5 @@
-// A vector of edges passing over a block of rows: all of the edge sum that is compiled for each wavelet.
+// The inner loops of the edge sum, which take one vector of edges over a block of rows. This is the only code
+// of the edge sum that is compiled for each wavelet.
 #pragma once
 
 #include "wavelet_derivatives.h"
@@ -9,7 +10,7 @@ struct Edges {
   Vec weight, inverse_scale, translation;
 };
 
-// `x` has `steps` scalars or, `AlongRows`, `steps` vectors.
+// `x` holds `steps` scalars or, with `AlongRows`, `steps` vectors.
 template <class Psi, bool AlongRows>
 struct EdgeLoops {
   FCKAN_INLINE static Edges scaled(const Edges& edges) {
@@ -38,11 +39,11 @@ struct EdgeLoops {
     for (Index step = 0; step < steps; ++step) {
       const Vec u = argument(edges, x, step), grad = grad_y[step];
       const Point psi = Psi::at(u);
-      const Vec slope = grad * psi.slope;
+      const Vec grad_u = grad * psi.slope;
       by_value += grad * psi.value;
-      by_stretch += slope * u;
-      by_slope += slope;
-      grad_x[step] += slope * rate;
+      by_stretch += grad_u * u;
+      by_slope += grad_u;
+      grad_x[step] += grad_u * rate;
     }
     sums[0] = Psi::kHeight * by_value, sums[1] = -rate * by_stretch * (1 / Psi::kZoom),
     sums[2] = -rate * by_slope;
@@ -50,12 +51,12 @@ struct EdgeLoops {
 };
 
 struct DerivedEdges : Edges {
-  Vec gain;            // the power of `inverse_scale` that the derivative brings
+  Vec gain;            // the power of `inverse_scale` from the chain rule
   const Real* factor;  // laid out as `x` is, or null
   MixedDerivative derivative;
 };
 
-// The same for a derivative of the wavelet, with each point's value times its factor.
+// `EdgeLoops` for a derivative of the wavelet, with each point's value multiplied by its factor.
 template <class Psi, bool AlongRows>
 struct DerivedEdgeLoops {
   FCKAN_INLINE static Vec fetch(const Real* line, Index step) {
@@ -89,10 +90,10 @@ struct DerivedEdgeLoops {
         const Point phi = edges.derivative.at<Psi, true, order>(u);
         grad_x[step] += grad_y[step] * phi.slope * rate;
         const Vec grad = edges.factor ? grad_y[step] * fetch(edges.factor, step) : grad_y[step];
-        const Vec slope = grad * phi.slope;
+        const Vec grad_u = grad * phi.slope;
         by_value += grad * phi.value;
-        by_stretch += slope * u;
-        by_slope += slope;
+        by_stretch += grad_u * u;
+        by_slope += grad_u;
       }
     });
     sums[0] = edges.gain * by_value;

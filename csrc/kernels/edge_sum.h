@@ -23,7 +23,8 @@ struct EdgePlan {
   void (*backward)(const Operands&, const Real*, const Vec*, Vec*, Vec*, Index);
 
   explicit EdgePlan(const EdgeSum<Real>& problem) : p(problem) {
-    // Each vector of edges costs about three more steps to fetch and, along the rows, to add up.
+    // Estimate the steps of both layouts. Along the rows, a vector of edges costs about three more to fetch
+    // and to add up.
     const double by_rows = p.outputs * (ceil_div(p.rows, kLanes) + 3.0 * ceil_div(p.rows, 64 * kLanes));
     const double by_outputs = ceil_div(p.outputs, kLanes) * (p.rows + 1.0) + p.rows / 8.0;
     along_rows = by_rows < by_outputs;
@@ -138,13 +139,13 @@ void differentiate_edges(const EdgeSum<Real>& p) {
         for_pieces(all_inputs, plan.block_inputs, kLanes, [&](Index first, Index inputs) {
           plan.read_inputs(x, row, first, rows, inputs);
           for (Index input = 0; input < inputs; ++input) {
-            Vec* slopes = plan.along_rows ? reinterpret_cast<Vec*>(grad_x[input]) : partial;
-            for (Index step = 0; step < steps; ++step) slopes[step] = Vec{};
+            Vec* grad_input = plan.along_rows ? reinterpret_cast<Vec*>(grad_x[input]) : partial;
+            for (Index step = 0; step < steps; ++step) grad_input[step] = Vec{};
             for (Index k = 0, at = 0; k < columns; k += plan.group, at += steps) {
               const Index edge = (first + input) * p.outputs + column + k,
                           count = least(plan.group, columns - k);
               Vec sums[3];
-              plan.backward(plan.edges(edge, count, plan.factor(x, input)), x[input], block + at, slopes,
+              plan.backward(plan.edges(edge, count, plan.factor(x, input)), x[input], block + at, grad_input,
                             sums, steps);
               if (!p.grad_weight) continue;
               sums[1] = abs(plan.fetch(p.scale + edge, count)) < p.min_scale ? Vec{} : sums[1];

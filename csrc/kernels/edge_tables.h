@@ -9,15 +9,15 @@
 namespace fckan::FCKAN_ISA {
 
 // A table is `[edge][order][vector]`, with the orders from 0 to `last` and one vector to spare, so that the
-// edges spread over the cache's sets. The same goes for a table of a basis, whose edges are its curves.
+// edges fall in different cache sets. A table of a basis is the same, with curves in place of edges.
 constexpr Index table_stride(int last, Index vectors) { return (last + 1) * vectors + 1; }
 
-// Over both terms of a contraction.
+// How many curves each input of a contraction has, counting the SiLU term as one.
 inline Index curves_per_input(const Step& step) {
   return (step.tensors[0] < 0 ? 0 : step.coefficients) + (step.tensors[1] >= 0);
 }
 
-// So many that a narrow step's weights fill some vectors.
+// How many inputs are tabulated together: enough that a narrow step's edges fill two vectors.
 inline Index inputs_at_once(const Step& step) {
   return least(step.input_width, ceil_div(2 * kLanes, step.width));
 }
@@ -26,8 +26,9 @@ inline Target as_scalars(Vec* table, Index stride) {
   return {reinterpret_cast<Real*>(table), stride * kLanes};
 }
 
-// Both classes take some `inputs` at a time. `moments` are laid out as a table of the orders up to `order`:
-// the gradient of any weight is the sum of their products with its own effect on the table.
+// Both classes below work on a range of `inputs` at a time. Their `train` takes `moments`, the gradient for
+// each entry of a table of the orders up to `order`. A weight's gradient is the sum of the moments times the
+// entries' derivatives by that weight.
 
 class BasisEdges {
  public:
@@ -39,7 +40,7 @@ class BasisEdges {
         stride_(table_stride(s.last, s.vectors)),
         spare_(s.bases ? 0 : inputs_at_once(s.step) * curves_ * stride_) {}
 
-  // Each input's weights of both terms, one after the other.
+  // Copy each input's weights for the basis and for the SiLU term next to each other, into `joined`.
   static void join_weights(const Step& step, const Real* weight, const Real* base_weight, Real* joined) {
     const Index own = weight ? step.coefficients * step.width : 0, both = curves_per_input(step) * step.width;
     if (weight) copy({weight, own}, {joined, both}, step.input_width, own, Write::assign);
@@ -47,7 +48,7 @@ class BasisEdges {
       copy({base_weight, step.width}, {joined + own, both}, step.input_width, step.width, Write::assign);
   }
 
-  // It sets at least the `orders`.
+  // Fill at least these `orders` of `table`.
   void tabulate(Range inputs, Range orders, Vec* table) {
     const Index outputs = s_.step.width, first = orders.begin * s_.vectors * kLanes;
     const Source bases = as_scalars(expanded(inputs), stride_);
@@ -121,7 +122,8 @@ class WaveletEdges {
     const int last = int(most(1, orders.end - 1));
     with_wavelet(Wavelet(s_.step.function), [&](auto psi) {
       using Psi = decltype(psi);
-      if (last > 3) return tabulate<Psi, 0>(s_, inputs, last, table);  // a Laplacian's have their own loops
+      // Orders up to 3, which a Laplacian needs, have loops with the order as a constant.
+      if (last > 3) return tabulate<Psi, 0>(s_, inputs, last, table);
       with_constant<3>(last, [&](auto fixed) { tabulate<Psi, fixed>(s_, inputs, last, table); });
     });
   }
@@ -129,7 +131,7 @@ class WaveletEdges {
   // Moving a curve to the right is moving its input to the left, and stretching it is moving each input by
   // its distance from the centre. The n-th derivative of `distance · ψ'` is `distance · ψ⁽ⁿ⁺¹⁾ + n · ψ⁽ⁿ⁾`.
   void train(Range inputs, const Vec* table, const Vec* moments, int order) const {
-    constexpr Real kFar = 1e30;  // each slope is 0 long before, and an infinity would make that NaN
+    constexpr Real kFar = 1e30;  // inputs are clamped to this, since infinity times a slope of 0 is NaN
     const Index outputs = s_.step.width, vectors = s_.vectors, count = inputs.size() * outputs;
     const Index first = inputs.begin * outputs, room = vectors * count + kLanes;
     const Index stride = table_stride(s_.last, vectors), apart = table_stride(order, vectors);

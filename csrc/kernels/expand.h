@@ -14,7 +14,7 @@ struct Expansion {
   Index rows, inputs;
   int coefficients, derivative;
   Source grid;
-  int lines;  // for each input in the next two: `coefficients`, or `order + 1` if there are `starts`
+  int lines;  // an input's lines in `values` and `slopes`: `coefficients`, or `order + 1` with `starts`
   Real* values;
   Real* slopes;  // null if not wanted
   Int* starts;   // null, or a line for each input: the coefficient that its first line of values belongs to
@@ -26,7 +26,8 @@ struct Expansion {
 
 using Expand = void (*)(const Expansion&);
 
-// Call `body(x, settings, corner)` for each vector of points. Its first line is at `corner` of a panel.
+// Call `body(x, settings, corner)` for each vector of points. `corner` is the panel's index of its first
+// value.
 template <class Body>
 FCKAN_INLINE void for_points(const Expansion& job, const Body& body) {
   for (Index input = 0; input < job.inputs; ++input)
@@ -47,7 +48,8 @@ void expand_plain(const Expansion& shared) {
   });
 }
 
-// Of the derivatives up to `Last`, or the job's own highest if that is 0, it keeps those that the job wants.
+// Compute the derivatives up to `Last`, or to the job's highest if `Last` is 0, and store those that it
+// wants.
 template <class Derivatives, int Last>
 void expand_derived(const Expansion& shared) {
   const Expansion job = shared;
@@ -66,7 +68,7 @@ void expand_derived(const Expansion& shared) {
   });
 }
 
-// For a basis that gives only a derivative and its slope at once.
+// `Pair` computes one derivative and its slope. To get every order, call it for two orders at a time.
 template <Expand Pair>
 void expand_in_pairs(const Expansion& job) {
   if (!job.every_order) return Pair(job);
@@ -79,7 +81,8 @@ void expand_in_pairs(const Expansion& job) {
 
 template <class Basis, class Derivatives>
 void expand_any_order(const Expansion& job) {
-  switch (job.every_order ? job.every_order : job.derivative + 1) {  // a Laplacian's have loops of their own
+  // Orders up to 3, which a Laplacian needs, have loops with the order as a constant.
+  switch (job.every_order ? job.every_order : job.derivative + 1) {
     case 1: return expand_in_pairs<expand_plain<Basis>>(job);
     case 2: return expand_derived<Derivatives, 2>(job);
     case 3: return expand_derived<Derivatives, 3>(job);
@@ -94,41 +97,44 @@ template <Real Weight(int)>
 constexpr Expand kExpandOrthogonal = expand_any_order<Orthogonal<Weight>, OrthogonalDerivatives<Weight>>;
 
 // In each lane, line `first + k` gets live curve `k` and the other lines get 0, or NaN if the point is. The
-// curves are first rotated so that line `g` finds its own in slot `g % kSlots`.
+// curves are first rotated within a ring of vectors, so that line `g` finds its curve at
+// `ring[g % kRingSize]`.
 template <int Live>
 class Spread {
-  static constexpr int kSlots = Live <= 2 ? 2 : Live <= 4 ? 4 : Live <= 8 ? 8 : 16;
+  static constexpr int kRingSize = Live <= 2 ? 2 : Live <= 4 ? 4 : Live <= 8 ? 8 : 16;
   static constexpr Int kLeast = Int(kSignBit);  // added to both sides, it makes a comparison unsigned
 
  public:
-  using Slots = Vec[kSlots];
+  using Ring = Vec[kRingSize];
 
   FCKAN_INLINE Spread(IntVec first, Vec x) : first_(first), is_nan_(x != x) {}
 
-  FCKAN_INLINE void rotate(Slots& slots) const {
+  FCKAN_INLINE void rotate(Ring& ring) const {
     FCKAN_UNROLL
-    for (int k = Live; k < kSlots; ++k) slots[k] = Vec{};
+    for (int k = Live; k < kRingSize; ++k) ring[k] = Vec{};
     FCKAN_UNROLL
-    for (int bit = 0; 1 << bit < kSlots; ++bit) {
+    for (int bit = 0; 1 << bit < kRingSize; ++bit) {
       const auto turns = IntVec(Bits(first_) << (8 * sizeof(Int) - 1 - bit)) < 0;
-      Slots before;
+      Ring before;
       FCKAN_UNROLL
-      for (int k = 0; k < kSlots; ++k) before[k] = slots[k];
+      for (int k = 0; k < kRingSize; ++k) before[k] = ring[k];
       FCKAN_UNROLL
-      for (int k = 0; k < kSlots; ++k) slots[k] = turns ? before[(k - (1 << bit)) & (kSlots - 1)] : before[k];
+      for (int k = 0; k < kRingSize; ++k)
+        ring[k] = turns ? before[(k - (1 << bit)) & (kRingSize - 1)] : before[k];
     }
     FCKAN_UNROLL
-    for (int k = 0; k < kSlots; ++k) slots[k] = Vec(IntVec(slots[k]) | is_nan_);
+    for (int k = 0; k < kRingSize; ++k) ring[k] = Vec(IntVec(ring[k]) | is_nan_);
   }
 
-  // Call `put(line, slot, lanes)`, with the lanes in which the line takes the slot's value.
+  // Call `put(line, position, lanes)`, with the lanes in which the line takes the value at that position of
+  // the ring.
   template <class Put>
   FCKAN_INLINE void walk(int lines, const Put& put) const {
-    const IntVec limit = (is_nan_ & ~kLeast) ^ (~is_nan_ & (kLeast + kSlots));
+    const IntVec limit = (is_nan_ & ~kLeast) ^ (~is_nan_ & (kLeast + kRingSize));
     IntVec offset = IntVec(Unsigned(kLeast) - Bits(first_ & ~is_nan_));
-    for (int line = 0; line < lines; line += kSlots) {
+    for (int line = 0; line < lines; line += kRingSize) {
       FCKAN_UNROLL
-      for (int k = 0; k < kSlots; ++k, offset = IntVec(Bits(offset) + 1))
+      for (int k = 0; k < kRingSize; ++k, offset = IntVec(Bits(offset) + 1))
         if (k == 0 || line + k < lines) put(line + k, k, offset < limit);
     }
   }
@@ -163,19 +169,19 @@ void expand_live(const Expansion& shared) {
         first -= start;
       }
       const Spread<Order + 1> spread(first, load(job.x.data + points[n]));
-      typename Spread<Order + 1>::Slots values, slopes;
+      typename Spread<Order + 1>::Ring values, slopes;
       Basis::template at<Order>(knots[n], derivative, values), spread.rotate(values);
       const bool sloped = Sloped && (Plain || job.slopes);
       if (sloped) Basis::template at<Order>(knots[n], derivative + 1, slopes), spread.rotate(slopes);
-      spread.walk(job.lines, [&](int line, int slot, IntVec lanes) FCKAN_LAMBDA {
-        store(job.values + corners[n] + line * stride, Vec(IntVec(values[slot]) & lanes));
-        if (sloped) store(job.slopes + corners[n] + line * stride, Vec(IntVec(slopes[slot]) & lanes));
+      spread.walk(job.lines, [&](int line, int position, IntVec lanes) FCKAN_LAMBDA {
+        store(job.values + corners[n] + line * stride, Vec(IntVec(values[position]) & lanes));
+        if (sloped) store(job.slopes + corners[n] + line * stride, Vec(IntVec(slopes[position]) & lanes));
       });
     }
   }
 }
 
-// Low orders, where the curves cost least, have their plain passes compiled apart.
+// Low orders, where the curves cost least, get separate code for the passes without a derivative.
 template <class Basis, template <int> class Knots, int Order>
 void expand_on_knots(const Expansion& job) {
   if constexpr (Order <= 3)

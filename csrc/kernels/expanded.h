@@ -16,7 +16,7 @@ FCKAN_INLINE Vec load_bfloat16(const std::uint16_t* from, Index count) {
   return __builtin_convertvector(FloatVec(__builtin_convertvector(halves, WordVec) << 16), Vec);
 }
 
-// To the nearest, and a tie to the even one.
+// Round to the nearest bfloat16, with ties to even.
 FCKAN_INLINE void store_bfloat16(std::uint16_t* to, Vec value, Index count) {
   const FloatVec single = __builtin_convertvector(value, FloatVec);
   const WordVec bits = WordVec(single), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;

@@ -42,7 +42,8 @@ class FewRows {
         basis_(expander(p_.basis, p_.coefficients, p_.order, p_.uneven)),
         even_knots_(!p_.uneven && (p_.basis == Basis::bs || p_.basis == Basis::relu)) {}
 
-  // Each row reads the weights anew, and inputs can share a vector only if they can share a grid.
+  // Whether this kernel should run `p`. It reads all the weights for each row, so it takes more than one row
+  // only if they stay in the cache. Inputs can share a vector only if they can share a grid.
   static bool suits(const Contraction<Real>& p) {
     const bool cached = p.inputs * p.coefficients * p.outputs <= 65536;
     if (p.rows > (cached ? kLanes / 2 : 1) || p.rows >= p.inputs || p.factor || p.derivative) return false;
@@ -75,7 +76,7 @@ class FewRows {
  private:
   static constexpr Index kBlock = 128;
 
-  // Returns the grid on which `x` then lies.
+  // Rescale `x` from each input's own even grid to one common grid, and return that grid.
   const Real* to_unit_grid(Real* x, Index first, Index inputs) const {
     static constexpr Real kUnitGrid[] = {0, 1};
     const Real* grid = p_.grid + 2 * first;

@@ -30,7 +30,7 @@ inline Vec power(Vec u, double exponent) {
   return result;
 }
 
-// Inside the function's domain. The slope is only computed if it is `Wanted` or comes free.
+// The edge's function, for a `u` inside its domain. The slope is only valid if it is `Wanted`.
 template <bool Wanted>
 Point elementary(const FixedEdge& edge, Vec u) {
   switch (edge.function) {
@@ -54,7 +54,7 @@ Point elementary(const FixedEdge& edge, Vec u) {
     case Elementary::sinh: return {FCKAN_LIBM(sinh, u), Wanted ? FCKAN_LIBM(cosh, u) : u};
     case Elementary::cosh: return {FCKAN_LIBM(cosh, u), Wanted ? FCKAN_LIBM(sinh, u) : u};
     case Elementary::tanh: {
-      // `Tanh` is only accurate to a fixed number of decimals, so small values need the library.
+      // `Tanh` has a small absolute error but not a small relative one, so values near 0 need the C library.
       const Tanh found(u);
       return {any_above(Real(1) / 8 - abs(u), 0) ? FCKAN_LIBM(tanh, u) : found.value, found.slope};
     }
@@ -78,7 +78,7 @@ Point elementary(const FixedEdge& edge, Vec u) {
 
 #undef FCKAN_LIBM
 
-// Outside its domain the function is constant.
+// `elementary` for any `u`. Outside its domain the function is constant.
 template <bool Wanted>
 FCKAN_INLINE Point extended(const FixedEdge& edge, Vec u) {
   const auto below = u <= Real(edge.low), above = u >= Real(edge.high), outside = below | above;
@@ -89,7 +89,8 @@ FCKAN_INLINE Point extended(const FixedEdge& edge, Vec u) {
           outside ? Vec{} : inside.slope};
 }
 
-// `count` rows of a matrix's first column. The other lanes repeat the first row, so they raise nothing new.
+// `count` rows of a matrix's first column. The other lanes repeat the first row, so they hold no value that
+// the data does not.
 FCKAN_INLINE Vec load_column(Source matrix, Index count) {
   Real lanes[kLanes];
   for (Index k = 0; k < kLanes; ++k) lanes[k] = matrix[k < count ? k : 0][0];

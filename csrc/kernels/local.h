@@ -53,17 +53,18 @@ __attribute__((noinline)) void gather_strip(const Expansion job, Range inputs, S
     for (; row < job.rows; ++row) gather_tile<1, Vectors, Ragged>(job, inputs, row, weight, y, columns);
 }
 
+// How many bytes of weights `gather` expects to stay in the first-level cache.
 constexpr Index kGatherBytes = kRegisters == 32 ? 32768 : 20480;
 
 // `y[rows, columns] += values · weight`.
 inline void gather(const Expansion& job, Source weight, Target y, Index columns) {
   for_pieces({0, columns}, kGatherVectors * kLanes, kLanes, [&](Index column, Index width) {
-    // As many inputs at a time as have their weights in the first-level cache.
+    // Take as many inputs at a time as can keep their weights in the first-level cache.
     const Index each = job.coefficients * padded(width);
     const Index group = job.rows * job.lines < 2 * job.coefficients
                             ? job.inputs
                             : most(2, kGatherBytes / Index(sizeof(Real)) / each);
-    // An aligned, contiguous copy repays its making if the rows read each weight often.
+    // An aligned, contiguous copy is worth making if the rows read each weight often.
     const bool packs = job.rows * job.lines >= 16 * job.coefficients && weight.stride != padded(width);
     const Buffer<Real> strip(packs ? group * each : 0);
     for_pieces({0, job.inputs}, group, 1, [&](Index input, Index count) {
@@ -81,8 +82,8 @@ inline void gather(const Expansion& job, Source weight, Target y, Index columns)
   });
 }
 
-// One input's rows, chained by their first live coefficient: `heads[start]` is a row, and `next[row]`
-// another.
+// One input's rows, in a linked list for each first live coefficient. `heads[start]` is a list's first row,
+// `next[row]` the row after `row`, and -1 ends a list.
 struct Chains {
   std::int32_t *heads, *next;
 
@@ -143,7 +144,8 @@ __attribute__((noinline)) void scatter_strip(const Expansion& job, Index input, 
   }
 }
 
-// `grad_x`, a line for each input, is added to if the job has slopes. `grad_weight` may be null.
+// The backward pass of `gather`. If the job has slopes, it adds to `grad_x`, which has a line for each input.
+// `grad_weight` may be null.
 inline void scatter(const Expansion& job, Source grad_y, Source weight, Target grad_weight, Write how,
                     Target grad_x, Index columns) {
   const Buffer<Vec> partial(padded(job.rows));

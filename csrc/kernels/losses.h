@@ -7,7 +7,7 @@
 
 namespace fckan::FCKAN_ISA {
 
-// A loss that treats each output apart, and its slope in the output.
+// A loss that treats each output separately, and its slope in the output.
 FCKAN_INLINE Point elementwise_loss(Loss loss, Real setting, Vec y, Vec target) {
   const Vec error = y - target, size = abs(error);
   switch (loss) {

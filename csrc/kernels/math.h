@@ -1,4 +1,4 @@
-// Elementary functions on vectors. Each keeps a NaN.
+// Elementary functions on vectors. Each propagates a NaN.
 #pragma once
 
 #include "simd.h"
@@ -30,11 +30,12 @@ constexpr Polynomial<Terms> series(double first, Ratio ratio) {
   return result;
 }
 
-// On [-1/2, 1/2]. The single-precision one is a minimax fit with a relative error of 1e-7.
+// Polynomials for 2ˣ on [-1/2, 1/2]. The single-precision one is a minimax fit with a relative error of 1e-7.
 constexpr Polynomial<6> kExp2Single = {
     {1, 0.693146978, 0.240222421, 0.0555073375, 0.00967151297, 0.00132647274}};
 constexpr auto kExp2Double = series<14>(1, [](int k) { return 0.69314718055994530942 / k; });
-// In the square of an angle of at most π/2. The single-precision ones are minimax fits, within 6e-8.
+// Polynomials in x² for sin(x) / x and cos(x), for |x| <= π/2. The single-precision ones are minimax fits,
+// within 6e-8.
 constexpr Polynomial<5> kSincSingle = {{1, -0.166666604, 0.00833308631, -0.000198109615, 2.60856802e-06}};
 constexpr Polynomial<5> kCosineSingle = {{1, -0.499999316, 0.0416639692, -0.00138557624, 2.31904134e-05}};
 constexpr auto kSincDouble = series<11>(1, [](int k) { return -1.0 / (2 * k * (2 * k + 1)); });
@@ -42,7 +43,8 @@ constexpr auto kCosineDouble = series<12>(1, [](int k) { return -1.0 / (2 * k * 
 
 FCKAN_INLINE Vec exp2_fraction(Vec x) { return kSingle ? kExp2Single(x) : kExp2Double(x); }
 
-// 2 to the power `x`, in (-kExponentBias, 0], with one multiplication fewer. It alone may lose a NaN.
+// 2 to the power `x`, for `x` in (-kExponentBias, 0]. It takes one multiplication fewer than `exp2`, but is
+// the only function here that may lose a NaN.
 FCKAN_INLINE Vec exp2_of_number(Vec x) {
   const Vec rounded = x + kRounder;
   return Vec(Bits(exp2_fraction(x - (rounded - kRounder))) + (Bits(rounded) << kMantissaBits));
@@ -65,7 +67,7 @@ struct Tanh {
 
   FCKAN_INLINE explicit Tanh(Vec x) {
     const Vec small = decay(2, abs(x)), inverse = 1 / (1 + small);
-    value = times_sign(1 - 2 * small * inverse, x);  // exact near ±1, where polynomials are steep
+    value = times_sign(1 - 2 * small * inverse, x);  // accurate near ±1, where polynomial bases are steep
     slope = 4 * small * inverse * inverse;
   }
 };

@@ -26,7 +26,7 @@ FCKAN_INLINE void write(Real* to, Vec value, Index count, Write how) {
   store(to, how == Write::add ? value + load(to, count) : value, count);
 }
 
-// Call `body(k, count)` for each vector of `size` elements. The whole ones see a constant `count`.
+// Call `body(k, count)` for each vector of `size` elements. For whole vectors `count` is a constant.
 template <class Body>
 FCKAN_INLINE void for_vectors(Index size, const Body& body) {
   Index k = 0;

@@ -14,8 +14,8 @@ FCKAN_INLINE void for_tiles(Index size, const Tile& tile, Index at = 0) {
   if constexpr (Most > 1) for_tiles<Most / 2>(size, tile, at);
 }
 
-// `y[outputs, size] = a[outputs, depth] · values[depth, size]`. A tile of few outputs is the wider for it,
-// so that its sums do not wait on each other. The depth may be a few, so tiles are not worth a call.
+// `y[outputs, size] = a[outputs, depth] · values[depth, size]`. A tile with fewer outputs is made wider, so
+// that it still has enough independent sums. Tiles are inlined, because the depth may be very small.
 template <Write How>
 void multiply_narrow(Scalars a, Source values, Target y, Index outputs, Index size, Index depth) {
   for (Index output = 0; output < outputs;) {
@@ -61,7 +61,8 @@ FCKAN_INLINE void input_gradient_tile(Source slopes, Source weight, Source grad_
   }
 }
 
-// With more, the lines of `grad_y` that a tile reads no longer stay in the first-level cache.
+// The most outputs that `add_narrow_input_gradients` takes. With more, the lines of `grad_y` that a tile
+// reads no longer stay in the first-level cache.
 constexpr Index kNarrowOutputs = 32;
 
 // Add to each input's line of `grad_x`. `grad_y` has a line for each output.

@@ -1,4 +1,4 @@
-// A contraction's weight gradients for each sample, where a sample is a row or a few. So few would fill
+// A contraction's weight gradients for each sample, where a sample is one row or a few. One sample would fill
 // vectors badly, so the basis is expanded for many samples at once.
 #pragma once
 
@@ -6,7 +6,8 @@
 
 namespace fckan::FCKAN_ISA {
 
-constexpr Index kShallow = 2;  // rows of a sample; with more, tiles in registers repay their start
+// The most rows of a sample that use `multiply_shallow`. With more, the tiles of `multiply` are faster.
+constexpr Index kShallow = 2;
 
 // `p.rows` counts the rows of all samples, and each gradient has a leading axis of `samples`.
 inline void contraction_per_sample(const Contraction<Real>& p, Index samples) {

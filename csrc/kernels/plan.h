@@ -25,12 +25,13 @@ struct RowSplit {
     }
     threads_ = useful_threads(p.threads, passes * cycles * p.rows);
     parts = int(least(threads_, ceil_div(p.rows, kLanes)));
-    // Long blocks repay each pass over the weights, and short ones keep the values in the cache.
+    // Long blocks make fewer passes over the weights, and short ones keep the values in the cache.
     const Index cached = weights > kFewWeights ? kLongBlock : padded(kLongBlock * 32 / widths);
     block_rows = least(p.rows, least(kLongBlock, most(kLongBlock / 4, cached)));
   }
 
-  // Whether this beats a step at a time, where threads can also share the inputs and so the weights.
+  // Whether running blocks of rows through all the steps beats running one step at a time. In the latter,
+  // threads can also divide the inputs, so that each reads only a part of the weights.
   bool suits(const Network<Real>& p, bool backward) const {
     if (p.step_count == 1) return false;
     for (int k = 0; k < p.step_count; ++k)
@@ -51,8 +52,8 @@ struct RowSplit {
   int threads_;
 };
 
-// Where each of a plan's values is, or each one's gradient. `given(value)` is the caller's memory for all
-// its rows. If that is null, and the value is `needed`, it gets scratch memory for a block of `rows`.
+// The memory of each of a plan's values, or of each value's gradient. `given(value)` is the caller's memory
+// for all its rows. If that is null, and the value is `needed`, it gets scratch memory for a block of `rows`.
 class Values {
  public:
   template <class Given, class Needed>
@@ -183,8 +184,8 @@ class PlanBackward {
     return Values(p_, rows, given, [&](int value) { return wanted_[value]; });
   }
 
-  // A kernel only sets gradients, and all of a kind at once. One that is to be added, or that nobody wants,
-  // therefore goes to scratch memory first.
+  // A kernel overwrites its gradients, and computes those of all inputs, or of all tensors, together. So a
+  // gradient that is to be added to its target, or that is not wanted, goes to scratch memory first.
   void run_step(Index k, const Values& grads, Index row, Index rows, int threads, Real* const* targets,
                 Write how) const {
     const Step& step = p_.steps[k];
@@ -243,7 +244,7 @@ class PlanBackward {
       });
     };
     run_tasks(split.parts, p_.threads, task(work), {});
-    // Few enough weights for one thread to add them sooner than a barrier lets the others help.
+    // There are so few weights that one thread adds up the copies in less time than a barrier would take.
     for (int part = 1; part < split.parts; ++part)
       with_targets(split, copies, part, [&](Index k, Real* const* sums) {
         for (int n = 0; n < kStepTensors; ++n)
@@ -253,7 +254,7 @@ class PlanBackward {
 
   const Network<Real>& p_;
   Buffer<bool> wanted_;      // for each value, whether any result needs its gradient
-  Buffer<int> last_reader_;  // for each value, the step that is first to write its gradient
+  Buffer<int> last_reader_;  // for each value, its last reader, which is the first to write its gradient
   Values values_;
 };
 

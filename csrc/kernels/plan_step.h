@@ -12,7 +12,7 @@
 
 namespace fckan::FCKAN_ISA {
 
-// Whether a step that runs on its own is given all the rows and all the threads, to share out as it likes.
+// Whether a step that runs on its own is given all the rows and all the threads, and divides the work itself.
 constexpr bool takes_all_rows(const Step& step) {
   return step.kind == StepKind::contraction || step.kind == StepKind::edge_sum ||
          step.kind == StepKind::activation || uses_batch(step);
@@ -95,8 +95,8 @@ struct StepCall {
     }
   }
 
-  // Sets the gradients that are not null. Those of the inputs are all there or none is, and so are those of
-  // the tensors, apart from constants such as a grid.
+  // Sets the gradients that are not null. The inputs' gradients are either all null or all given. So are the
+  // tensors' gradients, apart from those of constants such as a grid.
   void backward(const Real* grad_y, Real* const* grad_inputs, Real* const* grads) const {
     const Real* x = inputs[0];
     Real* grad_x = grad_inputs[0];

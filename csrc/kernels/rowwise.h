@@ -10,7 +10,7 @@ namespace fckan::FCKAN_ISA {
 // A value for each column of a matrix, repeated so that narrow rows can be joined into whole vectors.
 class Columns {
  public:
-  // It starts as `values`, or as zeros.
+  // The columns start with `values`, or with zeros if that is null.
   Columns(Index rows, Index width, const Real* values = nullptr)
       : size_(rows * width),
         width_(width),
@@ -47,7 +47,7 @@ class Columns {
 };
 
 inline void column_sums(const Real* from, Real* to, Index all_rows, Index width) {
-  // Sums in two levels lose less to rounding over a long batch.
+  // Summing each block first, and then the blocks, reduces rounding error over a long batch.
   for_pieces({0, to ? all_rows : 0}, 1024, kLanes, [&](Index row, Index rows) {
     const Columns sums(rows, width);
     sums.walk([&](Index at, Index column, Index count)
@@ -85,7 +85,7 @@ inline void add_forward(const Real* const* inputs, int input_count, const Real* 
   });
 }
 
-// One row, less its mean and over its standard deviation.
+// One row, with its mean subtracted and divided by its standard deviation.
 class Standardized {
  public:
   FCKAN_INLINE Standardized(const Real* x, Index width, Real epsilon) : x_(x) {

@@ -116,7 +116,7 @@ FCKAN_INLINE Vec sqrt(Vec x) {
 #endif
 }
 
-// These keep a NaN in `x`.
+// `at_least`, `at_most` and `clamp` propagate a NaN in `x`.
 FCKAN_INLINE Vec at_least(Vec x, Vec low) {
 #if defined(__AVX512F__)
   return kSingle ? Vec(_mm512_max_ps(__m512(low), __m512(x))) : Vec(_mm512_max_pd(__m512d(low), __m512d(x)));

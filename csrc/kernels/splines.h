@@ -60,7 +60,7 @@ struct UnevenKnots {
   }
 };
 
-// Each of these writes the `derivative`-th derivative of the live curves to `values`.
+// Each basis below writes the `derivative`-th derivative of the live curves to `values`.
 
 struct BSpline {
   // Cox-de Boor. Differentiating turns the weights of its last rounds into constants.
@@ -84,7 +84,7 @@ struct BSpline {
 };
 
 struct ReLUBump {
-  // From the second derivative of 16 a² (1 - a)² on.
+  // The second and higher derivatives of the bump 16 a² (1 - a)².
   static constexpr Polynomial<3> kHigher[kMaxDerivative] = {{{32, -192, 192}}, {{-192, 384}}, {{384}}, {}};
 
   template <int Order, class Knots>

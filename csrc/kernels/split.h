@@ -12,7 +12,7 @@ struct Range {
   Index size() const { return end - begin; }
 };
 
-// Share `part` of `parts` of `[0, size)`, cut at multiples of `unit`.
+// Number `part` of `parts` nearly equal shares of `[0, size)`, cut at multiples of `unit`.
 inline Range share(Index size, int part, int parts, Index unit = 1) {
   const Index units = ceil_div(size, unit);
   return {least(size, units * part / parts * unit), least(size, units * (part + 1) / parts * unit)};
@@ -28,7 +28,7 @@ FCKAN_INLINE void for_pieces(Range range, Index limit, Index unit, const Body& b
     body(begin, least(step, range.end - begin));
 }
 
-// Less than this, about 8 µs, does not repay waking a thread.
+// The least work, about 8 µs, that is worth waking a thread for.
 constexpr double kCyclesPerThread = 30e3;
 
 inline int useful_threads(int threads, double cycles) {
@@ -38,8 +38,8 @@ inline int useful_threads(int threads, double cycles) {
 struct Split {
   int row_parts = 1, input_parts = 1;
 
-  // Splitting the rows has each thread pass over all the weights, and splitting the inputs over all the
-  // outputs. Take the grid whose slowest part, with that traffic, ends first.
+  // If the rows are split, each thread reads all the weights. If the inputs are, each writes all the outputs.
+  // Choose the split whose slowest part ends first, counting that memory traffic.
   Split(const Shape& shape, double cycles, Index weights_per_edge) {
     const int threads = useful_threads(shape.threads, cycles);
     double best = 0;

@@ -1,5 +1,6 @@
 // The wavelets' higher derivatives. Each `derivatives(Psi, u, last, d)` sets `d[k]` to ψ⁽ᵏ⁾(u) for k up to
-// `last`. Unlike in wavelets.h, `u` is not zoomed. It has been clamped to where they all vanish.
+// `last`. Unlike in wavelets.h, `u` is not zoomed. It has been clamped to a range beyond which all the
+// derivatives vanish.
 #pragma once
 
 #include "basis_derivatives.h"
@@ -47,7 +48,8 @@ constexpr auto sinc_series(int n) {
   });
 }
 
-// u · ψ⁽ᵏ⁾ + k · ψ⁽ᵏ⁻¹⁾ = sin⁽ᵏ⁾ u. That is stable upwards far from 0, and downwards near it.
+// u · ψ⁽ᵏ⁾ + k · ψ⁽ᵏ⁻¹⁾ = sin⁽ᵏ⁾ u. This recurrence is stable towards higher k far from 0, and towards lower
+// k near 0.
 FCKAN_INLINE void derivatives(Shannon, Vec u, int last, Vec* d) {
   static constexpr decltype(sinc_series(0)) kSeries[kOrders] = {
       sinc_series(0), sinc_series(1), sinc_series(2), sinc_series(3), sinc_series(4), sinc_series(5)};
@@ -97,7 +99,8 @@ struct MixedDerivative {
       }
   }
 
-  // Call `body(order)` with a Laplacian's orders as constants, which unroll `at`, and with 0 for the rest.
+  // Call `body(order)` with a constant: `n` for the derivatives that a Laplacian needs, which lets `at`
+  // unroll, and 0 for any other.
   template <class Body>
   FCKAN_INLINE void with_order(const Body& body) const {
     if (m || n < 1 || n > 2) return body(Constant<0>{});

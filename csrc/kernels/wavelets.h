@@ -1,6 +1,6 @@
-// The wavelets, each as `ψ(u) = kHeight · f(kZoom · u)`, so that constants join the edge's own weight and
-// scale. `at` gives f and its slope at a point that has been clamped to `kReach`, where the slope must
-// vanish. The compiler drops the slope where nothing reads it.
+// The wavelets, each as `ψ(u) = kHeight · f(kZoom · u)`, so that the constants can be folded into the edge's
+// weight and scale. `at` gives f and its slope at a point that has been clamped to `kReach`, where the slope
+// must vanish. The compiler drops the slope where nothing reads it.
 #pragma once
 
 #include "math.h"
@@ -48,7 +48,7 @@ struct Shannon : Unscaled {
   static constexpr Real kReach = kPi * (1 << 18);
   FCKAN_INLINE static Point at(Vec u) {
     const Vec size = at_least(abs(u), splat(Real(1e-18))), inverse = 1 / size;
-    const Angle angle = Angle::moderate(size);  // past its limit, as good as the rounding of `u`
+    const Angle angle = Angle::moderate(size);  // beyond kLimit the error is like that of rounding `u`
     const Vec value = angle.sin * inverse;
     // Near 0 the difference cancels, and a Taylor series stands in.
     const Vec slope = size < Real(0.5) ? u * kSincSlope(u * u) : times_sign((angle.cos - value) * inverse, u);

@@ -116,13 +116,14 @@ inline void check_plan(const std::string& name, Shape shape, PlanBuilder plan,
         });
 }
 
-// The steps that only the first derivatives have: fixed edges, both kinds of batch norm, and an activation.
-// The first layer's weight is assembled from a weight and two factors, and the edges' numbers from rows.
+// The steps that have kernels only for first derivatives: fixed edges, both kinds of batch norm, and an
+// activation. The first layer's weight is assembled from a weight and two factors, and the edges' numbers
+// from rows.
 inline void check_steered_plan(Shape shape) {
   const Index in = shape.inputs, out = shape.outputs;
   PlanBuilder plan = {{in}, {random_values(shape.rows * in, -3, 3)}};
-  const auto constant = [&](int slot, Values values) {
-    plan.steps.back().tensors[slot] = int(plan.sources.size()), plan.steps.back().sizes[slot] = values.size();
+  const auto constant = [&](int k, Values values) {
+    plan.steps.back().tensors[k] = int(plan.sources.size()), plan.steps.back().sizes[k] = values.size();
     plan.sources.push_back({true, plan.grids.size()}), plan.grids.push_back(std::move(values));
   };
   const int splines = plan.contraction(0, out, Basis::bs, 3);
