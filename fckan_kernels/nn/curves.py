@@ -65,7 +65,7 @@ def live_basis(function: Any, points: Tensor | None, x: Tensor) -> tuple[Tensor 
 
 
 def moved_points(function: GridBasis, points: Tensor, zoom: Tensor, offset: Tensor) -> Tensor:
-    """The grid that draws at `x` what `points` draws at `x * zoom + offset`. Both are `[in, 1]`."""
+    """A grid whose curves at `x` are those of `points` at `x * zoom + offset`. Those two are `[in, 1]`."""
     moved = (points - offset) / zoom
     if isinstance(function, RadialBasis):
         moved[:, :1] = points[:, :1] * zoom
@@ -77,7 +77,7 @@ def moved_points(function: GridBasis, points: Tensor, zoom: Tensor, offset: Tens
 
 
 class Curves(NamedTuple):
-    """`weight` is `[in, coefficients, out]`, with the scaler and the mask multiplied in.
+    """One term's curves. `weight` is `[in, coefficients, out]`, with the scaler and the mask multiplied in.
 
     A learned grid reads `x * zoom + offset`, both `[in, 1]`. A wavelet has one coefficient. Its `scale` and
     `translation`, and the weight of the `base` term, are `[in, 1, out]`.
@@ -119,17 +119,17 @@ class Curves(NamedTuple):
 
     @property
     def working_width(self) -> int:
-        """About how many values evaluating one input of one row holds at a time."""
+        """About how many values are held at a time to evaluate one input of one row."""
         _, coefficients, outputs = self.weight.shape
         local = isinstance(self.function, LocalBasis) and self.function.built_in
         return max(outputs, min(coefficients, DENSE_COEFFICIENTS) if local else coefficients)
 
-    def _moved(self, x: Tensor) -> Tensor:
+    def _on_grid(self, x: Tensor) -> Tensor:
         return x if self.zoom is None or self.offset is None else torch.addcmul(self.offset, x, self.zoom)
 
     def basis(self, x: Tensor) -> tuple[Tensor | None, Tensor]:
         """`live_basis` at `x`, which is not yet in a learned grid's coordinates."""
-        return live_basis(self.function, self.points, self._moved(x))
+        return live_basis(self.function, self.points, self._on_grid(x))
 
     def _without_base(self, x: Tensor) -> Tensor:
         inputs, coefficients, outputs = self.weight.shape
@@ -158,7 +158,7 @@ class Curves(NamedTuple):
     def fused(self, x: Tensor) -> Tensor:
         """`plain` on the layers' own kernels, as a layer in which each input feeds outputs of its own.
 
-        Its work grows with the square of the inputs, so it is for a few at a time.
+        Its work grows with the square of the inputs, so it is meant for a few inputs at a time.
         """
         inputs = len(x)
         own = torch.eye(inputs, dtype=x.dtype, device=x.device)[:, None, :, None]
@@ -183,5 +183,5 @@ class Curves(NamedTuple):
 
     @property
     def has_kernel(self) -> bool:
-        """`base` and `linear` are a single product, which `plain` does as well."""
+        """Whether `fused` is worth using. `base` and `linear` are one product, which `plain` does as fast."""
         return self.function.built_in and type(self.function) not in (SiLU, Linear)

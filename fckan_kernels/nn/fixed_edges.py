@@ -12,7 +12,8 @@ from ..plan import Lowerable, Lowering, stacked
 from .spec import FixedSpec
 from .state.precision import FullPrecision, at_least_float32
 
-# Inputs this many half-ranges from 0 are centred. Nearer ones are not, as a logarithm needs all their digits.
+# An input is centred if its middle is more than this many half-ranges from 0. One that is nearer is not,
+# since subtracting a centre would lose the digits of its small values, which a logarithm needs.
 OFF_CENTRE = 3.0
 
 
@@ -83,7 +84,7 @@ class FixedEdges(Lowerable, FullPrecision):
 
     @torch.no_grad()
     def narrow_into(self, new: "FixedEdges", kept: list[int]) -> None:
-        """Give the edges of `new` the numbers of the `kept` of these."""
+        """Copy the numbers and frames of the edges with the indices `kept` into `new`."""
         new.frame.copy_(self.frame[kept])
         new.record()
         for numbers, index in zip(new.numbers, kept, strict=True):

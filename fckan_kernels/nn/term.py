@@ -21,12 +21,12 @@ from .state.parameters import buffer, parameter
 from .state.reparametrized import copy_features, copy_part
 from .term_steps import lower_curves
 
-Slot = tuple[nn.Module, str]
+TensorRef = tuple[nn.Module, str]
 """A module, and the name of one of its tensors."""
 
 
 def on_edges(values: Tensor, weight: Tensor) -> Tensor:
-    """`values` (`[in, out]`) so that they broadcast to `weight`, which may have coefficients in between."""
+    """`values` (`[in, out]`) reshaped to broadcast with `weight`, which may have an axis of coefficients."""
     return values if weight.dim() == 2 else values[:, None]
 
 
@@ -57,7 +57,7 @@ class Term(Lowerable):
         shape = block.weight_shape(spec)
         if owner is not None and (owner.weight is None or owner.weight.shape != shape):
             raise ValueError(f"expected the term that lends its weight to own one of shape {list(shape)}")
-        # In a tuple, so that the owner is not registered, and its weight saved, a second time.
+        # The owner is kept in a tuple, so that it is not registered as a child and its weight saved twice.
         self._owner: tuple[Term, ...] = () if owner is None else (owner,)
         wavelet = isinstance(self.function, Wavelet)
         wanted = {
@@ -73,7 +73,7 @@ class Term(Lowerable):
         self.grid = (
             Grid(self.function, self.in_features, **factory) if isinstance(self.function, GridBasis) else None
         )
-        self._draw()
+        self._initialize()
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, ops.prepare(value) if name == "function" else value)
@@ -81,10 +81,10 @@ class Term(Lowerable):
     def reset_parameters(self) -> None:
         if self.grid is not None:
             self.grid.reset_parameters()
-        self._draw()
+        self._initialize()
 
     @torch.no_grad()
-    def _draw(self) -> None:
+    def _initialize(self) -> None:
         weight = self.owner.weight
         if weight is not None and is_fake(weight):
             return
@@ -95,7 +95,7 @@ class Term(Lowerable):
 
     @property
     def owner(self) -> "Term":
-        """The term whose `weight` this one uses: itself, outside some presets."""
+        """The term whose `weight` this one uses: itself, except in some presets."""
         return self._owner[0] if self._owner else self
 
     def live_weight(self) -> Tensor:
@@ -129,7 +129,7 @@ class Term(Lowerable):
         return lower_curves(steps, self.function, x, on_grid, weights, placement, self.out_features)
 
     def curves(self, mask: Tensor | None = None) -> Curves:
-        """The edges one by one, in the dtypes that they are stored in."""
+        """This term's curves, to evaluate edge by edge. The tensors keep their stored dtypes."""
         weight, base = self.weights(mask)
         each_edge = {"base": base, "scale": self.scale, "translation": self.translation}
         tensors = {name: value[:, None] for name, value in each_edge.items() if value is not None}
@@ -141,11 +141,11 @@ class Term(Lowerable):
         weight = weight if weight.dim() == 3 else weight[:, None]
         return Curves(self.function, self.spec.normalized, weight, **tensors)
 
-    def linear_weights(self) -> list[Slot]:
-        """The tensors that the edges are proportional to, taken together."""
+    def linear_weights(self) -> list[TensorRef]:
+        """The weights that the edges are linear in: scaling all of them scales every edge."""
         return [(self.owner, "weight"), *[(self, "base_weight")] * self.spec.base]
 
-    def edge_weights(self) -> list[Slot]:
+    def edge_weights(self) -> list[TensorRef]:
         """Every tensor that is `[in, ..., out]`."""
         others = ["scaler"] * self.spec.scaler + ["scale", "translation"] * isinstance(self.function, Wavelet)
         return self.linear_weights() + [(self, name) for name in others]
