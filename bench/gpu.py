@@ -80,7 +80,7 @@ DERIVATIVES = (
     DefaultFCKAN(4096, (2, 16, 16, 1), None, run=laplacian_loss),
     *(Workload(4096, (2, 16, 16, 1), function, run=laplacian_loss) for function in ("dog", "rbf")),
 )
-OURS = ("ours", "modules")
+OURS = ("ours", "steps")
 
 
 def step_by_step(model: nn.Module) -> nn.Module:
@@ -99,7 +99,7 @@ def cases() -> Iterator[Case]:
 def contenders(workload: Workload, precision: str) -> dict[str, Step]:
     """Each contender's step, compiled and warm."""
     typed = replace(workload, dtype=torch.bfloat16) if precision == "bfloat16" else workload
-    models = {"ours": typed.ours(), "modules": step_by_step(typed.ours()), "rival": typed.rival()}
+    models = {"ours": typed.ours(), "steps": step_by_step(typed.ours()), "rival": typed.rival()}
     if inkan := peers(workload).get("inkan"):
         models["inkan"] = inkan.to(typed.dtype)
     steps = {name: typed.step(model, "cuda") for name, model in models.items()}
@@ -181,21 +181,21 @@ def measure(share: list[Case], compiled: Any, turn: Any) -> list[dict[str, Any] 
 def row(result: dict[str, Any]) -> str:
     """A line of a Markdown table: our time, and how many times as long the best rival takes.
 
-    After each comes the same for our own layers, module by module, which shows what sharing launches gains.
+    After each comes the same for our own layers, step by step, which shows what sharing launches gains.
     """
     cells = [result["work"], result["precision"]]
     for times in (result["eager_us"], result["graph_us"]):
         best = min(time for name, time in times.items() if name not in OURS)
         cells += [
             f"{times['ours']:,.0f} µs",
-            *(f"{t / times['ours']:.2f}x" for t in (best, times["modules"])),
+            *(f"{t / times['ours']:.2f}x" for t in (best, times["steps"])),
         ]
     return f"| {' | '.join(cells)} |"
 
 
 def benchmark(chosen: list[Case]) -> list[dict[str, Any] | None]:
     workers, context = min(WORKERS, len(chosen)), multiprocessing.get_context("spawn")
-    print("| Work | Precision | Eager | Rival | Modules | Graph | Rival | Modules |", flush=True)
+    print("| Work | Precision | Eager | Rival | Steps | Graph | Rival | Steps |", flush=True)
     with context.Manager() as manager, ProcessPoolExecutor(workers, context) as pool:
         compiled, turn = manager.Barrier(workers), manager.Lock()
         shares = [pool.submit(measure, chosen[k::workers], compiled, turn) for k in range(workers)]

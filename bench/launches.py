@@ -11,7 +11,7 @@ import torch
 
 from tests.triton import compiler
 
-from .gpu import NETWORKS, module_by_module
+from .gpu import NETWORKS, step_by_step
 from .measure import race
 
 
@@ -21,14 +21,14 @@ def main() -> None:
     parser.add_argument("--architecture", type=int, default=90)
     options = parser.parse_args()
     torch.set_num_threads(1)
-    print("| Work | Launches | Module by module | Host's time | Module by module |\n" + "| --- " * 5 + "|")
+    print("| Work | Launches | Step by step | Host's time | Step by step |\n" + "| --- " * 5 + "|")
     for workload in NETWORKS[: 1 if options.quick else None]:
         with compiler.pretending(options.architecture) as driver:
-            models = {"ours": workload.ours(), "modules": module_by_module(workload.ours())}
+            models = {"ours": workload.ours(), "steps": step_by_step(workload.ours())}
             steps = {name: workload.step(model) for name, model in models.items()}
             counts = [len(compiler.launches(driver, step)) for step in steps.values()]
-            ours, modules = race(steps).values()
-        cells = [workload.name, *counts, f"{1e6 * ours:.0f} µs", f"{modules / ours:.1f}x"]
+            ours, apart = race(steps).values()
+        cells = [workload.name, *counts, f"{1e6 * ours:.0f} µs", f"{apart / ours:.1f}x"]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
