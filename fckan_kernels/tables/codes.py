@@ -6,29 +6,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .cells import FEW_VALUES, hardly_repeat, loosely
+from .cells import FEW_VALUES, Array, hardly_repeat, loosely
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # Numbers that use less than this share of the steps in their range are scattered, as codes are.
 SCATTERED = 0.1
+# How uneven a target's steps must be to count as sorted values: the mean of |a - b| / (a + b) over
+# neighbouring steps a and b. It is 0.5 for a sorted random sample, and 0.33 for a series that doubles.
+UNEVEN_STEPS = 0.4
 # The names that pandas, R, Excel and this package give to a column that has none.
 _NO_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.1|level_0|__index_level_0__")
-_ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]|(?i:index|idx|rownames?|#)")
-_COUNTER_NAME = re.compile(
-    r"(?i)(.*[\W_])?(no|nr|nº|n°|num|number)\.?"
-    r"|(row|line|obs|observation|record|entry|case|sample|serial|seq)[\W_]?(no|nr|num|number|index|idx)?"
+_ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]|(?i:index|rownames?)")
+# A name that has only words for "row" and for "number", such as `Obs`, `#` or `S.No.`, but not `week no`.
+_ROW_NUMBER_NAME = re.compile(
+    r"(?i)(?=.)(row|line|obs|observation|record|entry|case|sample|subject|patient|participant|serial|seq"
+    r"|(s[lr]?|lfd)(?=\W*n[or]))?[ ._-]*(no|nr|nº|n°|num|number|index|idx|id|#)?\.?"
 )
-# A column is a quantity if its name has one of these words or a unit in brackets, or is like `n` or `x1`.
-_QUANTITY_WORDS = (
-    "time|timestep|date|year|quarter|month|week|day|hour|minute|second|sec|min|ms|period|age|step|epoch|cycle|"
-    "iter|iteration|generation|round|trial|frame|trend|lag|rank|order|level|size|count|dose|depth|height|length|"
-    "width|distance|radius|angle|degree|temp|temperature|pressure|voltage|current|frequency|speed|mass|weight|"
-    "atomic|load|price|quantity|"
-    "zeit|jahr|monat|woche|tag|jour|mois|année|día|dia|mes|año"
-)
-_QUANTITY_NAME = re.compile(rf"(?<![a-z])({_QUANTITY_WORDS})s?(?![a-z])|[(\[]|^[^\W\d_]\d*$|^(t|n|num)[_ ]")
 
 
 def has_leading_zero(words: Iterable[str]) -> bool:
@@ -58,16 +53,17 @@ def are_codes(counts: "pd.Series", text_on_purpose: bool) -> bool:
     scattered = len(numbers) < SCATTERED * ((numbers[-1] - numbers[0]) // step)
     if not text_on_purpose:
         return scattered and len(numbers) > FEW_VALUES and widths.min() == widths.max() >= 3
-    # Amounts stay text after the rows with `?` are dropped. They differ in width and have many rare values.
+    # Amounts can be text too, as after the rows with `?` were dropped. Unlike codes, they differ in width,
+    # have many rare values, fill their range, and do not count up from 0 or 1.
     amounts = widths.nunique() > 1 and (counts < 3).mean() > 1 / 3 and not scattered and numbers[0] > 1
     return not amounts
 
 
 def is_id(name: str, cells: "pd.Series", others: bool, leads: bool) -> bool:
-    """Whether a column of numbers only tells the rows apart.
+    """Whether a column's name says that its whole numbers only tell the rows apart.
 
-    The values cannot tell row numbers from days or doses that count up, so the name has a say. `others` says
-    that the table has other columns to learn from, and `leads` that this one is its first.
+    The values alone cannot tell row numbers from days or doses that count up, so any other name keeps the
+    column. `others` says that the table has other columns to learn from, and `leads` that this is its first.
     """
     if cells.dtype.kind not in "iuf":
         return False
@@ -78,14 +74,23 @@ def is_id(name: str, cells: "pd.Series", others: bool, leads: bool) -> bool:
         return leads or cells.is_unique
     if len(cells) <= FEW_VALUES or not cells.is_unique:
         return False
-    if _ID_NAME.fullmatch(name):
-        return True
-    # R names the row numbers that it reads back `X`.
-    if name != "X" and _QUANTITY_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()):
+    # A row number fills much of its range, unlike a concentration of `NO`.
+    numbers_rows = others and _ROW_NUMBER_NAME.fullmatch(name) and len(values) > SCATTERED * np.ptp(values)
+    return bool(numbers_rows or _ID_NAME.fullmatch(name))
+
+
+def counts_rows(values: Array) -> bool:
+    """Whether whole numbers count up as row numbers do, also where up to half of the rows were left out."""
+    rising = (values % 1 == 0).all() and (np.diff(values) > 0).all()
+    return bool(rising and values[0] >= 0 and values[-1] <= 2 * len(values))
+
+
+def was_sorted(target: Array, classes: bool) -> bool:
+    """Whether the rows were sorted by `target`. One that grows smoothly, as by a law, does not count."""
+    steps = np.diff(target)
+    if classes:
+        return np.count_nonzero(steps) == len(np.unique(target)) - 1
+    if steps.min() < 0 < steps.max():
         return False
-    if _COUNTER_NAME.fullmatch(name):  # unlike a Reynolds number, a row number fills much of its range
-        return bool(others and len(values) > SCATTERED * np.ptp(values))
-    # Under any other name it has to count up from 0 or 1. A few of its rows may have been left out.
-    steps = np.diff(values)
-    counts_up = values[0] in (0, 1) and (steps > 0).all() and (steps == 1).mean() > 0.75
-    return bool(others and leads and cells.dtype.kind != "f" and counts_up)
+    sums = steps[1:] + steps[:-1]
+    return bool(np.abs(np.diff(steps)[sums != 0] / sums[sums != 0]).mean() > UNEVEN_STEPS)

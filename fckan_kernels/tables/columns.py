@@ -35,15 +35,25 @@ from .dates import (
     timestamps,
 )
 from .names import column_names
-from .numerals import DURATION, HOURS_MINUTES, PERCENT, Numerals, common_unit, is_currency, read_numerals
+from .numerals import (
+    DURATION,
+    DURATIONS,
+    HOURS_MINUTES,
+    PERCENT,
+    Numerals,
+    common_unit,
+    is_currency,
+    numerals_of_cells,
+    read_numerals,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # The code of a category that the table did not have when it was first read.
 UNSEEN = -1.0
-# Where a cell can be read in two ways, one that gives more than this many times the largest training value
-# is ruled out. The two ways differ by a factor of 60, 100 or 1,000.
+# Where a new cell has two readings, a reading is ruled out if it is over this many times the largest
+# training value. The two readings differ by a factor of 60, 100 or 1,000.
 PLAUSIBLE_FACTOR = 3
 # A number that we do not read, such as `4 kg` or `5-`. A column of them gets an error, and is no category.
 NUMBER_LIKE = re.compile(r"[-+\u2212]?\d[\d.,]*(\s?-|\s[^\d\s]{1,5})")
@@ -104,7 +114,7 @@ class Column:
     first_year: int = field(default=1969, compare=False)
     """Two-digit years fall in the century that starts with this year."""
     unit: str = ""
-    """What the training numbers were written with: a currency, `%`, `duration`, `h:mm` or nothing."""
+    """What the training numbers were written with: a currency, `%`, one of `DURATIONS` or nothing."""
     decimal: str = ""
     """The decimal mark of training numbers that came as text with a comma or with grouped thousands."""
     largest: float | None = field(default=None, compare=False)
@@ -120,14 +130,13 @@ class Column:
             raise ValueError(f"Complex data not supported, in column {self.name!r}")
         if self.kind == "date":
             return self._days(timestamps(cells))
-        if cells.dtype.kind == "m":
-            return cells.to_numpy("timedelta64[us]") / np.timedelta64(1, "D")
         values, unit, _ = self._numbers(cells)
         if np.isinf(values).any():
             raise cell_error(self.name, cells, np.isinf(values), "a finite number, not infinity")
         if unit != self.unit and (bad := self._in_another_unit(np.abs(values), unit)).any():
             examples = {"": "a plain number", PERCENT: "a percentage such as 12%"}
-            examples |= dict.fromkeys([DURATION, HOURS_MINUTES], "a duration such as 1:30:00")
+            examples |= dict.fromkeys(DURATIONS, "a duration such as 1:30:00")
+            examples[HOURS_MINUTES] = "a time with one colon, such as 1:30"
             expected = examples.get(self.unit, f"an amount in {self.unit}")
             raise cell_error(self.name, cells, bad, f"{expected}, as in training")
         return values
@@ -142,8 +151,9 @@ class Column:
         """The values, and the `unit` and `decimal` that they are written with."""
         if _is_numeric(cells):
             return cells.to_numpy(float, na_value=np.nan), "", ""
-        indices, words = distinct_words(self.name, cells)
-        numerals = read_numerals(words)
+        if cells.dtype.kind == "m":
+            return cells.to_numpy("timedelta64[us]") / np.timedelta64(1, "D"), DURATION, ""
+        indices, words, numerals = numerals_of_cells(self.name, cells, self.unit)
         mark = numerals.shown_mark() or self.expected_mark(numerals)
         if not mark and numerals.unclear.any() and numerals.unclear_mark() != ".":
             bad = numerals.unclear & words.str.contains(",").to_numpy(bool)
@@ -170,7 +180,13 @@ class Column:
         if (unit, self.unit) == (PERCENT, ""):  # the training cells may have said 0.12 or 12 for `12%`
             unclear = self.largest > 1 and 100 * np.nanmax(sizes) <= PLAUSIBLE_FACTOR * self.largest
             return (sizes > 0) & unclear
-        if not unit or both == {DURATION, HOURS_MINUTES}:
+        if unit == DURATION and self.unit == HOURS_MINUTES:
+            # The training cells may have been minutes and seconds, which a time with seconds then suggests.
+            has_seconds = np.round(sizes * 86400) % 60 > 0
+            return has_seconds & (60 * sizes <= PLAUSIBLE_FACTOR * self.largest)
+        if both <= set(DURATIONS) and HOURS_MINUTES not in both:
+            return np.zeros(len(sizes), bool)
+        if not unit or (unit, self.unit) == (HOURS_MINUTES, DURATION):
             return sizes > PLAUSIBLE_FACTOR * self.largest
         return sizes > 0
 
@@ -200,11 +216,11 @@ class Place(NamedTuple):
     """What the rest of a table tells about one column."""
 
     others: bool = False
-    """The table has other columns."""
+    """The table has other columns to learn from."""
     leads: bool = False
     """This column is the first, where row numbers usually stand."""
-    beside_numbers: bool = False
-    """Other columns are stored as numbers, so that storing digits as text was a choice."""
+    typed: bool = False
+    """The table does not store its amounts as text, so storing digits as text was a choice."""
 
 
 ALONE = Place()
@@ -256,7 +272,7 @@ def _text_column(name: str, cells: "pd.Series", place: Place) -> Column:
         return dated
     if numeric.all():
         only_text = pd.api.types.infer_dtype(cells) == "string" and not are_missing(words[:-1]).any()
-        if are_codes(present, place.beside_numbers and only_text):
+        if are_codes(present, place.typed and only_text):
             return _category_column(name, present)
         try:
             values, unit, decimal = Column(name)._numbers(cells)
@@ -287,16 +303,21 @@ def describe(name: str, cells: "pd.Series", place: Place = ALONE) -> Column:
     return Column(name, "ignored") if holds_lists(cells) else _text_column(name, cells, place)
 
 
-def _stores_numbers_as_numbers(frame: "pd.DataFrame") -> bool:
-    """Whether some column has a numeric type, and none holds decimals as text for no reason such as a `?`."""
+def _is_typed(frame: "pd.DataFrame") -> bool:
+    """Whether `frame` stores its amounts as numbers, unlike one from `astype(str)` or an array of text."""
     import pandas as pd
 
+    digit_columns = 0
     for _, cells in frame.items():
         if pd.api.types.infer_dtype(cells) == "string":
             words = cells.dropna().drop_duplicates()
-            if words.str.fullmatch(r"-?\d*\.?\d+").all() and words.str.contains(".", regex=False).any():
-                return False
-    return any(dtype.kind in "iuf" for dtype in frame.infer_objects().dtypes)
+            if words.str.fullmatch(r"-?\d*\.?\d+").all():
+                if words.str.contains(".", regex=False).any():
+                    return False
+                digit_columns += 1
+    # Without a column of numbers nothing shows it, and only a single, named column of digits is trusted.
+    single = digit_columns == 1 and not isinstance(frame.columns, pd.RangeIndex)
+    return single or any(dtype.kind in "iuf" for dtype in frame.infer_objects().dtypes)
 
 
 def _note(column: Column, cells: "pd.Series") -> str:
@@ -315,13 +336,15 @@ def describe_columns(frame: "pd.DataFrame", names: Iterable[Any] | None = None) 
     """How to read each column. A warning names those that are set aside, and digits that may be amounts."""
     if names is None and all(isinstance(name, str) for name in frame.columns):
         names = frame.columns
-    has_numbers = _stores_numbers_as_numbers(frame)
-    columns = []
+    named = list(zip(column_names(names, frame.shape[1]), (cells for _, cells in frame.items()), strict=True))
+    typed = _is_typed(frame)
+    for others in (True, False):  # row numbers are kept if no other column is of use
+        columns = [describe(*each, Place(others, k == 0, typed)) for k, each in enumerate(named)]
+        if any(column.kind != "ignored" for column in columns):
+            break
     notes: dict[str, list[str]] = {}
-    for k, name in enumerate(column_names(names, frame.shape[1])):
-        cells = frame.iloc[:, k]
-        columns.append(describe(name, cells, Place(frame.shape[1] > 1, k == 0, has_numbers)))
-        if note := _note(columns[-1], cells):
+    for column, (name, cells) in zip(columns, named, strict=True):
+        if note := _note(column, cells):
             notes.setdefault(note, []).append(name)
     for note, noted in notes.items():
         warn(f"{note}: {listed(noted)}")

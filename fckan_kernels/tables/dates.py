@@ -16,11 +16,11 @@ DAYS_A_YEAR = 365.2425
 # As a column's format, `ISO` means that nothing is known about the order of day and month.
 ISO = "ISO8601"
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d"
-# Such as `20210304`, which is the only kind of date that is also a number.
+# A date such as `20210304`, which is the only kind that is also a number.
 COMPACT_DATE = r"(19|20)\d{6}"
 # A column holds dates if at least this share of its cells do. Reading it then names a cell that does not.
 MIN_SHARE = 0.9
-# A format that fails on half of this many words is not tried on all of them, which saves time.
+# A sample of about this many words chooses the century, and the formats that are tried on all words.
 SAMPLED_WORDS = 1000
 # Two-digit years are put in the latest century that leaves their middle at most this many years from now.
 YEARS_AHEAD = 15
@@ -136,15 +136,17 @@ def date_readings(words: "pd.Series", counts: Any) -> list[tuple[str, int, Array
     `counts` has each word's number of rows. The list is empty if the words are not dates.
     """
     sample = words.iloc[:: 1 + len(words) // SAMPLED_WORDS]
-    parsed = {
-        form: np.isfinite(days_of_words(sample, form, 1969)).mean() for form in _candidate_formats(words)
+    sampled = {form: days_of_words(sample, form, 1969) for form in _candidate_formats(words)}
+    days = {
+        form: days_of_words(words, form, _first_year(each))
+        for form, each in sampled.items()
+        if np.isfinite(each).mean() > 0.5
     }
-    days = {form: days_of_words(words, form, 1969) for form in parsed if parsed[form] > 0.5}
     shares = {form: counts @ ~np.isnan(each) / counts.sum() for form, each in days.items()}
-    readings = {}
-    for form in (form for form, share in shares.items() if share >= max(MIN_SHARE, *shares.values())):
-        found = days_of_words(words, form, _first_year(days[form]))
-        readings[form] = (form, century_around(found), found)
+    enough = max([MIN_SHARE, *shares.values()])
+    readings = {
+        form: (form, century_around(each), each) for form, each in days.items() if shares[form] >= enough
+    }
     # Most dates such as `25/03/21` can also be read year first. That is rare, so it only counts as a rival
     # where it brings the dates much closer together, and never with a month's name or with full stops.
     spans = {form: np.nanmax(found) - np.nanmin(found) for form, (_, _, found) in readings.items()}

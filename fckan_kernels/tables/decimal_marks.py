@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .cells import are_missing, cell_error, distinct_words, holds_lists
+from .cells import are_missing, cell_error, holds_lists
 from .codes import has_leading_zero
 from .columns import Column
-from .numerals import Numerals, read_numerals
+from .numerals import Numerals, numerals_of_cells
 
 
 def _numbers_as_text(name: str, cells: pd.Series) -> tuple[Any, pd.Series, Numerals] | None:
@@ -18,8 +18,7 @@ def _numbers_as_text(name: str, cells: pd.Series) -> tuple[Any, pd.Series, Numer
     if cells.dtype.kind not in "OU" or cells.dtype.name == "category" or holds_lists(cells):
         return None
     for part in (cells.iloc[:100], cells):  # the top rows rule out most text quickly
-        indices, words = distinct_words(name, part)
-        numerals = read_numerals(words)
+        indices, words, numerals = numerals_of_cells(name, part)
         if not (numerals.readable | are_missing(words)).all():
             return None
     return (indices, words, numerals) if words.str.contains(r"\d").any() else None
@@ -28,8 +27,8 @@ def _numbers_as_text(name: str, cells: pd.Series) -> tuple[Any, pd.Series, Numer
 def _usual_mark(numerals: Numerals, separator: str | None) -> str:
     """The unclear words' mark if it is the usual decimal mark with this separator, or else "".
 
-    Whole numbers beside them, as `999` beside `1.638`, suggest thousands, so the custom does not
-    decide then. In a comma-separated file, a workbook or Parquet, a point always marks decimals.
+    Whole numbers beside them, as `999` beside `1.638`, suggest thousands, so the result is then "" too.
+    In a comma-separated file, a workbook or Parquet, a point always marks decimals.
     """
     mark = numerals.unclear_mark()
     if separator in (",", None):
@@ -87,10 +86,9 @@ def with_clear_numbers(
             raise cell_error(name, cells, bad[indices], expected)
         grouped = words.str.contains("." if mark == "," else ",", regex=False).any()
         if separator and not (grouped or any(numerals.units) or has_leading_zero(words)):
-            whole = (words.str.fullmatch(r"\d{1,15}") | are_missing(words)).all()
-            result[name] = pd.Series(values[indices], table.index).astype("Int64" if whole else float)
+            result[name] = values[indices]
         elif unclear.any():
             # The column stays text, so that the model records its unit and its decimal mark.
             clear = words.mask(unclear, words[unclear].apply(_made_clear, args=(mark,)))
-            result[name] = clear.mask(clear == "").to_numpy()[indices]
+            result[name] = cells.mask(unclear[indices], clear.to_numpy()[indices])
     return pd.DataFrame(result, table.index)

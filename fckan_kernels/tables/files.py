@@ -22,7 +22,7 @@ import pandas as pd
 from .cells import loosely
 from .columns import Column, listed, warn
 from .decimal_marks import with_clear_numbers
-from .headers import TOP_ROWS, cell_name, find_header, labelled, matched
+from .headers import TOP_ROWS, cell_name, find_header, labelled, matched, without_units
 
 MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 2**30, 100_000_000, 10_000
 # The separator is detected from this many characters.
@@ -42,9 +42,9 @@ AS_WRITTEN = {
     "index_col": False,
     "low_memory": False,
 }
-# What the libraries raise for a damaged file, beside `ValueError`.
+# What the libraries raise for a damaged or encrypted file, beside `ValueError`.
 DAMAGED = (
-    *(LookupError, SyntaxError, EOFError, OSError),
+    *(LookupError, SyntaxError, EOFError, OSError, RuntimeError),
     *(csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
 )
 
@@ -85,11 +85,14 @@ def _decoded(data: bytes, encoding: str | None) -> tuple[str, str]:
     """The text, and a sentence about its encoding if that was a guess."""
     import chardet
 
+    # chardet answers None for bytes that are text in none of the encodings, and decoding them then says so.
     chosen = (
-        encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
+        encoding
+        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
+        or "utf-8"
     )
     try:
-        text = data.decode(chosen := chosen or "utf-8")
+        text = data.decode(chosen)
     except UnicodeError as error:
         raise ValueError(f"it is not {chosen} text ({error}); {ENCODING_ADVICE}") from None
     except LookupError:
@@ -98,21 +101,20 @@ def _decoded(data: bytes, encoding: str | None) -> tuple[str, str]:
     return text.lstrip("\ufeff"), f"its encoding was assumed to be {chosen}; {ENCODING_ADVICE}" * guessed
 
 
-def _has_few_decimals(cells: pd.Series, separator: str) -> bool:
+def _may_hide_spelling(cells: pd.Series) -> bool:
     """Whether these numbers may have been written with leading zeros, or with points for thousands."""
     if cells.dtype.kind not in "iuf":
         return False
     values = cells.dropna()
-    return bool((values == values.round(0 if separator == "," else 3)).all())
+    return bool((values == values.round(3)).all())
 
 
-def _spelling_kept(numbers: pd.Series, text: pd.Series) -> pd.Series:
-    """A column as `text` if it has a cell such as `02134` or `1.638`, and otherwise as `numbers`."""
-    words = text.dropna().drop_duplicates().astype("string[pyarrow]")
-    if words.str.fullmatch(r"\s*(0\d+|[-+]?[1-9]\d{0,2}\.\d{3})\s*").any():
-        return text
-    # One empty row makes floats of whole numbers, and floats are not taken for row numbers.
-    return numbers.astype("Int64") if len(words) and words.str.fullmatch(r"\d{1,15}").all() else numbers
+def _spelling_matters(text: pd.Series) -> bool:
+    """Whether a column has a code such as `02134`, or has points and all of them may part thousands."""
+    words = text.dropna().astype("string[pyarrow]").str.strip()
+    pointed = words[words.str.contains(".", regex=False)]
+    unclear = len(pointed) and pointed.str.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}").all()
+    return bool(unclear or words.str.fullmatch(r"0\d+").any())
 
 
 def _read_text(content: str, wanted: Sequence[str], known: Mapping[str, Column]) -> tuple[pd.DataFrame, str]:
@@ -152,8 +154,10 @@ def _read_text(content: str, wanted: Sequence[str], known: Mapping[str, Column])
                     f"row {number}: expected {len(header)} cells, as the header has, got {len(row)}"
                 ) from None
         raise
-    if len(body) and (again := [k for k, cells in body.items() if _has_few_decimals(cells, separator)]):
-        spelled = {k: _spelling_kept(body[k], cells) for k, cells in parse(usecols=again, dtype=str).items()}
+    if len(body) and (again := [k for k, cells in body.items() if _may_hide_spelling(cells)]):
+        spelled = {
+            k: cells for k, cells in parse(usecols=again, dtype=str).items() if _spelling_matters(cells)
+        }
         body = pd.DataFrame(dict(body.items()) | spelled)
     return labelled(body, header, place + 2), separator
 
@@ -200,7 +204,7 @@ def _read_workbook(path: Path, wanted: Sequence[str], name: str | None) -> tuple
             rows.append([_cell_value(cell) for cell in cells])
             _within(width := max(width, len(cells)), MAX_COLUMNS, "columns")
             _within(len(rows) * width, MAX_CELLS, "cells")
-            # A formula whose stored result is empty text has another type than "n".
+            # These cells may be formulas with no stored value. A stored empty text does not have type "n".
             valueless |= {
                 (c.row, c.column)
                 for c in cells
@@ -215,9 +219,8 @@ def _read_workbook(path: Path, wanted: Sequence[str], name: str | None) -> tuple
     header, *body = [row + [None] * (width - len(row)) for row in rows] or [[]]
     others = [each for each in book.sheetnames if each != sheet.title]
     advice = f"; --sheet chooses another ({listed(others)})" if others and name is None else ""
-    return labelled(
-        pd.DataFrame(body, dtype=object), header, place + 2
-    ), f"sheet {sheet.title!r} was read{advice}"
+    table = labelled(pd.DataFrame(body, dtype=object), header, place + 2)
+    return table, f"sheet {sheet.title!r} was read{advice}"
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -294,6 +297,8 @@ def read_table(
         used = list(wanted) if known else [name for name in table if name not in ignore]
         if suffix in WORKBOOKS:
             _refuse_formulas(table[used])
+        if suffix not in PARQUET:
+            table = without_units(table)
         table = with_clear_numbers(table, used, columns, separator, options.decimal)
         _refuse_totals(table)
     except (ValueError, *DAMAGED) as error:

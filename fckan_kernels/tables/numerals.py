@@ -5,20 +5,22 @@ of the two, and so shows which mark its column uses. A word such as `1.638` allo
 """
 
 import re
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .cells import Array
+from .cells import Array, distinct_words
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PERCENT, DURATION = "%", "duration"
-# The unit of `1:30`. It is kept apart from `DURATION` because the writer may have meant minutes and seconds.
-HOURS_MINUTES = "h:mm"
+# `1:30` is hours and minutes, unless its column shows that it is minutes and seconds. The unit records which.
+HOURS_MINUTES, MINUTES_SECONDS = "h:mm", "m:ss"
+DURATIONS = (DURATION, HOURS_MINUTES, MINUTES_SECONDS)
 TRUTH = {"true": 1, "false": 0}
-# Thousands that are more than this many times their column's other values are more likely a mistyped mark.
+# A word such as `1.500` is refused if, read as thousands, it is over this many times all other values.
 STRAY_FACTOR = 100
 
 _CURRENCY = r"(?:US|[ACR])?\$|[€£¥₹₽₩₺]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč"
@@ -77,7 +79,7 @@ class Numerals(NamedTuple):
         return "" if points.any() == (~points).any() else "." if points.all() else ","
 
     def strays(self, mark: str) -> Any:
-        """The unclear words, if with `mark` they would tower over the others, as `1.500` does over `2,25`."""
+        """A mask of the few unclear words that `mark` makes far too large, as `1.500` among `2,25`."""
         sizes = np.abs(self.values(mark))
         others = sizes[~self.unclear & (sizes > 0)]
         tower = self.unclear_mark() != mark and len(others) > self.unclear.sum()
@@ -136,7 +138,18 @@ def plain_numbers(words: "pd.Series") -> Array:
     return np.where(np.isnan(numbers), words.str.lower().map(TRUTH).to_numpy(float), numbers)
 
 
-def read_numerals(words: "pd.Series") -> Numerals:
+def _shows_minutes(words: "pd.Series", days: Array, units: Any) -> bool:
+    """Whether a column's other times show that its `9:47` is minutes and seconds.
+
+    A lap time such as `0:04.4` shows it. So do times that cross the hour, as from `59:30` to `1:02:03`.
+    """
+    short, long = 24 * days[units == HOURS_MINUTES], 24 * days[units == DURATION]
+    crosses_hour = len(short) and len(long) and 24 < short.max() < 60 and 1 <= long.min() < 2
+    return bool(crosses_hour or (len(long) and words.str.fullmatch(_LAP_TIME).any()))
+
+
+def read_numerals(words: "pd.Series", minutes: bool = False) -> Numerals:
+    """`minutes` says that `9:47` is known to be minutes and seconds."""
     point = plain_numbers(words)
     comma = np.where(words.str.contains(".", regex=False), np.nan, point)
     units = np.full(len(words), "", object)
@@ -144,14 +157,28 @@ def read_numerals(words: "pd.Series") -> Numerals:
     slow = np.flatnonzero(np.isnan(point) | words.str.fullmatch(r"[-+]?\d{1,3}\.\d{3}").to_numpy(bool))
     for k, word in zip(slow, words.to_numpy()[slow], strict=True):
         point[k], comma[k], units[k] = _numeral(word)
-    # Beside a time such as `0:04.4`, `9:47` is minutes and seconds too.
-    if (short := units == HOURS_MINUTES).any() and words.str.fullmatch(_LAP_TIME).any():
-        point[short], comma[short], units[short] = point[short] / 60, comma[short] / 60, DURATION
+    if minutes or _shows_minutes(words, point, units):
+        short = units == HOURS_MINUTES
+        point[short] = comma[short] = point[short] / 60
+        units[short | (units == DURATION)] = MINUTES_SECONDS
     return Numerals(point, comma, units)
 
 
+def numerals_of_cells(name: str, cells: "pd.Series", unit: str = "") -> tuple[Any, "pd.Series", Numerals]:
+    """Each cell's index into the words, the words, and their values. `unit` is the training column's.
+
+    A cell that is stored as a number among text has no decimal mark, so it has one value under both.
+    """
+    indices, words = distinct_words(name, cells)
+    numerals = read_numerals(words, minutes=unit == MINUTES_SECONDS)
+    if cells.dtype == object:
+        stored = indices[[isinstance(cell, float | np.floating | Decimal) for cell in cells]]
+        numerals.comma[stored] = numerals.point[stored]
+    return indices, words, numerals
+
+
 def is_currency(unit: str) -> bool:
-    return unit not in ("", PERCENT, DURATION, HOURS_MINUTES)
+    return unit not in ("", PERCENT, *DURATIONS)
 
 
 def common_unit(numerals: Numerals) -> tuple[str, Any]:

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from .cells import FEW_VALUES, holds_lists
-from .columns import Column, describe, listed, warn
+from .codes import counts_rows, was_sorted
+from .columns import Column, Place, describe, listed, warn
 from .files import DETECTED, FileOptions, read_table
 
 MIN_ROWS = 10
@@ -46,6 +47,22 @@ def _evident_task(column: Column, values: np.ndarray) -> str:
     )
 
 
+def _without_row_numbers(X: pd.DataFrame) -> pd.DataFrame:
+    """`X` without its columns that count the rows, unless nothing else is left to learn from."""
+    columns = [describe(name, cells, Place(others=True)) for name, cells in X.items()]
+    usable = [column for column in columns if column.kind != "ignored"]
+    counters = [
+        each.name for each in usable if each.kind == "number" and counts_rows(each.read(X[each.name]))
+    ]
+    if not 0 < len(counters) < len(usable):
+        return X
+    warn(
+        f"set aside as row numbers, since the rows are sorted by the target: {listed(counters)} "
+        "(shuffle the rows if it is an input)"
+    )
+    return X.drop(columns=counters)
+
+
 def read_examples(
     path: Path, target: str, ignore: Sequence[str], task: str, options: FileOptions = DETECTED
 ) -> Examples:
@@ -73,6 +90,8 @@ def read_examples(
         raise ValueError(f"column {target!r}: expected a target that varies, got only {cells.tolist()[0]!r}")
     if task == "auto":
         task = _evident_task(column, values)
+    if was_sorted(values, task == "classification"):
+        X = _without_row_numbers(X)
     if task == "regression":
         return Examples(X, pd.Series(values, X.index, name=target), False)
     if distinct > MAX_CLASSES:

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from fckan_kernels.tables import files as table_files
-from fckan_kernels.tables.columns import TableWarning, describe_columns, read_columns
+from fckan_kernels.tables.columns import Column, TableWarning, describe_columns, read_columns
 from fckan_kernels.tables.files import FileOptions, read_table
 from fckan_kernels.tables.targets import read_examples
 
@@ -53,6 +53,9 @@ SAVED = {
     "empty rows": CLEAN.replace("\n4", "\n\n,,\n  \n4") + "\n,,\n",
     "title": "price\nExported on 3 May, by the office\n\n" + CLEAN,
     "title over semicolons": "Prices, in euros;;\n;;\n" + CONTINENTAL,
+    "group titles": ",,price\n" + CLEAN,
+    "row of units": CLEAN.replace("price\n", "price\nm,,€\n"),
+    "row of units over semicolons": CONTINENTAL.replace("price\n", "price\n[-];name;EUR/kg\n"),
     "separator at the end": CLEAN.replace("\n", ",\n"),
 }
 
@@ -131,7 +134,15 @@ def test_a_row_of_values_is_not_taken_for_the_header(tmp_path, names, flags):
         read_table(written(tmp_path, table.rename(columns={"y": "z"}).to_csv()), ["y"])
 
 
-@pytest.mark.parametrize("name", ["temp °C", "Größe", "prix €", "año", "µg/m³"])
+@pytest.mark.parametrize("flags", [["Y", "N"] * 10, ["Y"] + ["N"] * 19])
+@pytest.mark.parametrize("y", [["y", "n", "n", "y", "n"] * 4, [f"{k}%" for k in range(20)]])
+@pytest.mark.parametrize("index", [False, True])
+def test_words_that_look_like_names_are_not_taken_for_the_header(tmp_path, flags, y, index):
+    table = pd.DataFrame({"flag": flags, "y": y}, [f"car {k}" for k in range(20)])
+    assert read_table(written(tmp_path, table.to_csv(index=index)), ["y"])["y"].tolist() == y
+
+
+@pytest.mark.parametrize("name", ["BMI kg/m²", "temp °C", "Größe", "prix €", "año", "µg/m³"])
 def test_a_western_file_is_read_and_its_encoding_is_named(tmp_path, name):
     with pytest.warns(TableWarning, match="assumed to be Windows-1252.*--encoding"):
         assert list(read_table(written(tmp_path, f"{name},y\n1,2\n".encode("cp1252")), ["y"])) == [name, "y"]
@@ -196,6 +207,36 @@ def test_a_mark_that_may_part_thousands_is_settled_by_the_file_or_the_user(tmp_p
     assert numbers(written(tmp_path, f"a;b\n2{mark}500;1\n".replace(";", separator)), known=columns)[1] == [
         2500
     ]
+
+
+def test_a_comma_separated_file_may_have_points_for_thousands(tmp_path):
+    assert numbers(written(tmp_path, 'a,b\n1.638,"2,5"\n999,3\n'))[1] == [1638, 999]
+
+
+def test_a_workbooks_numbers_are_not_read_again_with_its_texts_mark(tmp_path):
+    pd.DataFrame({"a": [1.638, "?", "2,500"], "b": "2,5"}).to_excel(tmp_path / "table.xlsx", index=False)
+    np.testing.assert_array_equal(numbers(tmp_path / "table.xlsx")[1], [1.638, np.nan, 2.5])
+
+
+def test_a_row_of_units_gets_no_prediction(tmp_path):
+    path = written(tmp_path, "a,b,c\n-,kg,\n1,2,x\n")
+    with pytest.warns(TableWarning, match="left out row 2, which holds units: 'kg'"):
+        assert numbers(path, known=[Column("a")])[1] == [1]
+
+
+def test_a_column_that_counts_up_is_set_aside_only_if_the_rows_are_sorted_by_the_target(tmp_path):
+    random, count = np.random.default_rng(0), np.arange(1, 101)
+    noise = random.normal(size=100)
+
+    def kept(y, task="auto", **others):
+        path = written(tmp_path, pd.DataFrame({"k": count, **others, "y": y}).to_csv())
+        return "k" in read_examples(path, "y", [], task).X
+
+    for y in (np.sort(noise), np.sort(noise)[::-1].round(1), np.repeat(list("bacd"), 25)):
+        assert not kept(y, x=noise)
+        assert kept(y)
+    for y in (count**2, np.exp(-count / 9), count + noise, random.poisson(20, 100).cumsum(), noise > 0):
+        assert kept(y, x=noise)
 
 
 def test_parquet_with_durations_lists_and_codes_is_read(tmp_path):

@@ -121,9 +121,9 @@ def test_one_new_row_in_any_format_is_read_as_in_training(fckan):
             "sold": typed["sold"].dt.strftime("%d/%m/%y"),
         }
     )
-    text.assign(y=y).to_csv("sales.csv.gz", sep=";", decimal=",", index_label="Zeile")
+    text.assign(y=y).to_csv("sales.csv.gz", sep=";", decimal=",", index_label="Nr")
     status, output, _ = fckan("fit sales.csv.gz --target y --no-formula")
-    assert status == 0 and float(re.search(r"rows: ([\d.]+)", output)[1]) > 0.99 and "Zeile" not in output
+    assert status == 0 and float(re.search(r"rows: ([\d.]+)", output)[1]) > 0.99 and "Nr" not in output
 
     row = typed.index[(typed["zip"] < 10_000) & (typed["cost"] > 1000)][:1]
     text.loc[row].to_csv("text.csv", sep=";")

@@ -46,6 +46,8 @@ def read(cells, name="a"):
         (["1 days 12:00:00", "6:00:00", "3 days", "-1 days +18:00:00"], "number", [1.5, 0.25, 3, -0.25]),
         ([timedelta(hours=36), time(6), "PT12H", "1h 30min"], "number", [1.5, 0.25, 0.5, 0.0625]),
         (["1:30", "0:04.5"], "number", [90 / 86400, 4.5 / 86400]),
+        (["59:30", "1:02:03"], "number", [3570 / 86400, 3723 / 86400]),
+        ([1.638, "2,5", 1.25], "number", [1.638, 2.5, 1.25]),
         (["6:00 PM", "12:00 AM"], "number", [0.75, 0]),
         (["02134", "10001", "02134"], "category", [0, 1, 0]),
         ([f"0{k}" for k in range(10, 30)] * 3 + ["K1A"], "category", [*range(20)] * 3 + [20]),
@@ -72,7 +74,7 @@ def test_names_and_ids_are_set_aside(name, cells):
         ([*NUMBERS, "4,5"], "row 20: expected a plain number.*'4,5'"),
         ([f"${each}" for each in NUMBERS] + ["€3"], "row 20: expected a number written like"),
         ([f"{each}%" for each in NUMBERS] + ["3"], "row 20: expected a number written like"),
-        ([f"1:{k}:00" for k in range(10, 30)] + ["59:30"], "row 20: expected a number written like"),
+        ([f"1:{k}:00" for k in range(10, 30)] + ["9:30"], "row 20: expected a number written like"),
         (["03/04/21", "05/06/21"], "row 0: expected a date whose day and month are clear"),
         (["21-03-14", "21-03-25"], "row 0: expected a date whose day and month are clear"),
         ([f"{each} kg" for each in NUMBERS], "row 0: .*'0.5 kg'"),
@@ -137,11 +139,17 @@ def test_written_dates_are_read(cells, dates):
         (["1,200.5", "3"], "1,638", 1638),
         (["1.200,5", "3"], "1.638", 1638),
         ([1.5, 3], "1,638", 1.638),
+        (["1.200,5", "3"], 1.638, 1.638),
+        (["45:00", "1:02:03"], "1:30", 90 / 86400),
+        (["1:30.5"], "1:30", 90 / 86400),
+        (["8:30", "17:00"], "0:45:00", 45 / 1440),
         (pd.to_timedelta([36], "h"), "6:00", 0.25),
     ],
 )
 def test_one_new_cell_is_read_as_the_training_cells_were(training, new, value):
-    assert read(training)[0].read(pd.Series([new])).tolist() == [value]
+    assert read(training)[0].read(pd.Series([new], dtype=object)).tolist() == [
+        pytest.approx(value, rel=1e-14)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -151,6 +159,7 @@ def test_one_new_cell_is_read_as_the_training_cells_were(training, new, value):
         ([12, 30], "20%"),
         (["$5"], "€5"),
         (["0:59:30"], "58:10"),
+        (["45:10", "58:10"], "1:02:03"),
         ([5.0], "1:30:00"),
         (["7 May 2021"], "03/04/2021"),
     ],
@@ -158,6 +167,11 @@ def test_one_new_cell_is_read_as_the_training_cells_were(training, new, value):
 def test_a_new_cell_that_may_mean_something_else_is_named(training, new):
     with pytest.raises(ValueError, match=f"column 'a', row 0: expected .*{new}"):
         read(training)[0].read(pd.Series([new]))
+
+
+def test_stored_durations_are_refused_where_training_had_plain_numbers():
+    with pytest.raises(ValueError, match="expected a plain number, as in training"):
+        read([5400])[0].read(pd.Series([timedelta(minutes=90)]))
 
 
 @pytest.mark.filterwarnings("ignore::fckan_kernels.tables.columns.TableWarning")
@@ -177,7 +191,9 @@ def test_digits_stored_as_text_are_codes_unless_something_else_explains_the_text
     def categories(frame):
         return [column.name for column in describe_columns(frame) if column.kind == "category"]
 
-    assert categories(numbers) == []
+    assert categories(numbers) == categories(text[["age", "power"]]) == []
+    assert categories(text[["store"]]) == ["store"]
+    assert categories(as_frame(text[["store"]].to_numpy(str))) == []
     assert categories(text) == categories(text.assign(added=0.5)) == ["zip"]
     assert (
         categories(numbers.assign(age=text["age"].mask(numbers.index == 3, "?"), power=text["power"])) == []
@@ -190,10 +206,10 @@ def test_digits_stored_as_text_are_codes_unless_something_else_explains_the_text
 @pytest.mark.parametrize(
     ("kind", "names"),
     [
-        ("ignored", ["row", "No.", "#", "X", "Unnamed: 0", "patient", "Zeile"]),
+        ("ignored", ["row", "No.", "#", "Unnamed: 0", "S.No.", "Obs", "rowid", "Lfd. Nr."]),
         (
             "number",
-            ["day", "t", "n", "x1", "nMales", "atomic number", "TimeStep", "current_mA", "flow (l/s)"],
+            ["day", "t", "s", "X", "harmonic", "carbon number", "week no", "Konzentration"],
         ),
     ],
 )
@@ -201,6 +217,12 @@ def test_row_numbers_are_set_aside_and_quantities_that_count_up_are_not(kind, na
     for name in names:
         for counter in (np.arange(30), np.delete(np.arange(1, 32), 4), np.arange(30).astype(str)):
             assert describe_columns(pd.DataFrame({name: counter, "b": 0.5}))[0].kind == kind, name
+
+
+@pytest.mark.filterwarnings("ignore::fckan_kernels.tables.columns.TableWarning")
+def test_row_numbers_are_kept_when_no_other_column_is_of_use():
+    frame = pd.DataFrame({"Unnamed: 0": range(30), "number": range(1, 31)})
+    assert [column.kind for column in describe_columns(frame)] == ["ignored", "number"]
 
 
 def test_lists_are_set_aside():
