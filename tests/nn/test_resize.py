@@ -93,3 +93,21 @@ def test_a_backward_pass_from_before_a_resize_leaves_no_gradient_of_the_old_size
         with pytest.raises(RuntimeError):
             loss.backward()
     assert all(each.grad is None or each.grad.shape == each.shape for each in model.parameters())
+
+
+@pytest.mark.parametrize("change", ["refine", "larger state"])
+def test_a_fused_optimizer_refuses_old_moments_for_a_replaced_or_copied_weight(change):
+    old = optim.AdamW((model := kan()).parameters(), fused=True)
+    step(model, old)
+    CHANGES[change](model)
+    new = optim.AdamW((model := copy.deepcopy(model)).parameters(), fused=True)
+    new.load_state_dict(old.state_dict())
+    with pytest.raises(RuntimeError, match="another grid size"):
+        step(model, new)
+
+
+def test_fixing_an_edge_of_a_frozen_layer_is_not_lost_on_an_earlier_optimizer():
+    next((model := kan()).blocks()).requires_grad_(False)
+    optimizer = optim.Adam([each for each in model.parameters() if each.requires_grad])
+    with pytest.raises(RuntimeError, match="make a new optimizer"):
+        step(with_fixed_edge(model), optimizer)

@@ -7,7 +7,7 @@ its optimizer, so it starts such moments afresh instead (`AdamW.follow_model`).
 | Event | The parameter | An earlier optimizer |
 | --- | --- | --- |
 | A state with another grid size is loaded | `resize` | raises while it has moments of the old size |
-| `fit_grid` or `refine` | `retire` | raises |
+| `fit_grid` or `refine` | `retire` | raises, as does a new fused one that is given its moments |
 | An edge is fixed, which adds a parameter | `renew` | raises |
 
 A load keeps the parameter because resuming makes the optimizer first and loads its state last. `fit_grid`
@@ -32,7 +32,8 @@ def is_plain(tensor: Tensor) -> bool:
 
 def resize(weight: nn.Parameter, shape: tuple[int, ...]) -> None:
     """Give `weight` (`[in, coefficients, out]`) another number of coefficients, all zero, in place."""
-    setattr(weight, _FORMER_SIZES, [*{*getattr(weight, _FORMER_SIZES, ()), weight.shape[1]} - {shape[1]}])
+    former = {*getattr(weight, _FORMER_SIZES, ()), weight.shape[1]}
+    setattr(weight, _FORMER_SIZES, list(former - {shape[1]}))
     _check_every_step()
     weight.grad, values = None, weight.new_zeros(shape)
     # While an earlier graph is alive, autograd remembers the old shape unless the dtype changes too.
@@ -51,9 +52,8 @@ def _refuse_old_moments(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     # A compiled step checks shapes itself.
     if not torch.compiler.is_compiling() and _has_old_moments(optimizer):
         raise RuntimeError(
-            "this optimizer's moments are for another grid size than the one that load_state_dict gave the "
-            "model; load the optimizer's state from the same checkpoint, or make a new optimizer from "
-            "model.parameters()"
+            "this optimizer's moments are for another grid size than the model now has; load the states of "
+            "both from the same checkpoint, or make a new optimizer from model.parameters()"
         )
 
 
@@ -65,11 +65,16 @@ def _has_old_moments(optimizer: torch.optim.Optimizer) -> bool:
         optimizer._numel_cache = None  # its own load_state_dict leaves the old total here
         direction = optimizer.state.get(parameters[0], {}).get("d")
         return direction is not None and len(direction) != sum(map(Tensor.numel, parameters))
+    # Some optimizers keep factored moments of other shapes, so only a former size counts against them. A
+    # fused optimizer keeps none, so it can be checked on a copied or replaced weight too, which has no mark.
     return any(
-        isinstance(moment, Tensor) and moment.dim() == 3 and moment.shape[1] in sizes
-        for parameter, state in optimizer.state.items()
-        if (sizes := getattr(parameter, _FORMER_SIZES, None))
-        for moment in state.values()
+        moment.shape[1] in getattr(weight, _FORMER_SIZES, ())
+        or (group.get("fused") and moment.shape != weight.shape)
+        for group in optimizer.param_groups
+        for weight in group["params"]
+        if weight.dim() == 3
+        for moment in optimizer.state.get(weight, {}).values()
+        if isinstance(moment, Tensor) and moment.dim() == 3
     )
 
 
@@ -90,6 +95,7 @@ class RetiredParameter(nn.Parameter):
 
 def retire(parameter: nn.Parameter) -> None:
     """Call this on a parameter that its model has replaced."""
+    _check_every_step()
     parameter.grad = None
     parameter.__class__ = RetiredParameter
 
@@ -98,11 +104,14 @@ def retire(parameter: nn.Parameter) -> None:
 def renew(part: nn.Module, model: nn.Module) -> None:
     """Replace the trained parameters of `part` by new ones on the same memory, wherever `model` holds them.
 
-    Call this when `part` has gained a parameter, which an earlier optimizer would never train.
+    Call this when `part` has gained a parameter, which an earlier optimizer would never train. If all
+    of `part` is frozen, the optimizer may hold none of it, so the rest of `model` is replaced instead.
     """
-    successors = {
-        old: nn.Parameter(old.data) for old in filter(is_plain, part.parameters()) if old.requires_grad
-    }
+    own, everything = (
+        [each for each in module.parameters() if is_plain(each) and each.requires_grad]
+        for module in (part, model)
+    )
+    successors = {old: nn.Parameter(old.data) for old in own or everything}
     for module in model.modules():
         for name, old in list(module._parameters.items()):
             if old is not None and old in successors:
