@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..functions import Function
 from ..nn import Network
+from ..nn.block import Block
 from ..nn.grid import Grid
 from ..nn.network import DTYPES
 from ..nn.spec import NetworkSpec, from_json, to_json
@@ -38,6 +39,18 @@ def _skeleton(spec: NetworkSpec, tensors: Mapping[str, Tensor]) -> Network:
     return network
 
 
+def _check_modules(network: Network, skeleton: Network) -> None:
+    """Raise if `network` differs from the `skeleton` of its spec in a way that no tensor shows."""
+
+    def described(block: Block) -> list[Any]:
+        modules = [each for each in (block.used_norm(), *block.steps.values()) if each is not None]
+        return [getattr(each, "eps", None) if each.state_dict() else type(each) for each in modules]
+
+    for block, built in zip(network.blocks(), skeleton.blocks(), strict=True):
+        if described(block) != described(built):
+            raise ValueError("a block has a step that was added or replaced, or a norm with another eps")
+
+
 def record(network: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """What `rebuild` needs: a JSON-able value for each of `KEYS`, and the tensors."""
     spec, tensors = network.spec, _tensors(network)
@@ -48,7 +61,7 @@ def record(network: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:
                 "load its full state_dict() into a plain model and save that"
             )
     try:
-        _skeleton(spec, tensors)
+        _check_modules(network, _skeleton(spec, tensors))
     except ValueError as error:
         raise ValueError(f"the model was altered in a way that a file cannot describe: {error}") from None
     description = {

@@ -266,3 +266,17 @@ def test_a_newer_inconsistent_or_absurd_file_is_refused_by_name(path, edit, mess
     rewrite(path, edit)
     with pytest.raises(ValueError, match=rf"model\.safetensors.*{re.escape(message)}"):
         fk.load(path)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda block: block.steps.update({"squash": nn.Tanh()}),
+        lambda block: block.steps.update({"activation": nn.ReLU()}),
+        lambda block: setattr(block.norm, "eps", 0.1),
+    ],
+)
+def test_an_edit_that_adds_no_tensor_is_not_silently_dropped(edit, path):
+    edit(next((model := fk.preset("mlp", [3, 4, 2])).blocks()))
+    with pytest.raises(ValueError, match="a file cannot describe"):
+        fk.save(model, path)
