@@ -62,7 +62,7 @@ class Assembly(NamedTuple):
     """How one of a plan's tensors is made from the *pieces* that the caller passes in their place.
 
     A `"product"` is a weight times any number of `[in, out]` factors, such as a mask. A `"stack"` has one
-    piece for each row. A small network's kernels do this sooner than PyTorch could be called to.
+    piece for each row. For a small network the kernels do this in less time than one PyTorch call takes.
     """
 
     how: str
@@ -70,7 +70,10 @@ class Assembly(NamedTuple):
 
 
 class FixedWiring:
-    """The `(function, source, target)` of each fixed edge. `runs` counts the neighbours of one function."""
+    """`edges` has each fixed edge's `(function, source, target)`.
+
+    `runs` has `(function, count)` for each run of consecutive edges with the same function.
+    """
 
     def __init__(self, edges: Iterable[Sequence[Any]]) -> None:
         self.edges = [(elementary(name), source, target) for name, source, target in edges]
@@ -145,7 +148,7 @@ class Plan:
 
     @functools.cached_property
     def saved(self) -> dict[int, int]:
-        """For each hidden value that a backward pass reads, the sum of the widths of those before it."""
+        """For each hidden value that a backward pass reads, its first column among the saved values."""
         read = {k for step in self.steps if step.kind not in _LINEAR_IN_INPUTS for k in step.inputs}
         values = sorted(read - {0})
         return dict(zip(values, itertools.accumulate([0, *(self.widths[k] for k in values)]), strict=False))
@@ -175,7 +178,7 @@ class Plan:
         return [2] * (len(operands) - len(self._ranks)) + self._ranks
 
     def groups(self, operands: Sequence[Any]) -> int | None:
-        """The size of the group axis, if any of such `operands` has one."""
+        """The size of the group axis, if any of `operands` has one. They are as in `ranks`."""
         for operand, rank in zip(operands, self.ranks(operands), strict=True):
             if operand is not None and operand.dim() > rank:
                 return operand.shape[0]
@@ -213,4 +216,6 @@ def decode(token: str) -> Plan:
         Step(kind, tuple(inputs), tuple(tensors), width, _setting(kind, setting))
         for kind, inputs, tensors, width, setting in steps
     ]
-    return Plan(in_features, steps, [Assembly(how, tuple(pieces)) for how, pieces in assembly])
+    plan = Plan(in_features, steps, [Assembly(how, tuple(pieces)) for how, pieces in assembly])
+    plan.token = token  # compiled autograd reads it, and cannot trace a cached property's first call
+    return plan

@@ -152,9 +152,9 @@ class SplineActivation(Lowerable, KANActivation):  # type: ignore[misc]
         return self.base_weight * nn.functional.silu(x)
 
     def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
-        base = steps.emit("affine", [steps.emit("silu", [x])], [steps.stored(self, "base_weight"), None])
+        base = steps.emit("affine", [steps.emit("silu", [x])], [steps.required(self, "base_weight"), None])
         grid = self._modules["grid"]
-        tensors = [steps.stored(self, "weight"), steps.stored(grid, "points")]
+        tensors = [steps.required(self, "weight"), steps.required(grid, "points")]
         return steps.emit("activation", [x, base], tensors, setting=grid.function)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

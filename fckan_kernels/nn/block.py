@@ -218,22 +218,24 @@ class Block(Lowerable):
     def _lower_sums(self, steps: Lowering, x: int) -> int:
         spec, children = self._spec, self._modules
         rescaled = lower_child(steps, children.get("input_affine"), x)
-        normalized = self._lower_norm(steps, rescaled)
+        # The kernels expect every value to be read, so a norm that no edge reads is left out.
+        is_read = children.get("fixed") is not None or any([each.normalized for each in spec.terms])  # noqa: C419
+        normalized = self._lower_norm(steps, rescaled) if is_read else rescaled
         drops = spec.dropout > 0 and steps.training(self)
         factor = steps.computed(_edge_factor, self)[0] if drops else steps.stored(self, "mask")
         bias = steps.stored(self, "bias")
         parts: list[int] = []
         for term, term_spec in zip(children["terms"], spec.terms, strict=True):
-            seen, arguments = (
-                normalized if term_spec.normalized else rescaled,
-                [factor, None if parts else bias],
-            )
+            seen = normalized if term_spec.normalized else rescaled
+            arguments = [factor, None if parts else bias]  # the first term adds the bias
             # The lender's call may be what brings its weight up to date, so the borrower has to wait for it.
             waits = term_spec.weight_from is not None and not steps.can_inline(term.owner, Lowerable.forward)
             parts.append((Lowering.call if waits else lower_child)(steps, term, seen, spec.nodes, arguments))
-        if children.get("fixed") is not None:
-            parts.append(lower_child(steps, children["fixed"], normalized if spec.norm else x, spec.nodes))
-        return steps.add(parts)
+        curves = steps.add(parts)
+        if children.get("fixed") is None:
+            return curves
+        fixed = lower_child(steps, children["fixed"], normalized if spec.norm else x, spec.nodes)
+        return steps.add([curves, fixed])
 
     def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
         y = sums = self._lower_sums(steps, x)

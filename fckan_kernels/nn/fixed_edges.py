@@ -91,8 +91,8 @@ class FixedEdges(Lowerable, FullPrecision):
             numbers.copy_(self.numbers[index]).requires_grad_(self.numbers[index].requires_grad)
 
     def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
-        numbers = stacked([steps.stored(self._modules["numbers"], str(e)) for e in range(len(self.specs))])
-        tensors = [numbers, steps.stored(self, "frame"), steps.stored(self, "ends")]
+        numbers = stacked([steps.required(self._modules["numbers"], str(e)) for e in range(len(self.specs))])
+        tensors = [numbers, steps.required(self, "frame"), steps.required(self, "ends")]
         return steps.emit("fixed", [x], tensors, self.nodes, self._wiring)
 
     def __repr__(self) -> str:

@@ -15,9 +15,8 @@ class LayerNorm(Lowerable, nn.LayerNorm):  # type: ignore[misc]
     """In at least float32: half precision would round an input by a good part of a fine grid's interval."""
 
     def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
-        return steps.emit(
-            "norm", [x], [steps.stored(self, "weight"), steps.stored(self, "bias")], setting=self.eps
-        )
+        tensors = [steps.required(self, "weight"), steps.required(self, "bias")]
+        return steps.emit("norm", [x], tensors, setting=float(self.eps))
 
 
 class _AsPyTorchDoes(NamedTuple):
@@ -27,6 +26,9 @@ class _AsPyTorchDoes(NamedTuple):
 
     def parameters(self) -> Iterator[Tensor]:
         return self.norm.parameters()
+
+    def buffers(self) -> Iterator[Tensor]:
+        return self.norm.buffers()
 
     def __call__(self, x: Tensor) -> Tensor:
         return nn.BatchNorm1d.forward(self.norm, x)
@@ -39,11 +41,12 @@ class BatchNorm(Lowerable, nn.BatchNorm1d):  # type: ignore[misc]
         tensors: list[Any] = [
             steps.stored(self, name) for name in ("weight", "bias", "running_mean", "running_var")
         ]
-        # The step has neither a cumulative average nor a way to do without running statistics.
-        if self.momentum is None or not self.track_running_stats or None in tensors:
+        # The step needs all four tensors, and a plain number as its momentum: it has no cumulative average.
+        if not isinstance(self.momentum, (int, float)) or not self.track_running_stats or None in tensors:
             return steps.call(_AsPyTorchDoes(self), x)
         training = steps.training(self)
-        y = steps.emit("batch_norm", [x], tensors, setting=(self.eps, self.momentum if training else None))
+        setting = float(self.eps), self.momentum if training else None
+        y = steps.emit("batch_norm", [x], tensors, setting=setting)
         if training:
             steps.counters.append(self)
             steps.statistics += [tensors[2].place, tensors[3].place]
@@ -66,7 +69,7 @@ class Affine(Lowerable):
         self.shift.zero_()
 
     def lower(self, steps: Lowering, x: int) -> int:  # type: ignore[override]
-        return steps.emit("affine", [x], [steps.stored(self, "scale"), steps.stored(self, "shift")])
+        return steps.emit("affine", [x], [steps.required(self, "scale"), steps.stored(self, "shift")])
 
 
 class InputAffine(FullPrecision, Affine):
@@ -102,6 +105,5 @@ def lower_node_module(steps: Lowering, module: Any, x: int) -> int:
     if steps.can_inline(module, nn.SiLU.forward):
         steps.inlined.append(module)
         return steps.emit("silu", [x])
-    return lower_child(
-        steps, module, x, steps.widths[x] - module.count if isinstance(module, Products) else 0
-    )
+    products = module.count if isinstance(module, Products) else 0
+    return lower_child(steps, module, x, steps.widths[x] - products)

@@ -105,22 +105,20 @@ class Term(Lowerable):
 
     def weights(self, edge_factor: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """`weight` and `base_weight` as the steps see them, times `edge_factor` (`[in, out]`)."""
-        factors, base = [] if edge_factor is None else [edge_factor], parameter(self, "base_weight")
-        scalers = [parameter(self, "scaler")] if self.spec.scaler else []
-        return scaled(self.live_weight(), *scalers, *factors), None if base is None else scaled(
-            base, *factors
-        )
+        scaler, base = parameter(self, "scaler"), parameter(self, "base_weight")
+        weight = scaled(self.live_weight(), scaler, edge_factor)
+        return weight, None if base is None else scaled(base, edge_factor)
 
     def lower(self, steps: Lowering, x: int, edge_factor: Source | None, bias: Source | None) -> int:  # type: ignore[override]
         grid, on_grid = self._modules.get("grid"), x
         if isinstance(self.function, Wavelet):
-            placement = [steps.stored(self, "scale"), steps.stored(self, "translation")]
+            placement: list[Any] = [steps.required(self, "scale"), steps.required(self, "translation")]
         else:
-            placement = [None if grid is None else steps.stored(grid, "points")]
+            placement = [None if grid is None else steps.required(grid, "points")]
         if grid is not None and grid.function.learn_grid:
             on_grid = lower_child(steps, grid, x)
         padded = grid is not None and grid._buffers["live"] is not None
-        weight = steps.computed(_live_weight, self)[0] if padded else steps.stored(self.owner, "weight")
+        weight = steps.computed(_live_weight, self)[0] if padded else steps.required(self.owner, "weight")
         weights = (
             times(weight, steps.stored(self, "scaler"), edge_factor),
             times(steps.stored(self, "base_weight"), edge_factor),

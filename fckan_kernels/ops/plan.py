@@ -132,10 +132,12 @@ class Registered:
         needed: Sequence[bool],
     ) -> list[Tensor | None]:
         needs = encode_needs(needed)
-        found = torch.ops.fckan.plan_backward(
-            grad_output, x, saved, list(tensors), self.token, needs, self.forced
+        found = iter(
+            torch.ops.fckan.plan_backward(
+                grad_output, x, saved, list(tensors), self.token, needs, self.forced
+            )
         )
-        return [found.pop(0) if need else None for need in needed]
+        return [next(found) if need else None for need in needed]
 
 
 def _plan(x: Tensor, tensors: list[Tensor], token: str, dtype: torch.dtype, forced: str | None) -> Tensor:

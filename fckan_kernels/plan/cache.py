@@ -20,7 +20,7 @@ CACHE = "_planned"
 
 
 class Answer(NamedTuple):
-    """That `route` chose `KERNELS`, and for which calls that holds."""
+    """A call for which `route` chose `KERNELS`, and what a later call must match to take the same route."""
 
     call: Call
     row_limit: int
@@ -29,11 +29,14 @@ class Answer(NamedTuple):
     copy: Callable[[Tensor], Tensor]
     """The quickest way to copy a buffer."""
     buffers: list[tuple[int, torch.dtype, bool]]
-    """Each buffer's place among the pieces, its dtype, and whether a forward pass writes to it."""
+    """For each buffer and constant: its place among the pieces, its dtype, and whether it is written to."""
 
 
 class Cache:
-    """It holds no tensor. `watch` says where to fetch them, and notices any change to the modules."""
+    """A network's lowering and its last `Answer`, without any of its tensors.
+
+    `watch` says where to fetch those at each call, and notices any change to the modules.
+    """
 
     def __init__(self, network: Any) -> None:
         self.modules, self.fetch = network._modules, quickest_current_tensors()
@@ -51,7 +54,8 @@ class Cache:
         call, row_limit = direct_call(steps, x, dtype)
         if call[0] is not steps.plan or torch.is_autocast_enabled(device_type):
             return None
-        places = [source.place or 0 for source in steps.buffers]
+        # A grid may have been made a parameter, which can be unfrozen later.
+        places = {source.place or 0 for source in steps.buffers} | set(steps.constants)
         buffers = [(k, pieces[k].dtype, k in steps.statistics) for k in places]
         is_on_device, copy = attrgetter(f"is_{device_type}"), getattr(call[1], "copy_of", Tensor.clone)
         self.answer = Answer(call, row_limit, device_type, is_on_device, copy, buffers)
@@ -105,7 +109,8 @@ def cached(network: Any) -> tuple[Cache | None, list[Any]]:
 
     There are no tensors if this call needs a lowering of its own, because of a hook or a tensor subclass.
     """
-    if is_dynamo_compiling() or is_replica(network):  # the compiler has its own cache, and a replica one call
+    # The compiler has a cache of its own, and a replica of `nn.DataParallel` is called only once.
+    if is_dynamo_compiling() or is_replica(network):
         return None, []
     cache = network.__dict__.get(CACHE)
     stored = None if cache is None or cache.modules is not network._modules else cache.fetch(cache.watch)

@@ -29,14 +29,14 @@ class Source:
 
 
 class Assembled(NamedTuple):
-    """An `Assembly` of sources."""
+    """An `Assembly` that names its pieces by their sources, since they have no places yet."""
 
     how: str
     sources: list[Source]
 
 
 def times(weight: Source | None, *factors: Source | None) -> Assembled | None:
-    """`weight` times those `[in, out]` factors that are there."""
+    """`weight` times the `[in, out]` factors that are not `None`."""
     return None if weight is None else Assembled("product", [weight, *[f for f in factors if f is not None]])
 
 
@@ -65,7 +65,7 @@ def saves_copies(device_type: str) -> bool:
 
 
 def held(buffer: Tensor) -> Tensor:
-    """`buffer` as autograd may save it."""
+    """What a forward pass should read of `buffer`: a copy if `saves_copies` says so, or else itself."""
     if is_compiling() or not torch.is_grad_enabled() or buffer.requires_grad or transformed():
         return buffer
     return buffer.clone() if saves_copies("cpu" if buffer.is_cpu else buffer.device.type) else buffer
@@ -94,7 +94,7 @@ def _cached_token(in_features: int, steps: tuple[Any, ...]) -> str:
 @functools.lru_cache(maxsize=256)
 def _shared_plan(token: str, assembly: tuple[Assembly, ...]) -> Plan:
     plan = decode(token)
-    return Plan(plan.in_features, plan.steps, assembly) if assembly else plan
+    return decode(Plan(plan.in_features, plan.steps, assembly).token) if assembly else plan
 
 
 @constant_when_compiled
@@ -119,14 +119,14 @@ def token_of(in_features: int, steps: Sequence[Step]) -> str | None:
 class Lowering:
     """A plan under construction. Each module's `lower` method appends its steps, and `finish` ends it.
 
-    Values are numbers, as in `backends.steps`.
+    A value is named by its number, and a *piece* is a tensor that the caller passes, as in `backends.steps`.
 
     Attributes:
         hooks: Whether a module with hooks is called. If not, its steps are taken as any other's.
         degree: The degree of the combiner that the next steps feed, which multiplies their rounding errors.
         sources: Where each piece comes from. `buffers` are those among them that are buffers.
-        constants: The pieces that no kernel differentiates.
-        statistics: The pieces that a forward pass writes to.
+        constants: The places of the pieces that no kernel differentiates.
+        statistics: The places of the pieces that a forward pass writes to.
         counters: The BatchNorms whose `num_batches_tracked` each forward pass raises.
         inlined: The modules whose steps stand in for a call of them.
         modal: The modules whose steps depend on their training mode.
@@ -136,7 +136,7 @@ class Lowering:
 
     plan: Plan
     token: str | None
-    """That of `plan.assembled`, or `None` if no kernel can run all the steps."""
+    """The token of `plan.assembled`, or `None` if no kernel can run all the steps."""
 
     def __init__(self, in_features: int, hooks: bool = True) -> None:
         self.hooks, self.degree, self.widths = hooks, 1, [in_features]
@@ -163,6 +163,13 @@ class Lowering:
         if module.__dict__.get(name, module) is None:
             return None
         return self.computed(functools.partial(_attribute, name), module)[0]
+
+    def required(self, module: Any, name: str) -> Source:
+        """`stored`, for a tensor that its step cannot do without. A kernel would read a null pointer."""
+        source = self.stored(module, name)
+        if source is None:
+            raise ValueError(f"expected the {name} of a {type(module).__name__} to be a tensor, got None")
+        return source
 
     def computed(
         self, function: Callable[[Any], list[Any]], module: nn.Module, count: int = 1
@@ -249,7 +256,7 @@ class Lowering:
             if k in self.statistics:
                 pieces[k] = writable(buffer)
             elif buffer.dtype.itemsize < 4 and source.name in getattr(type(source.module), "EXACT", ()):
-                pieces[k] = source.module.read(source.name)  # FSDP has rounded it, and its module undoes that
+                pieces[k] = source.module.read(source.name)  # undoes FSDP's cast to half precision
             else:
                 pieces[k] = held(buffer)
         for function, module, sources in self.recipes:
@@ -260,5 +267,9 @@ class Lowering:
 
 
 def writable(buffer: Tensor) -> Tensor:
-    """`held` for running statistics, which must stay shared. An alias has a version counter of its own."""
+    """What a forward pass should use of a running statistic, which it writes to and so cannot copy.
+
+    `buffer.data` has the same memory but its own version counter, so a second forward pass does not make
+    autograd refuse the backward pass of the first.
+    """
     return buffer if is_compiling() or transformed() else buffer.data

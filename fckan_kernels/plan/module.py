@@ -22,15 +22,16 @@ class Lowerable(nn.Module):
         raise NotImplementedError
 
     def forward(self, x: Tensor, *arguments: Any) -> Tensor:
-        """`[rows, in]` to `[rows, out]`. Any `arguments` are `lower`'s tensors and the network's dtype.
+        """`[..., in]` to `[..., out]`. Any `arguments` are the tensors for `lower`, then the network's dtype.
 
         The result is what the parent's plan would hold at this place, so it is usually in at least float32.
         """
         *tensors, dtype = arguments or (torch.promote_types(x.dtype, torch.float32),)
-        steps = Lowering(x.shape[1])
+        steps, flat = Lowering(x.shape[-1]), x.dim() == 2
         if not self.lower(steps, 0, *[steps.given(each) for each in tensors]):
             return x
-        return run(steps.finish(), x, steps.pieces(), dtype, inner=True)
+        y = run(steps.finish(), x if flat else x.reshape(-1, x.shape[-1]), steps.pieces(), dtype, inner=True)
+        return y if flat else y.reshape(*x.shape[:-1], y.shape[1])
 
 
 def lower_child(
@@ -46,7 +47,7 @@ def lower_child(
 
 
 def lower(network: Any, hooks: bool = False) -> Lowering:
-    """The finished lowering of a whole network. Without `hooks`, those of its modules are left out.
+    """The finished lowering of a whole network. Unless `hooks` is true, its modules' hooks are ignored.
 
     `backends.reference.plan.walk(found.plan, x, found.pieces(), x.dtype)` is then `network(x)`.
     """

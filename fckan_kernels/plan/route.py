@@ -43,7 +43,7 @@ def _device_type(x: Tensor) -> str:
 
 
 def _within(x: Tensor, limit: int | None) -> bool:
-    """Whether `x` has at most `limit` rows. It spares a dynamic batch the comparison where it can."""
+    """Whether `x` has at most `limit` rows. With no real limit, the compiler needs no guard on the rows."""
     if limit is None or limit < 0:
         return False
     return limit == ANY_ROWS or (not is_exporting() and x.shape[0] <= limit)
@@ -62,9 +62,8 @@ def route(steps: Lowering, x: Tensor, pieces: Sequence[Tensor], dtype: torch.dty
         return DERIVATIVE if transformed() and differentiates(steps.plan, dtype, choice.forced, x) else STEPS
     else:
         found = REGISTERED if profiling() else KERNELS
-    if found == STEPS or (
-        found == REGISTERED and steps.statistics
-    ):  # a registered operator writes to no input
+    # The registered operator may not write to its inputs, as a BatchNorm in training mode does.
+    if found == STEPS or (found == REGISTERED and steps.statistics):
         return STEPS
     return found if _within(x, _row_limit(steps.token, dtype, choice.forced, _device_type(x))) else STEPS
 
@@ -94,8 +93,8 @@ def _step_dtypes(steps: Lowering, x: Tensor, dtype: torch.dtype) -> list[torch.d
     It depends on the step alone, so it stays the same when a hook cuts the plan in two. A module that is
     called gets `dtype`, and decides for its own steps.
     """
-    # A combiner's products multiply rounding errors. A GPU gains more from half precision, so only there does
-    # it outweigh the errors of a quadratic one.
+    # A combiner that multiplies its branches magnifies their rounding errors, so the steps that feed it stay
+    # in float32. A GPU gains so much from half precision that it also takes it before a quadratic combiner.
     highest_degree = 1 if x.is_cpu else 2
     return [
         dtype

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from .._torch import GLOBAL_HOOKS, call_hooks
+from .._torch import GLOBAL_HOOKS, PLAIN, call_hooks
 from ..ops.backend import load
 from .lowering import Lowering
 
@@ -25,7 +25,7 @@ class Watch(NamedTuple):
     owners: list[dict[str, Any]]
     names: list[str]
     """Piece `k` of the plan is `owners[k][names[k]]`."""
-    plain: tuple[type, type] = (Tensor, nn.Parameter)
+    plain: tuple[type, type] = PLAIN
 
 
 def _snapshot(values: dict[str, Any], modal: bool = False) -> tuple[Any, ...]:

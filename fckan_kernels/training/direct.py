@@ -22,7 +22,7 @@ WORK_OF_A_CALL = 2**28
 
 
 def _reads_only_its_arguments(loss: Any) -> bool:
-    """A user's own loss may write to the outputs, or differentiate them by the model's weights."""
+    """Whether `loss` is PyTorch's or ours. A user's may write to the outputs, or differentiate them."""
     function = loss.func if isinstance(loss, functools.partial) else loss
     return str(getattr(function, "__module__", "")).startswith(("torch.nn.", "fckan_kernels."))
 
@@ -42,7 +42,7 @@ class DirectPasses:
 
     @staticmethod
     def of(optimizer: AdamW, loss: Any, batch: Tensor) -> "DirectPasses | None":
-        """`None` unless it gives what the model and autograd would, on batches of up to this size."""
+        """The passes for batches of up to `batch`'s size, or `None` if they might differ from autograd's."""
         model: nn.Module = optimizer.model
         if not (isinstance(model, Network) and runs_only(model, Network.forward) and batch.is_cpu):
             return None
@@ -51,11 +51,7 @@ class DirectPasses:
         (cache, stored), weight = cached(model), model._first_weight()
         if cache is None or not stored or cache.steps.recipes or batch.requires_grad:
             return None
-        if (batch.shape[1:], batch.dtype, batch.device) != (
-            (model.in_features,),
-            weight.dtype,
-            weight.device,
-        ):
+        if batch.shape[1:] != (model.in_features,) or batch.dtype is not weight.dtype or not weight.is_cpu:
             return None
         pieces = cache.steps.pieces(stored)
         answer = cache.remember(batch, pieces, batch.dtype)

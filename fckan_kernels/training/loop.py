@@ -183,10 +183,8 @@ class Trainer:
                 count = max(count, direct.steps_of_a_call(self._sizes[0]))
             sizes = self._sizes[step : step + count]
             span = slice(start, start := start + sizes[0] * (len(sizes) - 1) + sizes[-1])
-            own_rates, chosen = (
-                rates[step : (step := step + len(sizes))],
-                None if order is None else order[span],
-            )
+            own_rates = rates[step : (step := step + len(sizes))]
+            chosen = None if order is None else order[span]
             # The kernels can pick each batch's rows themselves, from tables that need no other work.
             in_place = loss and chosen is not None and self._augment is None and self._metric is None
             if in_place and all(each.is_contiguous() for each in self._columns):
@@ -284,7 +282,7 @@ class Trainer:
 
 
 def _all_training(module: nn.Module) -> bool:
-    """Finding that out takes a fifth of the time of `module.train()`."""
+    """Whether all of `module` is in training mode. Asking takes a fifth of the time of `module.train()`."""
     return module.training and all(
         child is None or _all_training(child) for child in module._modules.values()
     )

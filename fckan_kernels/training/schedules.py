@@ -29,7 +29,8 @@ SCHEDULES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-# The factors are computed for this many steps at once, since a tiny network's epoch takes little longer.
+# The factors are computed for this many steps at once. Computing them for each epoch would take about as long
+# as a tiny network's epoch does.
 STEPS_AT_ONCE = 4096
 
 
@@ -42,16 +43,13 @@ class Factors:
         self._key: tuple[str, int, int] | None = None
 
     def of(self, schedule: str, epoch: int, epochs: int) -> Tensor:
-        """Those of `epoch`, which counts from 0, in a schedule of `epochs`."""
+        """The factors of the steps of `epoch`, which counts from 0, in a schedule of `epochs`."""
         first = epoch - epoch % self._count
         if self._key != (schedule, first, epochs):
             steps = torch.arange(self._steps, dtype=torch.float32, device=self._device)
-            numbers = torch.arange(first, min(first + self._count, epochs), device=self._device)[
-                :, None
-            ].float()
-            progress = (numbers + steps / self._steps) / epochs
-            self._key, self._table = (
-                (schedule, first, epochs),
-                SCHEDULES[schedule](numbers.expand_as(progress), progress),
-            )
+            stop = min(first + self._count, epochs)
+            each_epoch = torch.arange(first, stop, dtype=torch.float32, device=self._device)[:, None]
+            progress = (each_epoch + steps / self._steps) / epochs
+            self._table = SCHEDULES[schedule](each_epoch.expand_as(progress), progress)
+            self._key = schedule, first, epochs
         return self._table[epoch - first]

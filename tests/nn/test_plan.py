@@ -6,15 +6,19 @@ import pickle
 import weakref
 from collections import OrderedDict
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import fckan_kernels as fk
+from fckan_kernels.backends.steps import decode
 from fckan_kernels.functions import RSWAF
+from fckan_kernels.limits import MAX_BRANCHES
 from fckan_kernels.nn.block import Block
+from fckan_kernels.nn.spec import BlockSpec, FixedSpec, NetworkSpec, StageSpec, TermSpec
 from fckan_kernels.plan import cache as plan
-from fckan_kernels.plan import watch
+from fckan_kernels.plan import lowering, watch
 
 from ..compat.layers import assert_near, exact, outputs_and_gradients
 
@@ -341,3 +345,105 @@ def test_a_batch_norm_with_a_cumulative_average_is_left_to_pytorch():
     torch.testing.assert_close(
         block.steps.batch_norm.running_mean, block.sums(batches.flatten(0, 1), x.dtype).mean(0)
     )
+
+
+def one_block(terms, **settings):
+    block = BlockSpec(3, 2, tuple(terms), **settings)
+    return fk.Network.from_spec(NetworkSpec((StageSpec(((block,),)),)), dtype=torch.float64)
+
+
+def test_a_norm_that_no_term_reads_changes_no_gradient():
+    model = one_block([TermSpec(RSWAF(), normalized=False)], norm="layer")
+    x = torch.randn(5, 3, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(model, x)
+    model(x).sum().backward()
+    assert next(model.blocks()).norm.weight.grad is None
+
+
+def test_a_block_with_the_most_terms_also_takes_a_fixed_edge():
+    model = one_block([TermSpec(RSWAF())] * MAX_BRANCHES, fixed=(FixedSpec("sin", 0, 0),))
+    check(model, torch.randn(5, 3, dtype=torch.float64))
+
+
+def test_a_grid_that_is_unfrozen_after_the_first_call_gets_its_gradient():
+    model, x = fk.KAN([3, 2], "rbf", dtype=torch.float64), torch.randn(5, 3, dtype=torch.float64)
+    grid = next(model.blocks()).terms[0].grid
+    grid.points = nn.Parameter(grid.points, requires_grad=False)
+    assert is_one_node(model(x))
+    check(model.requires_grad_(), x)
+
+
+@pytest.mark.parametrize(
+    ("preset", "path"),
+    [
+        ("fast_kan", "norm.weight"),
+        ("fast_kan", "norm.bias"),
+        ("fast_kan", "terms.0.grid.points"),
+        ("mlp", "terms.0.weight"),
+        ("wav_kan", "terms.0.scale"),
+        ("wav_kan", "terms.0.weight"),
+    ],
+)
+def test_a_needed_tensor_that_was_set_to_none_is_named(preset, path):
+    model, (owner, _, name) = fk.preset(preset, [3, 4, 2]), path.rpartition(".")
+    setattr(list(model.blocks())[-1].get_submodule(owner), name, None)
+    with pytest.raises(ValueError, match=f"the {name} of a .* got None"):
+        model(torch.randn(5, 3))
+
+
+def test_inner_modules_take_any_leading_dimensions():
+    model, x = fk.KAN([3, 2], norm="layer"), torch.randn(4, 5, 3)
+    block = next(model.blocks())
+    for each in (x, x[0, 0]):
+        assert_near(block.normalize(each), nn.functional.layer_norm(each, [3]), 1e-5)
+    activation = next(fk.preset("spline_mlp", [3, 4, 2]).blocks()).steps.activation
+    assert_near(activation.curves(x)[..., 0], nn.functional.silu(x), 1e-5)
+
+
+@pytest.mark.parametrize("number", [np.float32, torch.tensor])
+def test_a_batch_norm_takes_the_momenta_that_pytorch_takes(number):
+    model, x = fk.preset("wav_kan", [3, 2]), torch.randn(9, 3)
+    block = next(model.blocks())
+    block.steps.batch_norm.momentum = number(0.25)
+    model(x)
+    torch.testing.assert_close(block.steps.batch_norm.running_mean, block.sums(x, x.dtype).mean(0) / 4)
+
+
+def test_an_added_step_that_has_only_buffers_gets_their_dtype():
+    model, x = fk.KAN([3, 2]).eval(), torch.randn(5, 3)
+    expected = model(x)
+    next(model.blocks()).steps["norm"] = nn.BatchNorm1d(2, affine=False).eval()
+    assert_near(model.bfloat16()(x.bfloat16()), expected, 0.05)
+
+
+def test_analysis_sees_a_scaler_and_biases_that_are_set_after_construction():
+    model, x = fk.FCKAN([3, 4, 2], bias=False), torch.randn(9, 3)
+    model.stages[0].bias, last(model).bias = nn.Parameter(torch.ones(2)), nn.Parameter(torch.ones(2))
+    assert_near(fk.prune(model, x, threshold=0)(x), model(x), 1e-5)
+    term = last(model).terms[0]
+    term.scaler = nn.Parameter(torch.full((4, 2), 2.0))
+    assert term.curves().weight.equal(2 * term.weight)
+
+
+@pytest.mark.parametrize("name", ["layer", "steered"])
+def test_compiled_autograd_takes_an_eager_forward_pass_whole(name):
+    torch.compiler.reset()
+    decode.cache_clear(), lowering._shared_plan.cache_clear()  # another test may have traced these plans
+    model, x = MODELS[name]().double(), torch.randn(5, 3, dtype=torch.float64)
+    expected = exact(outputs_and_gradients, model, x)[2:]
+    loss = model(x).sin().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager", fullgraph=True)):
+        loss.backward()
+    assert_near([each.grad for each in model.parameters()], expected)
+
+
+def test_groups_with_fixed_edges_compile_once_for_every_batch():
+    torch.compiler.reset()
+    conv = fk.FCKANConv1d(2, 2, 2, groups=2, functions="bs")
+    for layer in conv.layers:
+        next(layer.blocks()).fix_edge(FixedSpec("sin", 1, 0))
+    compiled = torch.compile(conv, fullgraph=True, dynamic=True, backend="eager")
+    for rows, stance in ((7, "default"), (9, "fail_on_recompile")):
+        x = torch.randn(rows, 2, 5)
+        with torch.compiler.set_stance(stance):
+            assert_near(compiled(x), conv(x), 1e-5)

@@ -56,7 +56,7 @@ def _block_spec(block: Block, kept: Kept, own_norm: bool) -> BlockSpec:
         nodes=len(sums),
         products=len(sums) - len(kept.outputs),
         terms=tuple(term.narrowed_spec(kept.inputs) for term in block.terms),
-        bias=spec.bias or loses_inputs(block, kept),
+        bias=block.bias is not None or loses_inputs(block, kept),
         norm_from=None if own_norm else spec.norm_from,
         fixed=tuple(sorted(_kept_fixed(block, kept.inputs, sums))),
     )
@@ -70,7 +70,7 @@ def _stage_spec(stage: Stage, choice: Choice) -> StageSpec:
         tuple(_block_spec(block, choice[block], depth in narrowed) for depth, block in enumerate(branch))
         for branch in stage.branches
     )
-    spec = dataclasses.replace(stage.spec, branches=branches)
+    spec = dataclasses.replace(stage.spec, branches=branches, bias=stage.bias is not None)
     if stage.mixing is None:
         return spec
     width, mixed = branches[0][-1].out_features, len(choice[stage].outputs)

@@ -17,10 +17,11 @@ from .launch import basis_settings, narrowed, select
 
 # A larger plain matrix product is left to PyTorch's libraries.
 MAX_LINEAR_WEIGHTS = 2**14
-# On thousands of rows the three operators catch up with `derivative` between hidden layers of 48 and 64, and
-# at grids of 50 to 100 for `KAN([2, 5, 1])` or about 20 for `KAN([2, 16, 16, 1])`.
+# The most weights for which `derivative` is used. On thousands of rows, the separate operators were as fast
+# once the hidden layers were 48 to 64 wide.
 MAX_DUAL_WEIGHTS = 2**15
-# How many zero coefficients of each input's splines `derivative` can multiply before it loses its lead.
+# The most zero coefficients of one input's splines that `derivative` may multiply. The separate operators
+# were as fast at grids of 50 to 100 for `KAN([2, 5, 1])`, and of about 20 for `KAN([2, 16, 16, 1])`.
 IDLE_WEIGHTS = 140
 _WITHOUT_DERIVATIVES = ("batch_norm", "fixed", "activation")
 ASSEMBLES = True

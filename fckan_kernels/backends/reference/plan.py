@@ -47,10 +47,11 @@ REFERENCE = Operators(
 )
 
 
-def scaled(weight: Tensor, *factors: Tensor) -> Tensor:
-    """`weight` times `[in, out]` factors. It may have an axis of coefficients between those two."""
+def scaled(weight: Tensor, *factors: Tensor | None) -> Tensor:
+    """`weight` (`[in, ..., out]`) times the `[in, out]` factors that are not `None`."""
     for factor in factors:
-        weight = weight * (factor if weight.dim() == 2 else factor[:, None]).to(weight.dtype)
+        if factor is not None:
+            weight = weight * (factor if weight.dim() == 2 else factor[:, None]).to(weight.dtype)
     return weight
 
 
@@ -71,9 +72,10 @@ def assemble(plan: Plan, pieces: Sequence[Tensor], rounded: Sequence[int | None]
 
 
 def _call(module: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
-    """A module that is not ours gets its input in the dtype of its own weights, if it has any."""
-    weights = [] if hasattr(module, "lower") else list(module.parameters())
-    return module(x.to(weights[0].dtype) if weights else widened(x, dtype))
+    """A module that is not ours gets its input in the dtype of its floating-point tensors, if it has any."""
+    own = [] if hasattr(module, "lower") else [*module.parameters(), *module.buffers()]
+    dtypes = [each.dtype for each in own if each.is_floating_point()]
+    return module(x.to(dtypes[0]) if dtypes else widened(x, dtype))
 
 
 def _of_one_dtype(values: list[Tensor]) -> list[Tensor]:
@@ -182,8 +184,8 @@ def derivative(
     def product(x: Tensor, grad: Tensor, *others: Tensor, order: int = order) -> Tensor:
         if not order:
             return (grad * walk(plan, x, others[len(others) - len(plan.shapes) :], dtype, operators)).sum()
-        slope = torch.func.grad(product)(x, grad, *others, order=order - 1)
-        return (slope * others[order - 1]).sum()
+        grad_input = torch.func.grad(product)(x, grad, *others, order=order - 1)
+        return (grad_input * others[order - 1]).sum()
 
     x, grad, *others = operands
     if grad is None and not order:

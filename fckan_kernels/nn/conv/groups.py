@@ -72,6 +72,9 @@ def stack(layers: Sequence[Network], x: Tensor) -> Stacked | None:
         plans.append(steps.plan)
         if steps.token is None or steps.statistics or not _alike(steps.plan, plans[0]):
             return None
+        # Under `vmap`, picking the fixed edges' inputs would have each batch size compile again.
+        if is_dynamo_compiling() and any([step.kind == "fixed" for step in steps.steps]):  # noqa: C419
+            return None
         rows.append(assemble(steps.plan, pieces))
     stacked = [torch.stack(column) for column in zip(*rows, strict=True)]
     dtype = result_dtype(first, x.new_empty(0, first.in_features), first._first_weight())
