@@ -191,7 +191,8 @@ class Trainer:
                 tables = self._columns
             else:
                 tables, chosen = self._gathered(span, chosen), None
-            if (tables[0].shape[1:], tables[0].dtype) != (inputs.shape[1:], inputs.dtype):
+            x = tables[0]
+            if x.requires_grad or x.shape[1:] != inputs.shape[1:] or x.dtype is not inputs.dtype:
                 direct = None  # `augment` has changed the kind of input, which the model must then check
             began = time.perf_counter()
             if direct and loss:

@@ -137,3 +137,9 @@ def test_a_label_past_the_outputs_is_refused_before_any_step(calls):
     with pytest.raises(ValueError, match="labels from 0 to 2, got 3"):
         Trainer(model, torch.randn(9, 2), torch.arange(9) % 4, F.cross_entropy, epochs=1).epoch()
     assert all(map(torch.equal, model.parameters(), before.parameters()))
+
+
+def test_a_tensor_that_augment_reads_gets_its_gradient(calls):
+    x, shift = torch.randn(9, 2), torch.zeros(2, requires_grad=True)
+    Trainer(fk.KAN([2, 2]), x, x, F.mse_loss, epochs=1, augment=lambda rows, _: rows + shift).epoch()
+    assert shift.grad.any()
