@@ -6,7 +6,7 @@ import torch
 import fckan_kernels as fk
 from fckan_kernels.functions import BUILT_IN, BSpline
 from fckan_kernels.models import PRESETS
-from fckan_kernels.training.least_squares import squared_error
+from fckan_kernels.training.least_squares import evidence, squared_error
 from fckan_kernels.training.least_squares.jacobian import jacobian, trained
 from fckan_kernels.training.least_squares.levenberg import Local, minimize
 from tests.own_functions import Cauchy, Steps
@@ -100,8 +100,7 @@ def test_sparsity_keeps_a_term_of_a_twentieth_and_ends_an_unused_input():
     with torch.no_grad():
         steps = torch.eye(3, dtype=torch.float64) / 2
         slopes = (model(steps) - model(-steps))[:, 0]
-    assert slopes.tolist() == pytest.approx([1, 0.05, 0], abs=0.01)
-    assert abs(slopes[2]) < 1e-4
+    assert slopes.tolist() == pytest.approx([1, 0.05, 0], abs=1e-6) and slopes[2] == 0
 
 
 def test_rows_of_weight_zero_do_not_count():
@@ -113,12 +112,13 @@ def test_rows_of_weight_zero_do_not_count():
 
 
 def test_the_result_does_not_depend_on_the_chunks(monkeypatch):
-    x, whole = uniform(100, 2), fk.KAN([2, 2, 1], dtype=torch.float64)
-    chunked = copy.deepcopy(whole)
-    fk.fit(whole, x, x.prod(1), steps=3)
+    x, whole = uniform(100, 2), fk.KAN([2, 2, 2], dtype=torch.float64)
+    chunked, y = copy.deepcopy(whole), torch.stack([x.prod(1), x.sum(1)], dim=1)
+    monkeypatch.setattr(evidence, "CORRECTIONS", 0)  # only a Jacobian that is held whole gets them
+    expected = fk.fit(whole, x, y, steps=3)
     monkeypatch.setattr(squared_error, "CHUNK_ELEMENTS", 1000)
-    fk.fit(chunked, x, x.prod(1), steps=3)
-    torch.testing.assert_close(chunked(x), whole(x))
+    found = fk.fit(chunked, x, y, steps=3)
+    torch.testing.assert_close([chunked(x), found.std(x)], [whole(x), expected.std(x)])
 
 
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
@@ -146,6 +146,8 @@ def test_it_changes_only_the_values_of_trained_parameters(context):
         ({"weights": -torch.ones(10)}, "weights of at least 0"),
         ({"sparsity": -1}, "sparsity"),
         ({"steps": -1}, "steps"),
+        ({"smoothing": "some"}, "smoothing to be 'auto'"),
+        ({"smoothing": -1e-3}, "smoothing"),
     ],
 )
 def test_bad_input_is_refused_by_name(change, message):

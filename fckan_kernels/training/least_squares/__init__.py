@@ -1,5 +1,6 @@
 """Levenberg-Marquardt for small networks."""
 
-from .fit import Fit, fit
+from .fit import fit
+from .result import Fit
 
 __all__ = ["Fit", "fit"]

@@ -1,7 +1,7 @@
 """One call that fits a small model as closely as it can go."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,26 +12,26 @@ from ...nn.state.devices import in_float64
 from ...nn.state.reparametrized import deep_copy
 from ..arguments import as_input, as_network, as_rows, cannot_hold
 from ..loop import predict
-from .levenberg import minimize
-from .sparse import minimize_sparse
+from .error_bars import ErrorBars
+from .evidence import Smoothed, maximize_evidence
+from .prior import Prior
+from .result import Fit as Fit  # pickles name it here
+from .sparse import select_edges
 from .squared_error import FITTED, SquaredError
-
-# Each costs an evaluation a step. In 40 steps on x·y, 2 leave a fiftieth of the error of none.
-CORRECTIONS = 2
-
-
-class Fit(NamedTuple):
-    """What `fit` reached: the root mean square error on its data, and the number of steps it took."""
-
-    rmse: float
-    steps: int
 
 
 @torch.inference_mode(False)  # the Jacobian needs autograd
 def fit(
-    model: nn.Module, x: Any, y: Any, *, steps: int = 200, sparsity: float = 0.0, weights: Any = None
+    model: nn.Module,
+    x: Any,
+    y: Any,
+    *,
+    steps: int = 200,
+    smoothing: float | str = "auto",
+    sparsity: float = 0.0,
+    weights: Any = None,
 ) -> Fit:
-    """Minimise the squared error of a small model by Levenberg-Marquardt, in place.
+    """Fit a small model by Levenberg-Marquardt, in place, as smoothly as the data asks for.
 
     The work is done in float64 and in eval mode, on all rows at once, and the model is only written at the
     end. Parameters that need no gradient stay as they are; at most 4,096 may need one.
@@ -41,9 +41,11 @@ def fit(
 
     Args:
         x, y: `[rows, in]` and `[rows, out]`, as tensors or arrays.
-        steps: The most steps to take. It ends sooner once the error has stopped falling.
-        sparsity: A penalty on each edge in use, before `prune`. `1e-3` ends the edges that explain less
-            than about 1 % of the spread of `y`. Fit again without it afterwards.
+        steps: The most steps to take. It ends sooner once the fit has stopped improving.
+        smoothing: `"auto"` chooses how smooth each input's curves are, and the noise, by their evidence. A
+            number is a fixed strength, such as `1e-6`, and 0 is plain least squares.
+        sparsity: A penalty that ends weak edges, before `prune`. `1e-3` ends those that explain less than
+            about 1 % of the spread of `y`. The others are then fitted without it.
         weights: How much each row counts, `[rows]`.
 
     Raises:
@@ -59,6 +61,8 @@ def fit(
     whole_number("steps", steps, 1)
     if not 0 <= sparsity < math.inf:
         raise ValueError(f"expected sparsity to be finite and at least 0, got {sparsity!r}")
+    if smoothing != "auto" and (isinstance(smoothing, str) or not 0 <= smoothing < math.inf):
+        raise ValueError(f"expected smoothing to be 'auto', or finite and at least 0, got {smoothing!r}")
     device = in_float64(next(network.parameters()).new_empty(0)).device
     x = as_rows(x, "x", network.in_features).to(device)
     y = as_rows(y, "y", network.out_features, len(x)).to(device)
@@ -72,19 +76,32 @@ def fit(
 
     with torch.autocast(x.device.type, enabled=False):
         error = SquaredError(network, x, y, weights)
-        point, taken = (
-            minimize_sparse(error, sparsity, steps)
-            if sparsity
-            else minimize(
-                error.linearize, error.start, steps, remainder=error.remainder, corrections=CORRECTIONS
-            )
-        )
+        taken = select_edges(error, sparsity, steps - steps // 4) if sparsity else 0
+        if isinstance(smoothing, str):
+            problem = maximize_evidence(error, steps - taken, warm=bool(sparsity) or not error.moved)
+        else:
+            problem = Smoothed(error, Prior(error))
+            problem.minimize_with(smoothing, steps - taken)
+        point, taken, converged = problem.point, taken + problem.steps, problem.converged
         _require_held(network, error, point)
+        reason = (
+            f"It stopped improving after {taken} steps."
+            if converged
+            else f"It was still changing after {taken} steps; call fit again, or raise steps."
+        )
         # A start in the data's units may be worse than the model was, and a few steps may not make up for it.
-        if sparsity or error(point) <= error.initial_error:
+        if sparsity or not error.moved or error(point) <= error.initial_error:
             error.write(point, network)
+        else:
+            converged, reason = False, f"{taken} steps did not improve on the model, which is left as it was."
         squares = (in_float64(predict(network, as_input(network, x))) - y).square().mean(1)
-    return Fit(float((squares @ weights / weights.sum()).sqrt()), taken)
+    result = Fit(float((squares @ weights / weights.sum()).sqrt()), taken)
+    result.converged, result.reason = converged, reason
+    result.noise = problem.noise.sqrt() * error.spreads
+    result.log_evidence = problem.log_evidence - problem.rows * float(error.spreads.log().sum())
+    result.effective_parameters = float(problem.determined.sum())
+    result.error_bars = ErrorBars(problem, next(network.parameters()))
+    return result
 
 
 def _require_held(network: Network, error: SquaredError, point: Tensor) -> None:

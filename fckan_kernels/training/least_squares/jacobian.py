@@ -10,6 +10,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+# The columns in one block of `add_gram`. Narrower blocks skip more of the matrix, but multiply slower.
+GRAM_BLOCK = 64
+
 
 def trained(model: nn.Module) -> dict[str, nn.Parameter]:
     """The parameters that the Jacobian's columns stand for, in order."""
@@ -58,3 +61,15 @@ def jacobian(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
     derivatives = row_jacobian(outputs, list(copies.values()))
     with torch.no_grad():  # this call also replaces the batched tensors that pruning's hooks have stored
         return model(x), derivatives
+
+
+def add_gram(total: Tensor, derivatives: Tensor, alpha: float = 1.0) -> None:
+    """Add `alpha · derivativesᵀ derivatives` to the symmetric `total`.
+
+    PyTorch has no symmetric product. Multiplying only the blocks on and below the diagonal nearly halves the
+    work.
+    """
+    for start in range(0, len(total), GRAM_BLOCK):
+        end = start + GRAM_BLOCK
+        total[start:end, :end].addmm_(derivatives[:, start:end].T, derivatives[:, :end], alpha=alpha)
+        total[:start, start:end] = total[start:end, :start].T

@@ -12,6 +12,8 @@ from .squared_error import SquaredError
 WARM_UP = 8
 # How many hidden nodes are taken out on trial, and the steps that the others get to make up for one.
 TRIALS, TRIAL_STEPS = 8, 25
+# An edge below this size is set to zero. The penalty leaves none between `VANISHED` and this for long.
+ENDED = 10 * VANISHED
 
 
 class SparseError:
@@ -65,10 +67,11 @@ class SparseError:
         )
 
 
-def minimize_sparse(error: SquaredError, strength: float, steps: int) -> tuple[Tensor, int]:
-    """`minimize` with the penalty. Steps that are left over go to trying each hidden node's removal.
+def select_edges(error: SquaredError, strength: float, steps: int) -> int:
+    """Find the edges that survive the penalty, and restrict `error` to them. Returns the steps taken.
 
-    Descent alone can settle on several nodes that mimic one: on exp(sin πx + y²), for one seed in twelve.
+    Steps that are left over go to trying each hidden node's removal. Descent alone can settle on several
+    nodes that mimic one: on exp(sin πx + y²), for one seed in twelve.
     """
     problem = SparseError(error, strength)
     point, taken = minimize(problem.linearize, error.start, steps)
@@ -86,4 +89,7 @@ def minimize_sparse(error: SquaredError, strength: float, steps: int) -> tuple[T
         taken += more
         if (measured := problem.measure(trial))[0] < value:
             point, (value, sizes) = trial, measured
-    return point, taken
+    ended = problem.penalized & (sizes[problem.edge] < ENDED)
+    if not ended.all():
+        error.restrict(point.masked_fill(ended, 0), ~ended)
+    return taken

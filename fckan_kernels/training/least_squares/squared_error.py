@@ -1,5 +1,8 @@
 """A network's mean squared error as a problem for Levenberg-Marquardt."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -9,8 +12,8 @@ from ...nn.state.reparametrized import deep_copy, linear_parameter, to_float64
 from ...nn.term import on_edges
 from ..input_units import follow_inputs
 from ..output_units import match_outputs, moments, parameter_units, spreads_of
-from .jacobian import jacobian, trained
-from .levenberg import Local, Remainder
+from .jacobian import add_gram, jacobian, trained
+from .levenberg import Local
 
 # A step solves a dense system: at this size, 130 MB a matrix and 17 million products for each target value.
 MAX_PARAMETERS = 4096
@@ -48,7 +51,7 @@ class SquaredError:
                 f"expected a model of 1 to {MAX_PARAMETERS:,} trained parameters for least squares, got "
                 f"{count:,}; train a larger one with Adam, and prune it or freeze some layers first"
             )
-        self._used = None if count == len(in_use) else in_use.nonzero()[:, 0]
+        self.used = None if count == len(in_use) else in_use.nonzero()[:, 0]
         self.x, self.y = x.detach().double(), y.detach().double()
         weights = torch.ones_like(self.y[:, 0]) if weights is None else weights.detach().double()
         self.shares = weights / weights.sum()
@@ -71,7 +74,20 @@ class SquaredError:
         """One value for each coordinate of a point, from a tensor that broadcasts to each parameter."""
         pairs = zip(values, self.parameters, strict=True)
         flat = torch.cat([value.expand(parameter.shape).flatten() for value, parameter in pairs])
-        return flat if self._used is None else flat[self._used]
+        return flat if self.used is None else flat[self.used]
+
+    def indices(self) -> dict[Any, Tensor]:
+        """For each element of each parameter, its index in a point, or -1 if it has none."""
+        flat = torch.full_like(self._values, -1, dtype=torch.long)
+        flat[slice(None) if self.used is None else self.used] = torch.arange(len(self.start)).to(flat)
+        parts = flat.split([parameter.numel() for parameter in self.parameters])
+        return {p: part.view_as(p) for p, part in zip(self.parameters, parts, strict=True)}
+
+    def restrict(self, point: Tensor, free: Tensor) -> None:
+        """Start from `point`, and from now on leave the coordinates that are not `free` as they are there."""
+        self._set(point)
+        self.used = free.nonzero()[:, 0] if self.used is None else self.used[free]
+        self.start, self.units = point[free], self.units[free]
 
     def _take_units(self, dtype: torch.dtype) -> float:
         """Move the copy to the data where it has nothing to lose, and return the error that it had."""
@@ -87,7 +103,7 @@ class SquaredError:
         if unfitted.any():
             match_outputs(self.model, outputs[counted], self.y[counted], self.shares[counted], unfitted)
             self._round_buffers(dtype)
-        self._moved = bool(unfitted.any())
+        self.moved = bool(unfitted.any())
         return float(errors.sum())
 
     def _fits_but_for_noise(self, outputs: Tensor, errors: Tensor) -> Tensor:
@@ -109,10 +125,10 @@ class SquaredError:
         return torch.cat([self.model(rows) for rows in self.x.split(self.rows)])
 
     def _set(self, point: Tensor) -> None:
-        if self._used is None:
+        if self.used is None:
             torch.mul(point, self.units, out=self._values)
         else:
-            self._values.index_copy_(0, self._used, point * self.units)
+            self._values.index_copy_(0, self.used, point * self.units)
 
     @torch.no_grad()
     def write(self, point: Tensor, model: Network) -> None:
@@ -120,7 +136,7 @@ class SquaredError:
         self._set(point)
         for parameter, fitted in zip(trained(model).values(), self.parameters, strict=True):
             parameter.copy_(fitted.to(parameter.dtype))
-        if self._moved:
+        if self.moved:
             for block, fitted_block in zip(model.blocks(), self.model.blocks(), strict=True):
                 block.adopt(fitted_block.spec)
             stage = model.stages[-1]
@@ -130,33 +146,46 @@ class SquaredError:
                 if not (own := model.get_buffer(name)).equal(buffer := buffer.to(own.dtype).to(own.device)):
                     own.copy_(buffer)
 
-    def __call__(self, point: Tensor) -> float:
+    def of_outputs(self, point: Tensor) -> Tensor:
+        """Each output's part of the error, `[out]`."""
         self._set(point)
-        return float(((self._outputs() - self.y) * self.factors).square().sum())
+        return ((self._outputs() - self.y) * self.factors).square().sum(0)
 
-    def linearize(self, point: Tensor) -> Local:
+    def __call__(self, point: Tensor) -> float:
+        return float(self.of_outputs(point).sum())
+
+    def derivatives(self, point: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each chunk of rows, the outputs at `point` and their derivatives in its coordinates."""
         self._set(point)
+        for x in self.x.split(self.rows):
+            outputs, found = jacobian(self.model, x)
+            yield outputs, (found if self.used is None else found.index_select(2, self.used)).mul_(self.units)
+
+    def linearize(self, point: Tensor, emphasis: Tensor | float = 1.0) -> Local:
+        """The error near `point`, with each output's residuals multiplied by its `emphasis`."""
         value, gradient, curvature = 0.0, torch.zeros_like(point), point.new_zeros(len(point), len(point))
-        for x, y, factors in zip(*(t.split(self.rows) for t in (self.x, self.y, self.factors)), strict=True):
-            outputs, derivatives = jacobian(self.model, x)
-            if self._used is not None:
-                derivatives = derivatives.index_select(2, self._used)
+        all_factors = self.factors * emphasis
+        chunks = zip(
+            self.derivatives(point), self.y.split(self.rows), all_factors.split(self.rows), strict=True
+        )
+        for (outputs, derivatives), y, factors in chunks:
             residuals = ((outputs - y) * factors).flatten()
             derivatives = derivatives.mul_(factors[..., None]).flatten(0, 1)
             value += float(residuals @ residuals)
             gradient.addmv_(derivatives.T, residuals)
-            curvature.addmm_(derivatives.T, derivatives)
-        self._last = point, residuals, derivatives
-        return Local(value, gradient * self.units, curvature.mul_(self.units).mul_(self.units[:, None]), self)
+            add_gram(curvature, derivatives)
+        self._last = point, residuals, derivatives, all_factors
+        return Local(value, gradient, curvature, lambda at: float((self.of_outputs(at) * emphasis**2).sum()))
 
-    def _remainder(self, step: Tensor) -> tuple[float, Tensor]:
-        point, before, derivatives = self._last
+    def remainder(self, step: Tensor) -> tuple[float, Tensor]:
+        """As `Stepper` takes it. It needs `is_held`."""
+        point, before, derivatives, factors = self._last
         self._set(point + step)
-        residuals = ((self._outputs() - self.y) * self.factors).flatten()
-        unexplained = torch.addmv(residuals - before, derivatives, step * self.units, alpha=-1)
-        return float(residuals @ residuals), (unexplained @ derivatives) * self.units
+        residuals = ((self._outputs() - self.y) * factors).flatten()
+        unexplained = torch.addmv(residuals - before, derivatives, step, alpha=-1)
+        return float(residuals @ residuals), unexplained @ derivatives
 
     @property
-    def remainder(self) -> Remainder | None:
-        """For `minimize`, if the Jacobian is small enough to be held whole."""
-        return self._remainder if len(self.x) <= self.rows else None
+    def is_held(self) -> bool:
+        """Whether the Jacobian is small enough to be held whole."""
+        return len(self.x) <= self.rows

@@ -1,0 +1,128 @@
+"""`fit` chooses its smoothing by evidence, and knows its error."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import fckan_kernels as fk
+from fckan_kernels.functions import BSpline
+from tests.symbolic.common import uniform
+
+
+def law(x):
+    return torch.sin(2 * x[:, :1]) * (1 + x[:, 1:2] / 2)
+
+
+def noisy(rows, inputs=2, noise=0.05):
+    x = uniform(rows, inputs)
+    return x, law(x) + noise * torch.randn(rows, 1, dtype=x.dtype)
+
+
+@torch.no_grad()
+def error_of(model, x, expected):
+    return float((model(x) - expected).square().mean().sqrt())
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: fk.KAN([4, 3, 1]),
+        lambda: fk.KAN([4, 2, 1], BSpline(uneven=True), grid_size=12),
+        lambda: fk.KAN([4, 3, 1], "chebyshev"),
+        lambda: fk.FCKAN([4, 2, 1]),
+        lambda: fk.FCKAN([4, 2, 1], ("rbf", "bs"), "product"),
+    ],
+)
+def test_more_parameters_than_rows_do_not_follow_the_noise(build):
+    (x, y), new, model = noisy(100, 4), uniform(500, 4), build().double()
+    result = fk.fit(model, x, y, steps=60)
+    assert error_of(model, new, law(new)) < 0.05 and result.effective_parameters < 45
+    assert float(result.noise) == pytest.approx(0.05, rel=0.3)
+
+
+def test_no_smoothing_is_plain_least_squares_and_a_number_is_a_fixed_strength():
+    x, y = noisy(60, 2)
+    model = fk.KAN([2, 1], dtype=torch.float64)
+    plain, some, much = (fk.fit(copy.deepcopy(model), x, y, smoothing=each) for each in (0, 1e-5, 1e-2))
+    design = torch.autograd.functional.jacobian(
+        lambda *values: torch.func.functional_call(
+            model, dict(zip(dict(model.named_parameters()), values, strict=True)), x
+        )[:, 0],
+        tuple(model.parameters()),
+    )
+    design = torch.cat([each.flatten(1) for each in design], dim=1)
+    least = (design @ torch.linalg.lstsq(design, y, driver="gelsd").solution - y).square().mean().sqrt()
+    assert plain.rmse == pytest.approx(float(least), rel=0.02) and plain.rmse < some.rmse < much.rmse
+    assert plain.effective_parameters > some.effective_parameters > much.effective_parameters
+
+
+def test_the_standard_errors_of_a_line_are_the_textbooks():
+    x = uniform(200, 1)
+    y = 2 * x + 1 + 0.1 * torch.randn_like(x)
+    result = fk.fit(fk.from_formula("3 * x", x, names=["x"], free=False).double(), x, y)
+    design = torch.cat([x, x**0], dim=1)
+    noise = ((design @ torch.linalg.lstsq(design, y).solution - y).square().sum() / 198).sqrt()
+    expected = noise * ((design @ (design.T @ design).inverse()) * design).sum(1, keepdim=True).sqrt()
+    assert float(result.noise) == pytest.approx(float(noise), rel=1e-3)
+    torch.testing.assert_close(result.std(x), expected, rtol=0.03, atol=0)
+
+
+@pytest.mark.parametrize(("rows", "noise"), [(150, 0.05), (800, 0)])
+def test_the_error_bars_cover_the_truth_and_grow_away_from_the_data(rows, noise):
+    (x, y), new, model = noisy(rows, 2, noise), uniform(500, 2), fk.KAN([2, 2, 1], dtype=torch.float64)
+    result = fk.fit(model, x, y, steps=60)
+    misses, std = (model(new).detach() - law(new)).abs(), result.std(new)
+    assert (misses < 1.96 * std).double().mean() > 0.88 and std.median() < 5 * misses.median()
+    for side in (-1, 1):
+        away = result.std(side * torch.tensor([[0.5, 0], [1.3, 0], [2, 0], [5, 0], [50, 0]]))[:, 0]
+        assert (away.diff() > 0).all()
+
+
+def test_each_output_has_its_own_noise_in_its_own_units():
+    x = uniform(300, 1)
+    y = torch.cat(
+        [1e4 * (x**2 + 0.2 * torch.randn_like(x)), 1e-3 * (x.exp() + 0.002 * torch.randn_like(x))], 1
+    )
+    result = fk.fit(fk.KAN([1, 2]), 40 * x.numpy() + 7, y.numpy())
+    assert result.noise.tolist() == pytest.approx([2e3, 2e-6], rel=0.15)
+    assert result.std(np.full((3, 4, 1), 7)).shape == (3, 4, 2) and result.std([7.0, 8.0]).shape == (2, 2)
+
+
+def test_weights_are_the_rows_precisions():
+    x = uniform(400, 1)
+    sigma = torch.where(x > 0, 0.3, 0.01).double()
+    result = fk.fit(fk.KAN([1, 1]), x, x**2 + sigma * torch.randn_like(x), weights=sigma**-2)
+    precise, vague = result.std([[-0.6], [0.6]])[:, 0]
+    assert precise < 0.003 and vague > 5 * precise
+
+
+def test_a_fast_wave_is_not_taken_for_noise():
+    x, new = uniform(300, 1), 0.95 * uniform(300, 1)
+    model = fk.KAN([1, 1], grid_size=80, dtype=torch.float64)
+    fk.fit(model, x, (30 * x).sin() + 0.05 * torch.randn_like(x))
+    assert error_of(model, new, (30 * new).sin()) < 0.05
+
+
+def test_pure_noise_gives_the_mean():
+    x, model = uniform(60, 3), fk.KAN([3, 3, 1], dtype=torch.float64)
+    fk.fit(model, x, 5 + torch.randn(60, dtype=x.dtype), steps=60)
+    assert error_of(model, uniform(300, 3), 5) < 0.4
+
+
+def test_an_overfitted_model_is_smoothed():
+    (x, y), new, model = noisy(120), uniform(500, 2), fk.KAN([2, 3, 1], dtype=torch.float64)
+    plain = fk.fit(model, x, y, smoothing=0, steps=60)
+    smoothed = fk.fit(model, x, y)
+    assert smoothed.rmse > plain.rmse and error_of(model, new, law(new)) < 0.05
+
+
+def test_the_result_says_whether_it_converged_and_still_unpacks_and_pickles():
+    x, y = noisy(100)
+    short, full = (fk.fit(fk.KAN([2, 2, 1]), x, y, steps=steps) for steps in (3, 200))
+    assert not short.converged and "raise steps" in short.reason and full.converged
+    assert full.log_evidence > short.log_evidence
+    rmse, steps = stored = pickle.loads(pickle.dumps(full))
+    assert (rmse, steps) == (full.rmse, full.steps) and stored.std(x).equal(full.std(x))
