@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -118,6 +119,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="only Poisson's equation")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", fk.training.ConvergenceWarning)  # an early stage need not converge
     print("| Equation and model | Parameters | Steps | Seconds | Relative L2 error | Target |")
     print("| --- " * 6 + "|")
     for build in (poisson,) if arguments.quick else (poisson, burgers):

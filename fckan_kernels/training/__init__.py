@@ -2,6 +2,6 @@
 
 from .least_squares import Fit, fit
 from .loop import Trainer, predict, seeded
-from .solver import solve
+from .solver import ConvergenceWarning, solve
 
-__all__ = ["Fit", "Trainer", "fit", "predict", "seeded", "solve"]
+__all__ = ["ConvergenceWarning", "Fit", "Trainer", "fit", "predict", "seeded", "solve"]

@@ -8,6 +8,9 @@ from torch import nn
 import fckan_kernels as fk
 from fckan_kernels.training.solver.condition import Condition
 
+# Most of these stop after a few steps. test_verdict.py checks the warning.
+pytestmark = pytest.mark.filterwarnings("ignore::fckan_kernels.training.ConvergenceWarning")
+
 TIMES = torch.linspace(0, 1, 24)[:, None]
 START = ([0.0], lambda u, t: u - 1)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..arguments import as_rows
 from .evidence import Smoothed
 from .jacobian import jacobian
+from .neighbours import misfit_share
 from .posterior import standard_errors
 from .squared_error import SquaredError
 
@@ -17,8 +18,6 @@ from .squared_error import SquaredError
 WIDENING = 1.5
 # Residuals are compared with their nearest neighbours' on at most this many rows.
 NEIGHBOUR_ROWS = 2000
-# Neighbours share only a part of a misfit, so their correlation is multiplied by this.
-NEIGHBOUR_GAIN = 3.0
 
 
 def _misfit_share(error: SquaredError) -> Tensor:
@@ -33,10 +32,7 @@ def _misfit_share(error: SquaredError) -> Tensor:
     places = (x - x.mean(0)).detach() * (slopes.square().mean(0) / x.detach().var(0, correction=0)).pow(
         0.25
     ).nan_to_num(0, 0)
-    nearest = torch.cdist(places, places).fill_diagonal_(torch.inf).argmin(1)
-    residuals = (outputs.detach() - error.y[rows]) * error.factors[rows]
-    correlation = ((residuals * residuals[nearest]).sum(0) / residuals.square().sum(0)).nan_to_num(0)
-    return (NEIGHBOUR_GAIN * (correlation - len(rows) ** -0.5)).clamp(0, 1)  # chance gives about 1/√rows
+    return misfit_share(places, (outputs.detach() - error.y[rows]) * error.factors[rows], doubt=1)
 
 
 class ErrorBars:

@@ -58,9 +58,9 @@ def jacobian(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
     except RuntimeError:  # a user's own function may do what vmap cannot, such as branch on a value
         rows = [({name: each[k] for name, each in copies.items()}, x[k, None]) for k in range(len(x))]
         outputs = torch.cat([torch.func.functional_call(model, *row) for row in rows])
-    derivatives = row_jacobian(outputs, list(copies.values()))
+    derivatives = row_jacobian(outputs.reshape(len(x), -1), list(copies.values()))
     with torch.no_grad():  # this call also replaces the batched tensors that pruning's hooks have stored
-        return model(x), derivatives
+        return model(x).reshape(len(x), -1), derivatives
 
 
 def add_gram(total: Tensor, derivatives: Tensor, alpha: float = 1.0) -> None:

@@ -1,10 +1,17 @@
 """What `fit` and `solve` return."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
+
+
+class Constant(NamedTuple):
+    """Floats, or tensors for a constant of several values. The error of an undetermined one is infinite."""
+
+    value: float | Tensor
+    standard_error: float | Tensor
 
 
 class _Reached(NamedTuple):
@@ -24,6 +31,8 @@ class Fit(_Reached):
             row of average weight.
         log_evidence: The log probability of the data. Of two fits to the same data, the higher is the better.
         effective_parameters: How many parameters the data decided.
+        residuals: The root mean square residual of each of `solve`'s conditions.
+        constants: The value and the standard error of each of `solve`'s constants.
     """
 
     converged: bool = False
@@ -31,6 +40,8 @@ class Fit(_Reached):
     noise: Tensor | None = None
     log_evidence: float = math.nan
     effective_parameters: float = math.nan
+    residuals: Sequence[float] = ()
+    constants: Sequence[Constant] = ()
     error_bars: Callable[[Any], Tensor] | None = None
 
     def std(self, x: Any) -> Tensor:

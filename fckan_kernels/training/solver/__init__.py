@@ -1,5 +1,5 @@
 """Levenberg-Marquardt on residuals that the user writes."""
 
-from .solve import solve
+from .solve import ConvergenceWarning, solve
 
-__all__ = ["solve"]
+__all__ = ["ConvergenceWarning", "solve"]

@@ -19,8 +19,8 @@ MAX_SQUARE = 16
 MAX_JACOBIAN = 2**28
 
 
-def _differ(a: Tensor, b: Tensor) -> bool:
-    """By more than the rounding of float64 derivatives."""
+def differ(a: Tensor, b: Tensor) -> bool:
+    """Whether `a` and `b` differ by more than the rounding of float64 derivatives."""
     return bool((a - b).norm() > 1e-6 * torch.maximum(a.norm(), b.norm()))
 
 
@@ -42,9 +42,9 @@ class Condition:
         self.per_row = bool(parameters)
         self._check()
 
-    def residuals(self) -> Tensor:
-        """`[rows, k]`, with its graph."""
-        x = self.points.clone().requires_grad_()
+    def residuals(self, points: Tensor | None = None) -> Tensor:
+        """`[rows, k]`, with its graph. Other `points` must be as many as its own."""
+        x = (self.points if points is None else points).clone().requires_grad_()
         found = self.equation(self.model(x), x)
         if not isinstance(found, Tensor) or not found.is_floating_point():
             got = found.dtype if isinstance(found, Tensor) else type(found).__name__
@@ -132,14 +132,14 @@ class Condition:
             first, last = (
                 row_gradients(residuals[:, k], torch.ones_like(residuals[:, k]), copies) for k in (0, -1)
             )
-            if not _differ(first, last):
+            if not differ(first, last):
                 raise self._broadcast()
-        if _differ(even * by_row, weighted):
+        if differ(even * by_row, weighted):
             raise ValueError(
                 f"{self.name} mixes rows: a row's residual must depend on that row alone, so no mean, sum, "
                 "difference or roll across rows"
             )
-        if _differ(plain, residuals) and (plain - residuals).norm() > 1e-9:
+        if differ(plain, residuals) and (plain - residuals).norm() > 1e-9:
             raise ValueError(
                 f"the model mixes rows, or {self.name} is random: its residuals change when the model takes "
                 "one row at a time"

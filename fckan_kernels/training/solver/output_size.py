@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .condition import Condition
 from .residuals import Residuals
 
-# Within this factor of the right size, the steps find it themselves.
+# An output within this factor of the right size is left to the ordinary steps.
 NEAR = 100.0
 
 
@@ -60,18 +60,25 @@ def _size_wanted(last: list[Tensor], conditions: list[Condition]) -> float:
     return float(forcing.norm() / (residuals(1) - forcing).norm())
 
 
-def match_units(model: nn.Module, conditions: list[Condition], constants: list[Tensor]) -> Tensor:
-    """If the output is far off in size, fit the last layer alone. Returns a unit for each trained value.
+def match_size(model: nn.Module, conditions: list[Condition]) -> None:
+    """If the output is far off in size, fit the last layer alone."""
+    last = _proportional(model, conditions[0].points[:16])
+    if last and _is_far(factor := _size_wanted(last, conditions)):
+        for each in last if factor < 1 else ():  # a step would shrink the output by cancelling large curves
+            each.detach().mul_(factor)
+        Residuals(conditions, _units(conditions, dict.fromkeys(last, 1.0), 0.0)).minimize(1)
 
-    Steps are damped alike in all coordinates, so those in the user's units are measured in them.
+
+def natural_units(
+    model: nn.Module, conditions: list[Condition], constants: list[Tensor], hidden: float = 1.0
+) -> Tensor:
+    """A unit for each trained value: a constant's own size, the output's for the last layer, else `hidden`.
+
+    Steps are damped alike in all coordinates, so values in the user's units must be measured in these.
     """
     sizes = {each: float(each.detach().abs().mean()) or 1.0 for each in constants}
     if last := _proportional(model, conditions[0].points[:16]):
-        if _is_far(factor := _size_wanted(last, conditions)):
-            for each in last if factor < 1 else ():  # steps would shrink it by cancelling large curves
-                each.detach().mul_(factor)
-            Residuals(conditions, _units(conditions, dict.fromkeys(last, 1.0), 0.0)).minimize(1)
         with torch.no_grad():
             size = float(torch.cat([model(each.points) for each in conditions]).square().mean().sqrt())
         sizes |= dict.fromkeys(last, size if _is_far(size) else 1.0)
-    return _units(conditions, sizes, 1.0)
+    return _units(conditions, sizes, hidden if last else 1.0)

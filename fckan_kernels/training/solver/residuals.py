@@ -1,11 +1,13 @@
 """Several conditions as one problem for Levenberg-Marquardt."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..least_squares.jacobian import add_gram
 from ..least_squares.levenberg import Local, minimize
 from .condition import Condition
 
@@ -15,19 +17,34 @@ def mean_square(residuals: list[Tensor]) -> float:
     return sum(float(each.detach().square().mean()) for each in residuals) / len(residuals)
 
 
+def _weighted(values: Tensor, weights: Tensor | None) -> Tensor:
+    """`values` hold as many numbers for each of `weights`, in order. Those of weight 0 need not be finite."""
+    if weights is None:
+        return values
+    return torch.where(weights[:, None] > 0, values.reshape(len(weights), -1) * weights[:, None], 0).view(
+        values.shape
+    )
+
+
 class Residuals:
     """The mean over `conditions` of their mean squared residual. It remembers the `best` point it has seen.
 
-    A point says how far the trained values have moved from where they were, each in its `units`.
+    A point says how far the trained values have moved from where they were, each in its `units`. `weights`
+    multiply the residuals of each condition's rows.
     """
 
-    def __init__(self, conditions: list[Condition], units: Tensor) -> None:
+    def __init__(
+        self, conditions: list[Condition], units: Tensor, weights: list[Tensor] | None = None
+    ) -> None:
+        self.weights: Sequence[Tensor | None] = weights or [None] * len(conditions)
         self.conditions, self.trained, self.units = conditions, conditions[0].trained, units
         self.origin = torch.cat([each.detach().flatten() for each in self.trained])
         self.best, self.least = torch.zeros_like(units), math.inf
         self._point, self._linear = self.best, list[tuple[Tensor, Tensor]]()
 
-    def minimize(self, steps: int, report: Callable[[float], None] = lambda loss: None) -> int:
+    def minimize(
+        self, steps: int, report: Callable[[float], None] = lambda loss: None, **options: Any
+    ) -> int:
         """Leave the best values in the model, even if interrupted. Returns the number of steps taken."""
 
         def linearize(point: Tensor) -> Local:
@@ -36,7 +53,7 @@ class Residuals:
             return local
 
         try:
-            return minimize(linearize, self.best, steps, remainder=self.remainder)[1]
+            return minimize(linearize, self.best, steps, remainder=self.remainder, **options)[1]
         finally:
             self.write(self.best)
 
@@ -48,7 +65,10 @@ class Residuals:
 
     def _evaluate(self, point: Tensor) -> tuple[float, list[Tensor]]:
         self.write(point)
-        found = [each.residuals().detach().flatten() for each in self.conditions]
+        found = [
+            _weighted(each.residuals().detach(), weights).flatten()
+            for each, weights in zip(self.conditions, self.weights, strict=True)
+        ]
         if (value := mean_square(found)) < self.least:
             self.best, self.least = point, value
         return value, found
@@ -57,10 +77,10 @@ class Residuals:
         self.write(point)
         self._point, self._linear = point, []  # the last Jacobians go before the next are made
         curvature = point.new_zeros(len(point), len(point))
-        for condition in self.conditions:
-            residuals, jacobian = condition.jacobian()
+        for condition, weights in zip(self.conditions, self.weights, strict=True):
+            residuals, jacobian = (_weighted(each, weights) for each in condition.jacobian())
             self._linear.append((residuals, jacobian.mul_(self.units)))
-            curvature.addmm_(jacobian.T, jacobian, alpha=self._share(residuals))
+            add_gram(curvature, jacobian, self._share(residuals))
             if not curvature.diagonal().isfinite().all():
                 raise ValueError(
                     f"expected {condition.name} to have finite derivatives in the weights, got NaN or inf, "
@@ -84,6 +104,5 @@ class Residuals:
 
     def _pulled_back(self, vectors: list[Tensor]) -> Tensor:
         pairs = zip(vectors, self._linear, strict=True)
-        return torch.stack([vector @ jacobian * self._share(vector) for vector, (_, jacobian) in pairs]).sum(
-            0
-        )
+        parts = [vector @ jacobian * self._share(vector) for vector, (_, jacobian) in pairs]
+        return torch.stack(parts).sum(0)

@@ -1,10 +1,12 @@
 """One call that makes a small model satisfy an equation."""
 
+import functools
 import itertools
 import math
 import sys
-import time
+import warnings
 from collections.abc import Callable, Iterable
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -17,14 +19,22 @@ from ...nn import Network
 from ...nn.state.devices import widest
 from ..arguments import as_input, as_rows, cannot_hold
 from ..input_units import follow_inputs
-from ..least_squares import Fit
+from ..least_squares.result import Constant, Fit
 from ..least_squares.squared_error import MAX_PARAMETERS
 from .condition import MAX_JACOBIAN, Condition, Equation
+from .marching import march
 from .model_state import in_eval_mode, snapshot, widened
-from .output_size import match_units
+from .output_size import match_size, natural_units
 from .residuals import Residuals, mean_square
+from .verdict import judge
 
 PROGRESS_SECONDS = 3.0
+# Each stage in time may take this share of `steps`, on top of them.
+STAGE_SHARE = 0.1
+
+
+class ConvergenceWarning(UserWarning):
+    """`solve` ended on an answer that may be wrong."""
 
 
 @torch.inference_mode(False)
@@ -34,20 +44,23 @@ def solve(
     conditions: Iterable[tuple[Any, Equation]],
     *,
     constants: Tensor | Iterable[Tensor] = (),
+    time: int | None = None,
     steps: int = 200,
     progress: bool = True,
 ) -> Fit:
     """Make a small model satisfy equations on given points, by Levenberg-Marquardt, in place.
 
-    It minimises the mean over `conditions` of their mean squared residual, in float64 and in eval mode, and
-    returns the root of that with the number of steps. On Ctrl-C the model keeps the best weights so far.
+    It minimises the mean over `conditions` of their mean squared residual, in float64 and in eval mode. It
+    then checks the answer, and if that may be wrong, warns and returns a result that has not `converged`. On
+    Ctrl-C the model keeps the best weights so far.
 
     Args:
         model: Any module from `[rows, in]`, with at most 4,096 parameters that need a gradient.
         conditions: Pairs `(points, equation)`. `equation(u, x)` gets the model's output and its input, which
             requires a gradient, and returns `[rows]` or `[rows, k]` residuals, each of its own row alone.
         constants: Tensors that the equations read, to be trained too. Start each at about its size.
-        steps: The most steps to take. It ends sooner once the residuals have stopped falling.
+        time: The index of the input that is time. The solution then grows from its initial state in stages.
+        steps: The most steps to take, besides those stages. It ends sooner once it has converged.
         progress: Print a line to standard error every few seconds.
 
     Example:
@@ -64,7 +77,8 @@ def solve(
         raise TypeError(f"expected solve to get an nn.Module, got {type(model).__name__}")
     whole_number("steps", steps, 1)
     parameters: dict[str, Tensor] = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    unknowns = [each for each in _checked_constants(constants) if each not in set(parameters.values())]
+    constants = _checked_constants(constants)
+    unknowns = [each for each in constants if each not in set(parameters.values())]
     trained = [*parameters.values(), *unknowns]
     if not 0 < (count := sum(each.numel() for each in trained)) <= MAX_PARAMETERS:
         raise ValueError(
@@ -78,11 +92,15 @@ def solve(
     if not pairs:
         raise ValueError("expected at least one (points, equation) pair in conditions, got none")
 
+    if time is not None:
+        whole_number("time", time, 0, pairs[0][1].shape[1] - 1)
     if (rows := sum(len(points) for _, points, _ in pairs)) * count > MAX_JACOBIAN:
         raise ValueError(
             f"expected at most {MAX_JACOBIAN // count:,} points for {count:,} parameters, got {rows:,}"
         )
 
+    ranges = torch.arange(count, device=device).split([each.numel() for each in trained])
+    indices = [dict(zip(trained, ranges, strict=True))[each] for each in constants]
     with in_eval_mode(model):
         with widened(model, trained):
             checked = [Condition(*pair, model, parameters, unknowns) for pair in pairs]
@@ -92,8 +110,16 @@ def solve(
             if isinstance(model, Network):
                 follow_inputs(model, as_input(model, torch.cat([c.points for c in checked])), by_grids=True)
             with widened(model, trained):
-                problem = Residuals(checked, match_units(model, checked, unknowns))
-                taken = problem.minimize(steps, _reporter(steps, progress))
+                report, taken = _reporter(progress), 0
+                match_size(model, checked)
+                units = natural_units(model, checked, unknowns)
+                examine = functools.partial(judge, model, checked, units, indices, time is not None)
+                if time is not None and examine().fault:
+                    taken = march(model, checked, unknowns, time, math.ceil(STAGE_SHARE * steps), report)
+                problem = Residuals(checked, natural_units(model, checked, unknowns))
+                left = steps - problem.minimize(steps, report)
+                if left and examine().fault:  # a plateau looks like a minimum for many steps
+                    left -= problem.minimize(left, report, min_gain=0)
         finally:
             # A start in the problem's units may be worse than the model was, and stay so.
             improved = problem is not None and problem.least < start
@@ -102,7 +128,26 @@ def solve(
                 restore()
         if overflows:
             raise cannot_hold(trained[0].dtype, "solve")
-        return Fit(math.sqrt(_loss(model, checked)), taken)
+        with widened(model, trained):  # the weights as the user now holds them
+            verdict, residuals = examine(), [each.residuals().detach() for each in checked]
+    result = Fit(math.sqrt(mean_square(residuals)), taken + steps - left)
+    result.residuals = [math.sqrt(mean_square([each])) for each in residuals]
+    result.constants = [
+        _constant(each, verdict.errors[index]) for each, index in zip(constants, indices, strict=True)
+    ]
+    result.converged = not verdict.fault
+    result.reason = (
+        verdict.fault or f"The residuals leave a standard error of at most {verdict.error:.0e} of the spread."
+    )
+    if verdict.fault:
+        warnings.warn(f"solve has not converged. {verdict.fault}", ConvergenceWarning, stacklevel=4)
+    return result
+
+
+def _constant(constant: Tensor, errors: Tensor) -> Constant:
+    if constant.numel() == 1:
+        return Constant(constant.item(), errors.item())
+    return Constant(constant.detach().clone(), errors.view_as(constant))
 
 
 @torch.no_grad()
@@ -150,14 +195,14 @@ def _require_used(constants: list[Tensor], conditions: list[Condition]) -> None:
             )
 
 
-def _reporter(steps: int, progress: bool) -> Callable[[float], None]:
-    counter, shown = itertools.count(), time.monotonic()
+def _reporter(progress: bool) -> Callable[[float], None]:
+    counter, shown = itertools.count(), monotonic()
 
     def report(loss: float) -> None:
         nonlocal shown
         taken = next(counter)
-        if progress and time.monotonic() - shown >= PROGRESS_SECONDS:
-            print(f"solve: step {taken} of {steps}, rmse {loss**0.5:.3g}", file=sys.stderr, flush=True)
-            shown = time.monotonic()
+        if progress and monotonic() - shown >= PROGRESS_SECONDS:
+            print(f"solve: step {taken}, rmse {loss**0.5:.3g}", file=sys.stderr, flush=True)
+            shown = monotonic()
 
     return report

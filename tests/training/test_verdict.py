@@ -1,0 +1,140 @@
+"""`solve` says whether it solved, and solves equations in time."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.integrate import solve_ivp
+from torch import nn
+
+import fckan_kernels as fk
+from fckan_kernels.training import ConvergenceWarning
+
+from .test_solve import START, TIMES, curve, d, decay
+
+pytestmark = pytest.mark.filterwarnings("error::fckan_kernels.training.ConvergenceWarning")
+
+
+def hunting(r, p):
+    return [1.8 * r - 0.04 * r * p, 0.02 * r * p - p]
+
+
+def hunting_residuals(u, t):
+    return torch.cat([d(each, t) for each in u.split(1, 1)], 1) - torch.cat(hunting(*u.split(1, 1)), 1)
+
+
+# The end of time, the outputs, the grid, the two conditions, and the same equation for `solve_ivp`.
+IN_TIME = {
+    "logistic": (
+        20,
+        1,
+        40,
+        lambda u, t: d(u, t) - u * (1 - u),
+        lambda u, t: u - 1e-4,
+        lambda u: [u * (1 - u)],
+        [1e-4],
+    ),
+    "hunting": (10, 2, 60, hunting_residuals, lambda u, t: u - torch.tensor([90, 16]), hunting, [90, 16]),
+    "pendulum": (
+        30,
+        1,
+        90,
+        lambda u, t: d(d(u, t), t) + u.sin(),
+        lambda u, t: torch.cat([u - 2, d(u, t)], 1),
+        lambda u, v: [v, -np.sin(u)],
+        [2, 0],
+    ),
+}
+
+
+def in_time(name, grid_size=None):
+    """A model, its conditions, and a function that gives its error as a share of the solution's size."""
+    end, outputs, intervals, equation, start, rates, state = IN_TIME[name]
+    model = fk.KAN(
+        [1, outputs], grid_size=grid_size or intervals, spline_order=7, grid_range=(0, end)
+    ).double()
+    times = torch.linspace(0, end, 300, dtype=torch.float64)[:, None]
+    exact = solve_ivp(
+        lambda t, u: rates(*u), (0, end), state, "DOP853", times[:, 0].numpy(), rtol=1e-11, atol=1e-14
+    )
+    exact = torch.tensor(exact.y[:outputs].T)
+    conditions = [(times, equation), ([0.0], start)]
+    return model, conditions, lambda: float((model(times).detach() - exact).norm() / exact.norm())
+
+
+@pytest.mark.parametrize("name", IN_TIME)
+def test_with_time_an_ordinary_equation_comes_out_right(name):
+    model, conditions, error = in_time(name)
+    assert fk.solve(model, conditions, time=0, steps=80).converged and error() < 1e-4
+    assert fk.solve(model, conditions, time=0, steps=2).steps <= 2 and error() < 1e-4
+
+
+@pytest.mark.parametrize("name", IN_TIME)
+def test_without_time_the_wrong_answer_is_not_converged(name):
+    model, conditions, error = in_time(name, grid_size=30)
+    with pytest.warns(ConvergenceWarning, match="may be off.*time=") as caught:
+        result = fk.solve(model, conditions, steps=30)
+    assert error() > 0.1 and not result.converged and result.reason in str(caught[0].message)
+    assert caught[0].filename == __file__
+
+
+def test_a_residual_that_is_small_only_on_its_points_is_not_converged():
+    model, times = fk.KAN([1, 1], grid_size=40, spline_order=5, grid_range=(0, 1)).double(), TIMES
+    with pytest.warns(ConvergenceWarning, match=r"conditions\[0\] \(decay\).*between the points"):
+        assert fk.solve(model, [(times, decay), START], steps=20).rmse < 1e-6
+
+
+def test_a_missing_condition_is_not_converged():
+    with pytest.warns(ConvergenceWarning, match="condition is missing"):
+        fk.solve(curve(), [(TIMES, lambda u, t: d(u, t) - t.cos())], steps=20)
+
+
+def test_a_curved_boundary_is_not_checked_off_its_curve():
+    angles, square = torch.arange(24) * math.pi / 12, torch.cartesian_prod(*[torch.linspace(-1, 1, 12)] * 2)
+    inside = square[square.norm(dim=1) < 1], lambda u, x: sum(d(d(u, x)[:, k], x)[:, k] for k in (0, 1)) + 4
+    edge = torch.stack([angles.cos(), angles.sin()], dim=1), lambda u, x: u
+    result = fk.solve(fk.KAN([2, 1], grid_size=2), [inside, edge], steps=20)
+    assert result.converged and len(result.residuals) == 2 and max(result.residuals) < 1e-5
+
+
+def test_a_plateau_is_not_taken_for_a_minimum():
+    torch.manual_seed(1)  # this model's first five steps gain under 0.1 %, and leave a residual of 0.5
+    model, x = nn.Sequential(nn.Linear(1, 12), nn.Tanh(), nn.Linear(12, 1)), torch.linspace(-1, 1, 100)
+    wave = 6 * math.pi
+
+    def helmholtz(u, x):
+        return (d(d(u, x), x) + u - (1 - wave**2) * (wave * x).sin()) / wave**2
+
+    with pytest.warns(ConvergenceWarning, match="more steps"):
+        result = fk.solve(model, [(x, helmholtz), ([-1.0, 1.0], lambda u, x: u)], steps=100)
+    assert result.steps == 100 and result.rmse < 0.4
+
+
+def test_constants_have_the_standard_errors_of_a_fit_to_the_exact_solution():
+    times = torch.linspace(0, 2, 200)[:, None]
+    exact, rate, offset = torch.exp(-2 * times), torch.tensor(1.0), torch.tensor([0.5])
+    measured = exact + 0.01 * torch.randn_like(exact)
+    conditions = [(times, lambda u, t: d(u, t) + rate * u + offset), (times, lambda u, t: u - measured)]
+    result = fk.solve(fk.KAN([1, 1], spline_order=5), conditions, constants=[rate, offset], steps=30)
+    design = torch.cat([exact, -times * exact, (exact - 1) / 2], dim=1)
+    expected = 0.01 * (design.T @ design).inverse().diagonal().sqrt()[1:]
+    assert [each.standard_error for each in result.constants] == pytest.approx(expected.tolist(), rel=0.2)
+    assert result.converged and result.constants[0].value == float(rate)
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_constants_that_only_act_together_are_not_answers(noise):
+    a, b, size = torch.tensor(1.0), torch.tensor(0.5), torch.tensor(2.0)
+    measured = torch.exp(-2 * TIMES) + noise * torch.randn_like(TIMES)
+    conditions = [(TIMES, lambda u, t: d(u, t) + a * b * u), (TIMES, lambda u, t: u - measured)]
+    with pytest.warns(ConvergenceWarning, match=r"constants\[0\] and constants\[1\]:"):
+        result = fk.solve(
+            curve(), [*conditions, ([0.0], lambda u, t: u - size)], constants=[a, b, size], steps=30
+        )
+    assert [math.isinf(each.standard_error) for each in result.constants] == [True, True, False]
+
+
+def test_time_must_be_one_of_the_inputs():
+    with pytest.raises(ValueError, match="time"):
+        fk.solve(curve(), [(TIMES, decay), START], time=1)
