@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.metrics import confusion_matrix
+from sklearn.metrics import confusion_matrix, r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -111,20 +111,31 @@ def _importance_lines(model: Any) -> Iterator[str]:
         yield f"  {share:4.0%}  {name}"
 
 
-def _formula_lines(model: Any, examples: Examples) -> Iterator[str]:
+def _formula_lines(trial: Any, examples: Examples, held: Any, baseline: float) -> Iterator[str]:
+    """The formula of `trial`, if it is a law or beats the `baseline` on the rows `held` out of both."""
     X, y, classes = examples
-    if classes and len(model.classes_) > MAX_FORMULAS:
+    if classes and len(trial.classes_) > MAX_FORMULAS:
         yield f"\nNo formula is sought for more than {MAX_FORMULAS} classes."
-    elif classes:
-        found = model.formula(X)
-        kind = "log-odds" if len(found) == 1 else "score"
-        yield "\nA short formula for the model's outputs, with its error against them on held-out rows:"
-        for label, text, error in zip(
-            model.classes_[-len(found) :], found.text(), found.held_out_error, strict=True
-        ):
-            yield f"  {kind} of {label} = {text}    ({error:.0%} of the spread)"
+        return
+    found = trial.formula(X[~held]) if classes else trial.formula(X[~held], y[~held])
+    values = found.evaluate(X[held])
+    known = np.isfinite(values).all(1)  # a formula has no value where a cell that it reads is empty
+    values, wanted = values[known], y[held][known]
+    if classes:
+        chosen = values.argmax(1) if len(found) > 1 else (values[:, 0] > 0).astype(int)
+        score = np.mean(trial.classes_[chosen] == wanted) if known.any() else 0.0
     else:
-        yield f"\nA short formula:\n{y.name} = {model.formula(X, y)}"
+        score = r2_score(wanted, values) if known.sum() > 1 else 0.0
+    if classes and score >= baseline:
+        kind = "log-odds" if len(found) == 1 else "score"
+        yield f"\nA short formula, with an accuracy of {score:.3f} on the held-out rows:"
+        for label, text in zip(trial.classes_[-len(found) :], found.text(), strict=True):
+            yield f"  {kind} of {label} = {text}"
+    elif not classes and (found.trusted[0] or score > baseline):
+        yield f"\nA short formula, with an R² of {score:.3f} on the held-out rows:"
+        yield f"{y.name} = {found.text()[0]}\n  {found.verdicts[0]}"
+    else:
+        yield "\nNo short formula was found that beats the linear baseline."
 
 
 def table_run(examples: Examples, folder: Path, seed: int, formula: bool) -> None:
@@ -152,6 +163,6 @@ def table_run(examples: Examples, folder: Path, seed: int, formula: bool) -> Non
     model.plot(X).savefig(folder / EFFECTS)
     _draw_check(y[held], predicted, model.classes_ if classes else None, folder / CHECK)
     if formula:
-        say(*_formula_lines(model, examples))
+        say(*_formula_lines(trial, examples._replace(X=typed), held, scores[1]))
     (folder / REPORT).write_text("\n".join([*lines, ""]), encoding="utf-8")
     print(f"\nFitted on all rows, and saved in {folder} with {EFFECTS}, {CHECK} and {REPORT}.")

@@ -12,10 +12,22 @@ from ..analysis import prune
 from ..models.pipeline import Feature, Pipeline, Scale
 from ..nn import Network
 from ..nn.spec import one_of
-from ..symbolic import Formulas, FormulaWarning, discover, formula
+from ..symbolic import Formulas, FormulaWarning, formula
+from ..symbolic.discovery import MAX_SIZE, MIN_ROWS, search_table
+from ..symbolic.expressions.printing import symbol
 from ..symbolic.from_network.extract import MAX_EDGES
-from ..symbolic.result import spreads
+from ..symbolic.result import check_tolerance, spreads
+from ..symbolic.search import Limits
+from ..symbolic.search.templates import FUNCTIONS
 from ..tables.columns import DAYS_A_YEAR, FEW_VALUES, Array, Column, variables
+from .readable_sum import readable_sum
+
+# The search for a law runs in full on a table of at most this many variables, or if the estimator's error is
+# under this share of the spread. Otherwise it ends unless its first formulas halve the readable sum's error.
+FEW_VARIABLES, CLOSE_FIT = 3, 0.05
+# The search's formula, if it is no law, replaces a sum that is no closer only if it has at most this many
+# operations and constants. A longer one has to divide the sum's error by `MUCH_CLOSER`.
+READABLE_SIZE, READABLE_CONSTANTS, MUCH_CLOSER = 12, 3, 2
 
 
 def _filled(columns: Sequence[Column], cells: Array) -> Array:
@@ -93,6 +105,35 @@ def _by_edges(model: Pipeline, cells: Array, y: Array, tolerance: float) -> Form
     return found
 
 
+def _short(names: list[str], x: Array, y: Array, tolerance: float, fits_closely: bool) -> Formulas:
+    """For each output its law, or a formula that is as short and close as one, or else a readable sum."""
+    if len(y) <= MIN_ROWS:
+        raise ValueError(f"expected more than {MIN_ROWS} rows for a formula, got {len(y)}")
+    sums = [readable_sum(x, each, list(map(symbol, names)), tolerance) for each in y.T]
+    thorough = fits_closely or len(names) <= FEW_VARIABLES
+    limits = Limits(
+        FUNCTIONS, MAX_SIZE, tolerance, math.inf if thorough else max(each.error for each in sums) / 2
+    )
+    found = search_table(x, y, np.ones(y.shape), names, limits, seed=0)
+    verdicts, errors = list(found.verdicts), list(found.held_out_error)
+    for k, (expression, error, linear) in enumerate(sums):
+        size, numbers = found[k].count_ops(), len(found[k].atoms(sympy.Float))
+        as_close = errors[k] <= min(error + tolerance, max(error, linear))
+        readable = size <= READABLE_SIZE and numbers <= READABLE_CONSTANTS
+        if found.trusted[k] or (readable and as_close) or errors[k] < error / MUCH_CLOSER:
+            continue
+        found[k], errors[k] = expression, error
+        found.constants = [each for each in found.constants if each.output != k]
+        compared = "closer than" if error < linear else "no closer than"
+        verdicts[k] = (
+            f"This is an approximation: no law was found, and this sum is {compared} a linear model."
+        )
+    found.verdicts, found.held_out_error, found.relative_error = verdicts, errors, errors.copy()
+    found.rmse = (spreads(y.T) * errors).tolist()
+    found.warn_of_doubts()
+    return found
+
+
 def table_formula(model: Pipeline, cells: Array, y: Array | None, method: str, tolerance: float) -> Formulas:
     """The work of `FCKANEstimator.formula`. A formula cannot state an empty cell, so those are filled."""
     one_of("method", method, ("auto", "short", "edges"))
@@ -101,11 +142,13 @@ def table_formula(model: Pipeline, cells: Array, y: Array | None, method: str, t
         complete = ~np.isnan(variables(columns, cells)[1]).any(1)
         cells, y = (cells[complete], y[complete]) if complete.mean() > 0.5 else (cells, y)
     cells = _filled(columns, cells)
-    y = model(cells) if y is None else y
+    check_tolerance(tolerance)
+    modelled = model(cells)
+    fits_closely = y is not None and bool(((modelled - y).std(0) < CLOSE_FIT * spreads(y.T)).all())
+    y = modelled if y is None else y
     if method == "edges":
         found = _by_edges(model, cells, y, tolerance)
     else:
-        names, table = variables(columns, cells)
-        found = discover(table, y, names=names, tolerance=tolerance)
+        found = _short(*variables(columns, cells), y, tolerance, fits_closely)
     found.columns, found.frame_names = columns, None
     return found

@@ -1,4 +1,4 @@
-"""The elementary functions that an edge can be fixed to, each in PyTorch, sympy and C."""
+"""The elementary functions of fixed edges and of formulas, each in PyTorch, NumPy, sympy and C."""
 
 import functools
 import math
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,6 +25,10 @@ class Elementary:
     """From the `sympy` module and an expression to the function of it."""
     c: str
     """An expression in `{u}`. `{f}` is the suffix of `math.h`'s functions and of literals."""
+    numpy: Callable[[Any], Any]
+    """Unlike a call of the entry itself, it gives NaN outside `domain`."""
+    derivative: Callable[[Any, Any], Any]
+    """In NumPy, from the argument and the function's value there."""
     domain: tuple[float, float] = REAL
     outside: tuple[float, float] = (0.0, 0.0)
     """The values below and above `domain`: its limits at the ends, or 0 where they are infinite."""
@@ -57,11 +62,18 @@ class Elementary:
         return f"({text})"
 
 
-def _named(name: str, in_sympy: str = "", in_c: str = "", **domain: Any) -> Elementary:
-    """A function that all three libraries have, under PyTorch's `name` unless told otherwise."""
+def _named(name: str, derivative: Any, in_sympy: str = "", in_c: str = "", **domain: Any) -> Elementary:
+    """A function that the libraries have, under PyTorch's `name` unless told otherwise."""
     in_sympy = in_sympy or name
-    c = f"{in_c or in_sympy}{{f}}({{u}})"
-    return Elementary(name, getattr(torch, name), lambda sympy, u: getattr(sympy, in_sympy)(u), c, **domain)
+    return Elementary(
+        name,
+        getattr(torch, name),
+        lambda sympy, u: getattr(sympy, in_sympy)(u),
+        f"{in_c or in_sympy}{{f}}({{u}})",
+        np.vectorize(math.erf, otypes=[float]) if name == "erf" else getattr(np, name),
+        derivative,
+        **domain,
+    )
 
 
 _POWER_NAMES = {1.0: "identity", 2.0: "square", 3.0: "cube", 0.5: "sqrt", -1.0: "reciprocal", -0.5: "rsqrt"}
@@ -86,6 +98,8 @@ def power(exponent: float) -> Elementary:
         lambda u: u**plain,
         in_sympy,
         c or f"pow{{f}}({{u}}, {p!r}{{f}})",
+        (lambda u: u) if p == 1 else (lambda u: u**p),
+        (lambda u, y: 1.0) if p == 1 else (lambda u, y: p * u ** (p - 1)),
         REAL if whole else POSITIVE,
         exponent=p,
     )
@@ -96,18 +110,38 @@ ELEMENTARY = {
     each.name: each
     for each in (
         *map(power, _POWER_NAMES),
-        _named("exp"),
-        _named("log", domain=POSITIVE),
-        _named("abs", "Abs", "fabs"),
-        *map(_named, ("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf")),
-        _named("arcsin", "asin", domain=UNIT, outside=(-_QUARTER_TURN, _QUARTER_TURN)),
-        _named("arccos", "acos", domain=UNIT, outside=(math.pi, 0.0)),
-        _named("arctan", "atan"),
-        _named("arcsinh", "asinh"),
-        _named("arctanh", "atanh", domain=UNIT),
-        Elementary("sigmoid", torch.sigmoid, lambda s, u: 1 / (1 + s.exp(-u)), "1 / (1 + exp{f}(-{u}))"),
+        _named("exp", lambda u, y: y),
+        _named("log", lambda u, y: 1 / u, domain=POSITIVE),
+        _named("abs", lambda u, y: np.sign(u), "Abs", "fabs"),
+        _named("sin", lambda u, y: np.cos(u)),
+        _named("cos", lambda u, y: -np.sin(u)),
+        _named("tan", lambda u, y: 1 + y * y),
+        _named("sinh", lambda u, y: np.cosh(u)),
+        _named("cosh", lambda u, y: np.sinh(u)),
+        _named("tanh", lambda u, y: 1 - y * y),
+        _named("erf", lambda u, y: 2 / math.sqrt(math.pi) * np.exp(-u * u)),
+        _named(
+            "arcsin", lambda u, y: 1 / np.cos(y), "asin", domain=UNIT, outside=(-_QUARTER_TURN, _QUARTER_TURN)
+        ),
+        _named("arccos", lambda u, y: -1 / np.sin(y), "acos", domain=UNIT, outside=(math.pi, 0.0)),
+        _named("arctan", lambda u, y: 1 / (1 + u * u), "atan"),
+        _named("arcsinh", lambda u, y: 1 / np.cosh(y), "asinh"),
+        _named("arctanh", lambda u, y: 1 / (1 - u * u), "atanh", domain=UNIT),
         Elementary(
-            "gaussian", lambda u: torch.exp(-u * u), lambda s, u: s.exp(-(u**2)), "exp{f}(-{u} * {u})"
+            "sigmoid",
+            torch.sigmoid,
+            lambda s, u: 1 / (1 + s.exp(-u)),
+            "1 / (1 + exp{f}(-{u}))",
+            lambda u: 1 / (1 + np.exp(-u)),
+            lambda u, y: y * (1 - y),
+        ),
+        Elementary(
+            "gaussian",
+            lambda u: torch.exp(-u * u),
+            lambda s, u: s.exp(-(u**2)),
+            "exp{f}(-{u} * {u})",
+            lambda u: np.exp(-u * u),
+            lambda u, y: -2 * u * y,
         ),
     )
 }
@@ -115,6 +149,8 @@ ELEMENTARY = {
 _ALIASES = {
     "x": "identity",
     "linear": "identity",
+    "ln": "log",
+    "Abs": "abs",
     "1/x": "reciprocal",
     "1/sqrt(x)": "rsqrt",
     **{name.replace("arc", "a"): name for name in ELEMENTARY if name.startswith("arc")},

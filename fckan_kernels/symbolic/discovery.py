@@ -1,44 +1,36 @@
 """From a table of data to a formula, in one call."""
 
-import math
-import warnings
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..functions.elementary import elementary
 from ..limits import whole_number
-from ..nn.layout import Width
 from ..tables.columns import Column, as_frame, describe_columns, listed, read_columns, variables, warn
 from ..tables.names import column_names
-from .from_network.trained_network import network_formulas
-from .result import Candidate, Formulas, FormulaWarning, frame_names, spreads
+from .result import Formulas, check_tolerance, frame_names, spreads
+from .search import Limits
 
-if TYPE_CHECKING:
-    from .search.find import Found
-
-MIN_ROWS = 4
+MIN_ROWS, MAX_SIZE = 4, 30
 # A column is set aside if it lacks more than this share of its cells, as its rows would go with them.
 MAX_MISSING = 0.5
-# The search's names for functions that have others, and for those that it builds from others.
-_SEARCHED_AS = {"arcsin": "asin", "arctan": "atan", "arctanh": "atanh", "gaussian": "exp", "sigmoid": "exp"}
+# The functions that the search builds from an exponential.
+_FROM_EXP = ("gaussian", "sigmoid")
 
 
 def _functions(names: Iterable[str] | None) -> frozenset[str]:
-    from .expressions.tree import FUNCTIONS, SUM
+    from .search.templates import FUNCTIONS
 
     if names is None:
-        return frozenset(FUNCTIONS)
-    chosen = {SUM}
+        return FUNCTIONS
+    chosen = {"identity"}
     for name in [names] if isinstance(names, str) else names:
         function = elementary(name)
         if function.exponent is None:
-            if (own := _SEARCHED_AS.get(function.name, function.name)) not in FUNCTIONS:
-                raise ValueError(
-                    f"expected functions among {', '.join(filter(None, FUNCTIONS))}, got {name!r}"
-                )
-            chosen.add(own)
+            if function.name not in (*FUNCTIONS, *_FROM_EXP):
+                raise ValueError(f"expected functions among {', '.join(sorted(FUNCTIONS))}, got {name!r}")
+            chosen.add("exp" if function.name in _FROM_EXP else function.name)
     return frozenset(chosen)
 
 
@@ -60,7 +52,7 @@ def _weights(weights: Any, rows: int, outputs: int) -> np.ndarray:
 
 
 def _complete_rows(x: np.ndarray, y: np.ndarray, names: list[str]) -> np.ndarray:
-    """Those that have every cell. A column that is mostly empty becomes a constant, which no formula uses."""
+    """The rows that have every cell. A mostly empty column becomes a constant, which no formula uses."""
     if (sparse := np.isnan(x).mean(0) > MAX_MISSING).any():
         warn(f"set aside, since most of their cells are missing: {listed(np.array(names)[sparse].tolist())}")
         x[:, sparse] = 1
@@ -73,54 +65,25 @@ def _complete_rows(x: np.ndarray, y: np.ndarray, names: list[str]) -> np.ndarray
     return ~gaps.any(1)
 
 
-def _with_network(
-    found: "Found", read: Formulas, x: np.ndarray, y: np.ndarray, weights: np.ndarray, limits: dict[str, Any]
-) -> "Found":
-    """`found`, or the network's formula if that is within the `limits` and much closer on held-out rows."""
-    import sympy
-
-    from .search.find import held_out_rows
-    from .search.verdict import Verdict
-
-    output, held = found.chosen.output, slice(-held_out_rows(len(y)), None)
-    squares, spread = (read.evaluate(x)[:, output] - y) ** 2, spreads(y[None], weights)[0]
-    errors = [
-        math.sqrt(np.average(squares[rows], weights=weights[rows])) / spread for rows in (slice(None), held)
-    ]
-    expression = read[output]
-    if found.verdict.trusted or not errors[1] < found.chosen.held_out_error / 2:
-        return found
-    used = {type(each).__name__.lower() for each in expression.atoms(sympy.Function)}
-    if (size := int(expression.count_ops())) > limits["max_size"] or not used <= limits["functions"]:
-        return found
-    chosen = Candidate(expression, size, errors[0], errors[1], output)
-    others = [each for each in found.candidates if each.size < size]
-    return type(found)(
-        chosen, [*others, chosen], [], Verdict(False, "it was read off a network, edge by edge")
-    )
-
-
 def discover(
     x: Any,
     y: Any,
-    widths: Sequence[Width] | None = None,
     *,
     names: Sequence[str] | None = None,
     functions: Iterable[str] | None = None,
     weights: Any = None,
-    max_size: int = 30,
+    max_size: int = MAX_SIZE,
     tolerance: float = 0.01,
     seed: int = 0,
 ) -> Formulas:
     """A short formula for each column of `y` in the columns of `x`, all in any units.
 
-    A fifth of the rows is held out of the search, and the errors are measured there. The result's `trusted`
-    says whether each formula looks like the law; if one does not, a `FormulaWarning` says why.
+    The errors are measured on held-out rows, or by cross-validation if the rows are few. The result's
+    `trusted` says whether each formula looks like the law; if one does not, a `FormulaWarning` says why.
 
     Args:
         x, y: `[rows, in]` and `[rows, out]`, as tensors, arrays or DataFrames. A vector is one column.
             Rows with missing cells are left out.
-        widths: Of a `KAN`, such as `[2, 5, 1]`, whose formula is tried too if the search finds no law.
         names: Of the inputs. By default a DataFrame's own, or `x1, x2, ...`.
         functions: Those that a formula may use beside arithmetic and powers, such as `["sin", "exp"]`.
         weights: Of each row's squared error, such as `1 / sigma**2`.
@@ -135,57 +98,41 @@ def discover(
         >>> found, found.trusted
         ([m*v**2/2], [True])
     """
-    from threadpoolctl import threadpool_limits
-
-    from .expressions.printing import symbol
-    from .search.find import find, held_out_rows
-
-    if not 0 < tolerance < math.inf:
-        raise ValueError(f"expected a positive, finite tolerance, got {tolerance!r}")
-    limits: dict[str, Any] = {
-        "functions": _functions(functions),
-        "max_size": whole_number("max_size", max_size, 1),
-    }
+    check_tolerance(tolerance)
+    limits = Limits(_functions(functions), whole_number("max_size", max_size, 1), tolerance)
     frame = as_frame(x, "x")
     columns = describe_columns(frame, names)
     names, table = variables(columns, read_columns(columns, frame))
-    symbols = list(map(symbol, column_names(names, len(names), distinct=True)))
     targets = _numbers(y, "y", len(table))
     shares = _weights(weights, *targets.shape)
     rows = np.flatnonzero(_complete_rows(table, targets, names) & (shares > 0).all(1))
     if len(rows) < MIN_ROWS:
         raise ValueError(f"expected at least {MIN_ROWS} complete rows with a weight above 0, got {len(rows)}")
-    rows = np.random.default_rng(seed).permutation(rows)
-    table, targets, shares = table[rows], targets[rows], shares[rows]
+    result = search_table(table[rows], targets[rows], shares[rows], names, limits, seed)
+    result.columns, result.frame_names = columns, frame_names(frame)
+    result.warn_of_doubts()
+    return result
 
+
+def search_table(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, names: list[str], limits: Limits, seed: int
+) -> Formulas:
+    """The work of `discover`, on `[rows, in]` and `[rows, out]` with no missing cell."""
+    from threadpoolctl import threadpool_limits
+
+    from .expressions.printing import symbol
+    from .search.find import find
+
+    symbols = list(map(symbol, column_names(names, len(names), distinct=True)))
     with threadpool_limits(1, "blas"):  # the matrices are small, and threads would change their rounding
-        found = [
-            find(table.T, each, shares[:, k], symbols, output=k, tolerance=tolerance, **limits)
-            for k, each in enumerate(targets.T)
-        ]
-    if widths is not None and not all(each.verdict.trusted for each in found):
-        seen = slice(-held_out_rows(len(rows)))
-        read = network_formulas(table[seen], targets[seen], widths, names, tolerance, seed)
-        found = [
-            _with_network(each, read, table, targets[:, k], shares[:, k], limits)
-            for k, each in enumerate(found)
-        ]
-
+        found = [find(x.T, each, weights[:, k], symbols, k, limits, seed) for k, each in enumerate(y.T)]
     result = Formulas(each.chosen.expression for each in found)
-    result.symbols, result.columns, result.frame_names = symbols, columns, frame_names(frame)
-    result.unfitted = []
+    result.symbols, result.unfitted = symbols, []
     result.relative_error = [each.chosen.held_out_error for each in found]
     result.held_out_error = result.relative_error.copy()
-    result.rmse = (spreads(targets.T, shares.T) * result.relative_error).tolist()
+    result.rmse = (spreads(y.T, weights.T) * result.relative_error).tolist()
     result.trusted = [each.verdict.trusted for each in found]
     result.verdicts = [str(each.verdict) for each in found]
     result.candidates = [candidate for each in found for candidate in each.candidates]
     result.constants = [constant for each in found for constant in each.constants]
-    if not all(result.trusted):
-        doubts = (
-            f"{text}: {each.verdict}"
-            for text, each in zip(result.text(), found, strict=True)
-            if not each.verdict.trusted
-        )
-        warnings.warn(" ".join(doubts), FormulaWarning, stacklevel=2)
     return result

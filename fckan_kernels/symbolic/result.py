@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -25,11 +25,19 @@ def origin(column: np.ndarray) -> float:
     return round(mean, -math.floor(math.log10(deviation)) - 1) if 0 < FAR * deviation < abs(mean) else 0.0
 
 
+def shifts(origins: Mapping["sympy.Symbol", float]) -> dict["sympy.Symbol", "sympy.Expr"]:
+    """`symbol - origin` for each symbol that has an origin."""
+    return {symbol: symbol - (int(at) if at.is_integer() else at) for symbol, at in origins.items() if at}
+
+
 def spreads(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """What the errors of `[outputs, rows]` are a share of: the standard deviation, unless it is constant."""
-    centred = values - np.average(values, 1, weights, keepdims=True)
-    deviations, sizes = np.sqrt(np.average(centred**2, 1, weights)), abs(values).max(1)
-    return np.where(deviations > 1e-12 * sizes, deviations, np.where(sizes > 0, sizes, 1))
+    sizes = abs(values).max(1)
+    sizes = np.where(sizes > 0, sizes, 1)
+    shares = values / sizes[:, None]  # the squares of the values themselves could underflow
+    centred = shares - np.average(shares, 1, weights, keepdims=True)
+    deviations = np.sqrt(np.average(centred**2, 1, weights))
+    return sizes * np.where(deviations > 1e-12, deviations, 1)
 
 
 def check_tolerance(tolerance: float) -> None:
@@ -180,6 +188,12 @@ class Formulas(list["sympy.Expr"]):
         """Name the worst of the `unfitted` edges, unless polishing brought the error within `tolerance`."""
         if self.unfitted and not all(share <= tolerance for share in self.relative_error):
             warnings.warn("; ".join(self._misfit_lines()), FormulaWarning, stacklevel=4)  # past a decorator
+
+    def warn_of_doubts(self) -> None:
+        """Say why each formula that is not `trusted` is not."""
+        lines = zip(self.text(), self.verdicts, self.trusted, strict=True)
+        if doubts := [f"{text}: {verdict}" for text, verdict, trusted in lines if not trusted]:
+            warnings.warn(" ".join(doubts), FormulaWarning, stacklevel=3)
 
     def _misfit_lines(self) -> list[str]:
         more = len(self.unfitted) - 3

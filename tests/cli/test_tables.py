@@ -38,7 +38,7 @@ def test_a_regression_is_scored_explained_saved_and_applied(fckan, cars):
     ours, linear = map(float, re.search(r"rows: ([\d.]+) \(linear baseline: ([\d.]+)", output).groups())
     assert ours > 0.99 > 0.95 > linear > 0.8
     assert re.search(r"%  top speed\n.*%  mass\n", output)
-    assert re.search(r"energy = `top speed`\*\*2\*mass/2 ", Path("run/report.txt").read_text())
+    assert re.search(r"energy = `top speed`\*\*2\*mass/2\n", Path("run/report.txt").read_text())
     assert all(
         Path("run", each).read_bytes().startswith(b"\x89PNG") for each in ("effects.png", "held_out.png")
     )

@@ -56,6 +56,22 @@ def test_the_formula_covers_log_scales_constants_and_outliers(method):
     assert second == pytest.approx(7)
 
 
+def test_a_table_with_no_law_gets_a_readable_sum_that_beats_a_line():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.uniform(1, 9, (400, 5)), columns=list("abcde"))
+    y = (
+        5.3 * np.log(table.a)
+        + 2.2 * table.b / table.c
+        - 1.3 * table.d
+        + 0.7 * table.e
+        + 2 * random.standard_normal(400)
+    )
+    found = FCKANRegressor((), random_state=0).fit(table, y).formula(table, y)
+    assert {"log(a)", "b/c", "d"} <= set(map(str, found[0].as_coefficients_dict()))
+    assert found.trusted == [False] and "is closer than a linear model" in found.verdicts[0]
+    assert found.rmse[0] == pytest.approx(2, rel=0.2)
+
+
 def test_a_classifiers_formula_is_its_log_odds():
     table = pd.DataFrame({"kelvin": np.random.default_rng(0).uniform(250, 300, 200)})
     model = FCKANClassifier(random_state=0).fit(table, np.where(table["kelvin"] > 273, "water", "ice"))

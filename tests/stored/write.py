@@ -229,7 +229,7 @@ def write(folder):
     settings = {"hidden_layer_sizes": (3,), "max_iter": 30, "random_state": 0}
     regressor = FCKANRegressor(**settings).fit(frame, y)
     classifier = FCKANClassifier(**settings).fit(frame, np.array(["low", "mid", "top"])[y.argsort() % 3])
-    formulas = fk.discover(frame[["mass", "speed"]], frame.mass * frame.speed, [2, (0, 1)])
+    formulas = fk.discover(frame[["mass", "speed"]], frame.mass * frame.speed)
     outputs["regressor"] = torch.tensor(regressor.predict(new_rows()))
     outputs["classifier"] = torch.tensor(classifier.predict_proba(new_rows()))
     outputs["formulas"] = torch.tensor(formulas.evaluate(new_rows()[["mass", "speed"]]))

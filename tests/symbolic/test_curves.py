@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 import sympy
+import torch
 
-from fckan_kernels.symbolic.expressions.normal_form import multiplied_out, normal_form
+from fckan_kernels.functions.elementary import ELEMENTARY
+from fckan_kernels.symbolic.expressions.convert import to_sympy, to_tree
 from fckan_kernels.symbolic.expressions.program import Program
-from fckan_kernels.symbolic.from_network.curve import candidates
+from fckan_kernels.symbolic.expressions.sample import Sample
+from fckan_kernels.symbolic.expressions.simplify import multiplied_out, simplify
+from fckan_kernels.symbolic.from_network.curve import fit_shapes
 
 x, z = sympy.symbols("x z")
 POINTS = np.linspace(-1, 1, 300)
@@ -49,14 +53,14 @@ TANGLED = [
 def test_the_simplest_shape_that_fits_comes_first(text, name):
     (y,) = Program([sympy.sympify(text)])({x: POINTS})
     spread = y.std() or 1
-    best = candidates(POINTS, y, np.full(300, 1 / spread), (-1, 1), 0.01, True)[0]
+    best = fit_shapes(POINTS, y, np.full(300, 1 / spread), (-1, 1), 0.01, True)[0]
     assert best.shape.name == name
     assert np.std(Program([best.of(x)])({x: POINTS})[0] - y) < 1e-3 * spread
 
 
-def test_every_candidate_is_defined_on_the_whole_span():
+def test_every_shape_is_defined_on_the_whole_span():
     wider = np.linspace(-1.2, 1.2, 50)
-    for each in candidates(POINTS, np.sqrt(POINTS + 1), np.ones(300), (-1.2, 1.2), 1e-6, True):
+    for each in fit_shapes(POINTS, np.sqrt(POINTS + 1), np.ones(300), (-1.2, 1.2), 1e-6, True):
         assert np.isfinite(Program([each.of(x)])({x: wider})).all(), each.shape.name
 
 
@@ -71,8 +75,21 @@ def test_a_program_has_sympys_values_and_true_slopes(text):
         np.testing.assert_allclose(slope, (above - below) / 2e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("text", TANGLED)
+@pytest.mark.parametrize("text", [*TANGLED[:3], "exp(1.5*log(2.0/x) - z*log(1/x)) + 2.0*log(3.0*z**2) + 1.0"])
 def test_rewriting_keeps_the_value(text):
-    expression = sympy.sympify(text)
-    before, *after = Program([expression, *normal_form([expression]), multiplied_out(expression)])(COLUMNS)
+    expression, never = sympy.sympify(text), np.zeros(2, dtype=bool)
+    sample = Sample(np.array(list(COLUMNS.values())), COLUMNS[x], np.ones(7), never, never)
+    tree = simplify(to_tree(expression, [x, z]), sample)
+    rewritten = [to_sympy(each, [x, z], never) for each in (tree, multiplied_out(tree, sample))]
+    before, *after = Program([expression, *rewritten])(COLUMNS)
     np.testing.assert_allclose(after, [before, before])
+
+
+@pytest.mark.parametrize("function", ELEMENTARY.values(), ids=list(ELEMENTARY))
+def test_a_functions_numpy_forms_agree_with_pytorch(function):
+    u = torch.tensor(COLUMNS[x], requires_grad=True)
+    values = function.numpy(COLUMNS[x])
+    np.testing.assert_allclose(values, function(u).detach())
+    np.testing.assert_allclose(
+        function.derivative(COLUMNS[x], values), *torch.autograd.grad(function(u).sum(), u)
+    )

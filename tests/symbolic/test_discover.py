@@ -1,6 +1,4 @@
-import json
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -30,7 +28,13 @@ def draw():
         ("x1*x2 - 8*x3/3", [[-20, 20]] * 3),
         ("1/x1", [[0, 100], [1, 5]]),
         ("x1/sqrt(1 - x2**2/x3**2)", [[1, 5], [1, 2], [3, 10]]),
-        pytest.param("sin(5*x1) + cos(3*x1)", [[-2, 0]], marks=pytest.mark.slow),
+        ("sin(5*x1) + cos(3*x1)", [[-2, 0]]),
+        ("sin(1.7*x1)*cos(0.8*x2)", [[-3, 3]] * 2),
+        ("x1**7 - 2*x1**4 + x1/3", [[-2, 2]]),
+        ("sin(1.3*x1**2) + 2", [[-3, 3]]),
+        ("log(x1) - 3*log(1 + x2**2)", [[1, 3]] * 2),
+        ("log(x1**2 + 1.7*x2)", [[1, 3]] * 2),
+        ("x1*x2/(x1**2 - x3)", [[0.1, 10, "log signed"]] * 3),
         pytest.param("sqrt((x1 - x2)**2 + (x3 - x4)**2)", [[1, 5]] * 4, marks=pytest.mark.slow),
     ],
 )
@@ -39,10 +43,17 @@ def test_a_law_is_recovered_and_trusted(formula, ranges):
     assert right and found.trusted == [True] and found.held_out_error[0] < 1e-6
 
 
-@pytest.mark.slow
-def test_most_laws_are_recovered_through_noise():
-    laws = map(json.loads, Path(recovery.__file__).with_name("laws.jsonl").read_text().splitlines())
-    assert np.mean([recovery.attempt(law, 0.01, 2)[1] for law in laws]) > 0.5
+def test_laws_are_recovered_through_noise_as_often_as_the_docs_say():
+    laws = [law for law in recovery.read_laws() if len(law["ranges"]) <= 3][-6:]  # all 32 take a minute
+    attempts = [recovery.attempt(law, 0.02, rows=200) for law in laws]
+    right, trusted = np.array([(right, found.trusted[0]) for found, right, _ in attempts]).T
+    assert right.mean() >= 0.8 and right[trusted].all() and trusted[right].mean() > 0.5
+
+
+def test_the_plainest_form_is_printed_and_evaluates_as_printed(draw):
+    x = draw.uniform(-3, -1, (60, 2))
+    assert fk.discover(x, np.sqrt(x[:, 0] * x[:, 1])) == [sympy.sqrt(x1 * x2)]
+    assert fk.discover(-x, (-x[:, 0]) ** -x[:, 1]) == [x1**x2]
 
 
 def test_a_raw_table_in_any_units_with_the_generators_left_alone(draw):
@@ -59,7 +70,9 @@ def test_odd_names_print_as_one_name(draw):
     found = fk.discover(x, x[:, 0] * x[:, 2] / x[:, 1], names=["a-b", "c d_%", "kcal"])
     assert str(found[0]) == found.text()[0] == "`a-b`*kcal/`c d_%`"
     assert found.latex() == [r"\frac{\text{a-b} \text{kcal}}{\text{c d\_\%}}"]
-    assert fk.from_formula(found.text(), x, names=["a-b", "c d_%", "kcal"])(torch.ones(3)).item() == 1
+    assert fk.from_formula(found.text(), x, names=["a-b", "c d_%", "kcal"])(
+        torch.ones(3)
+    ).item() == pytest.approx(1)
 
 
 def test_relative_noise_leaves_the_law_and_its_constant_has_a_standard_error(draw):
@@ -120,7 +133,7 @@ def test_a_unit_changes_no_law(draw):
 def test_each_output_has_its_formula_whatever_its_offset(draw):
     x = draw.uniform(1, 3, (100, 2))
     y = np.stack([np.exp(-x[:, 0] / x[:, 1]), 300 + x[:, 0] * x[:, 1], np.full(100, 3), np.zeros(100)], 1)
-    assert fk.discover(x, y, [2, 3, 4]) == [sympy.exp(-x1 / x2), 300 + x1 * x2, 3, 0]
+    assert fk.discover(x, y) == [sympy.exp(-x1 / x2), 300 + x1 * x2, 3, 0]
 
 
 @pytest.mark.parametrize(

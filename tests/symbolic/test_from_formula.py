@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import sympy
 import torch
@@ -44,6 +45,36 @@ def test_free_edges_learn_what_the_formula_lacks():
     x = uniform(200, 2)
     model = fk.from_formula("sin(x1)", x)
     assert fk.fit(model, x, x[:, 0].sin() + x[:, 1] ** 2, steps=20).rmse < 1e-3
+
+
+def test_named_constants_are_where_the_numbers_start():
+    t = uniform(200, 1, 0.5, 2)
+    model = fk.from_formula("c * t^n + d", t, names=["t"], constants={"c": 1, "n": 2, "d": 0}, free=False)
+    torch.testing.assert_close(model(t), t**2)
+    assert fk.fit(model, t, 3 * t**1.4 + 1).rmse < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("constants", "message"), [({"t": 1}, "it is both"), ({"k": np.nan}, "finite number")]
+)
+def test_a_bad_constant_is_named(constants, message):
+    with pytest.raises(ValueError, match=message):
+        fk.from_formula("k * t", torch.ones(3), names=["t"], constants=constants)
+
+
+def test_spare_nodes_learn_a_missing_dimension():
+    x = uniform(400, 6)
+    y = (x[:, :3] - x[:, 3:]).norm(dim=1)
+    model = fk.from_formula("sqrt((x1 - x4)^2 + (x2 - x5)^2)", x)
+    assert fk.fit(model, x, y, steps=40).rmse < 0.1 * y.std()
+
+
+def test_parts_past_float32_get_float64_or_an_error():
+    x = np.linspace(60, 120, 50)
+    model = fk.from_formula("a^3/(exp(a)-1)", x, names=["a"])
+    np.testing.assert_allclose(model(torch.tensor(x)[:, None]).detach()[:, 0], x**3 / np.expm1(x))
+    with pytest.raises(ValueError, match="float32"):
+        fk.from_formula("a^3/(exp(a)-1)", torch.tensor(x).float(), names=["a"])
 
 
 @pytest.mark.parametrize(

@@ -8,35 +8,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
 import sympy
 
-Array = np.ndarray
+from ...functions.elementary import Elementary, elementary
+from .tree import Array
+
 Columns = Mapping[sympy.Symbol, Array]
 
-# A function's value, and its slope given the argument and the value.
-UNARY: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
-    sympy.exp: (np.exp, lambda u, value: value),
-    sympy.log: (np.log, lambda u, value: 1 / u),
-    sympy.sin: (np.sin, lambda u, value: np.cos(u)),
-    sympy.cos: (np.cos, lambda u, value: -np.sin(u)),
-    sympy.tan: (np.tan, lambda u, value: 1 + value**2),
-    sympy.tanh: (np.tanh, lambda u, value: 1 - value**2),
-    sympy.cosh: (np.cosh, lambda u, value: np.sinh(u)),
-    sympy.sinh: (np.sinh, lambda u, value: np.cosh(u)),
-    sympy.asinh: (np.arcsinh, lambda u, value: (1 + u**2) ** -0.5),
-    sympy.erf: (scipy.special.erf, lambda u, value: 2 / np.sqrt(np.pi) * np.exp(-(u**2))),
-    sympy.acos: (np.arccos, lambda u, value: -((1 - u**2) ** -0.5)),
-    sympy.asin: (np.arcsin, lambda u, value: (1 - u**2) ** -0.5),
-    sympy.atan: (np.arctan, lambda u, value: 1 / (1 + u**2)),
-    sympy.atanh: (np.arctanh, lambda u, value: 1 / (1 - u**2)),
-    sympy.Abs: (np.abs, lambda u, value: np.sign(u)),
-}
 # To learn whether these are real, sympy splits their whole argument into real and imaginary parts, which on a
-# deep one never ends. Until a formula is finished, look-alikes that it knows nothing of stand in.
+# deep one never ends. So until a formula is finished, it holds undefined functions of the same names.
 STAND_INS = {kind: sympy.Function(kind.__name__) for kind in (sympy.tanh, sympy.cosh)}
 ORIGINALS = {stand_in: kind for kind, stand_in in STAND_INS.items()}
-UNARY |= {stand_in: UNARY[kind] for kind, stand_in in STAND_INS.items()}
 FOLDED = {
     sympy.Add: np.add,
     sympy.Mul: np.multiply,
@@ -44,6 +26,12 @@ FOLDED = {
     sympy.Min: np.minimum,
     sympy.Max: np.maximum,
 }
+
+
+@functools.cache
+def function_of(kind: Any) -> Elementary:
+    """The table's entry for a sympy function, or for a stand-in of its name."""
+    return elementary(kind.__name__)
 
 
 def apply(kind: Any, *arguments: sympy.Expr) -> sympy.Expr:
@@ -65,7 +53,7 @@ def _slope(kind: Any, arguments: list[Any], value: Any, k: int) -> Any:
     if kind is sympy.Pow:
         base, exponent = arguments
         return value * np.log(base) if k else exponent * base ** (exponent - 1)
-    return UNARY[kind][1](arguments[0], value) if kind in UNARY else arguments[k] == value
+    return arguments[k] == value if kind in FOLDED else function_of(kind).derivative(arguments[0], value)
 
 
 class Program:
@@ -99,7 +87,7 @@ class Program:
             values[k] = constant
         for k, (part, operands) in enumerate(self.steps):
             if len(operands) == 1:
-                values[k] = UNARY[part.func][0](values[operands[0]])
+                values[k] = function_of(part.func).numpy(values[operands[0]])
             elif operands:
                 values[k] = functools.reduce(FOLDED[part.func], [values[j] for j in operands])
             elif values[k] is None:
@@ -120,19 +108,19 @@ class Program:
         values, outputs = self._run(columns, constants)
         result = np.zeros((len(constants), *outputs.shape))
         for output, last in enumerate(self._outputs):
-            reach: dict[int, Any] = {last: 1.0}
+            grads: dict[int, Any] = {last: 1.0}
             for k in range(last, -1, -1):
                 part, operands = self.steps[k]
-                if operands and k in reach:
-                    arguments, outer = [values[j] for j in operands], reach.pop(k)
+                if operands and k in grads:
+                    arguments, outer = [values[j] for j in operands], grads.pop(k)
                     for position, j in enumerate(operands):
                         if self._tunable[j]:
                             share = outer * _slope(part.func, arguments, values[k], position)
-                            reach[j] = reach[j] + share if j in reach else share
+                            grads[j] = grads[j] + share if j in grads else share
             for row, k in zip(result, self._floats, strict=True):
-                row[output] = reach.get(k, 0.0)
+                row[output] = grads.get(k, 0.0)
         # A root is infinitely steep at 0; such a row must not stop all the others from being fitted.
-        # The far tails of Gaussians go too, as their products would be slow denormals.
+        # The far tails of Gaussians become 0 too, as their products would be slow denormals.
         result[~np.isfinite(result) | ((result < 1e-100) & (result > -1e-100))] = 0
         return outputs, result
 
@@ -161,3 +149,9 @@ def substitute(
     """`expression` with `symbols` replaced, each node from `make(kind, *arguments)`."""
     program = Program([expression])
     return program.rebuild(program.constants, make, symbols)[0]
+
+
+def fewest_digits(constants: Array, acceptable: Callable[[Array], bool]) -> Array:
+    """`constants` with the fewest significant digits, from three up, that are `acceptable`."""
+    trials = (np.array([float(f"{value:.{digits}g}") for value in constants]) for digits in range(3, 17))
+    return next(filter(acceptable, trials), constants)

@@ -1,38 +1,25 @@
-"""The formulas of the search, as plain objects: sympy takes longer to build one than we to fit it."""
+"""The form in which formulas are searched, simplified and rounded: a tree of products and sums.
+
+sympy takes longer to build an expression than we take to fit one. A tree is its root `Product`.
+"""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 Array = np.ndarray
-SUM = ""
-# A function's value, and its derivative over its value, given the argument and the value.
-FUNCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
-    SUM: (lambda v: v, lambda v, value: 1 / v),
-    "exp": (np.exp, lambda v, value: 1.0),
-    "log": (np.log, lambda v, value: 1 / (v * value)),
-    "sin": (np.sin, lambda v, value: np.cos(v) / value),
-    "cos": (np.cos, lambda v, value: -np.tan(v)),
-    "tan": (np.tan, lambda v, value: 1 / value + value),
-    "tanh": (np.tanh, lambda v, value: 1 / value - value),
-    "sinh": (np.sinh, lambda v, value: 1 / np.tanh(v)),
-    "cosh": (np.cosh, lambda v, value: np.tanh(v)),
-    "asin": (np.arcsin, lambda v, value: 1 / (np.sqrt(1 - v * v) * value)),
-    "atan": (np.arctan, lambda v, value: 1 / ((1 + v * v) * value)),
-    "atanh": (np.arctanh, lambda v, value: 1 / ((1 - v * v) * value)),
-    "abs": (np.abs, lambda v, value: 1 / v),
-}
+# The function of a factor that is a plain sum, or a power of one.
+SUM = "identity"
 
 
 @dataclass(eq=False, slots=True)
 class Factor:
-    """`function(sum of terms) ** power`. The power is fitted if it is `free`."""
+    """`function(sum of terms) ** power`, for a name in `ELEMENTARY`. The power is fitted if it is `free`."""
 
     function: str
-    terms: list["Term"]
+    terms: list["Product"]
     power: float = 1.0
     free: bool = False
 
@@ -43,9 +30,13 @@ class Factor:
     def copy(self) -> "Factor":
         return Factor(self.function, [term.copy() for term in self.terms], self.power, self.free)
 
+    def base_key(self) -> tuple:
+        """Equal for factors that are powers of the same base."""
+        return self.function, tuple(sorted((term.coefficient, term.like_key()) for term in self.terms))
+
 
 @dataclass(eq=False, slots=True)
-class Term:
+class Product:
     """`coefficient · Π |x| ** exponents · Π factors`, times the sign of each variable that is `odd`.
 
     The `free` exponents are fitted, and so is the coefficient unless it is `exact`.
@@ -59,21 +50,21 @@ class Term:
     exact: bool = False
 
     @staticmethod
-    def of(coefficient: float, exponents: Array, *factors: Factor, exact: bool = False) -> "Term":
+    def of(coefficient: float, exponents: Array, *factors: Factor, exact: bool = False) -> "Product":
         """A term whose exponents are fixed."""
         exponents = np.array(exponents, dtype=float)
         free = np.zeros(len(exponents), dtype=bool)
-        return Term(float(coefficient), exponents, exponents % 2 == 1, free, list(factors), exact)
+        return Product(float(coefficient), exponents, exponents % 2 == 1, free, list(factors), exact)
 
-    def constant(self, value: float, *factors: Factor, exact: bool = False) -> "Term":
+    def constant(self, value: float, *factors: Factor, exact: bool = False) -> "Product":
         """`value · Π factors`, in as many variables as this term."""
-        return Term.of(value, np.zeros(len(self.exponents)), *factors, exact=exact)
+        return Product.of(value, np.zeros(len(self.exponents)), *factors, exact=exact)
 
-    def copy(self) -> "Term":
+    def copy(self) -> "Product":
         arrays = self.exponents.copy(), self.odd.copy(), self.free.copy()
-        return Term(self.coefficient, *arrays, [factor.copy() for factor in self.factors], self.exact)
+        return Product(self.coefficient, *arrays, [factor.copy() for factor in self.factors], self.exact)
 
-    def bare(self) -> "Term":
+    def bare(self) -> "Product":
         """A copy without the factors."""
         return dataclasses.replace(self, factors=[]).copy()
 
@@ -85,7 +76,7 @@ class Term:
     def is_constant(self) -> bool:
         return not self.factors and not self.has_variables
 
-    def multiply(self, other: "Term", power: float = 1.0) -> None:
+    def multiply(self, other: "Product", power: float = 1.0) -> None:
         """Multiply by `other ** power` in place, taking over its factors."""
         self.coefficient *= np.float64(other.coefficient) ** power
         self.exact &= other.exact
@@ -96,12 +87,16 @@ class Term:
             factor.power *= power
         self.factors += other.factors
 
-    def terms(self) -> Iterator["Term"]:
+    def terms(self) -> Iterator["Product"]:
         """This term and all those inside it, each before its own."""
         yield self
         for factor in self.factors:
             for term in factor.terms:
                 yield from term.terms()
+
+    def free_powers(self) -> int:
+        """How many exponents and powers are fitted, in the whole tree."""
+        return sum(int(term.free.sum()) + sum(each.free for each in term.factors) for term in self.terms())
 
     def all_factors(self) -> list[Factor]:
         return [factor for term in self.terms() for factor in term.factors]
@@ -109,6 +104,11 @@ class Term:
     def variables(self) -> Array:
         """Whether each variable appears anywhere."""
         return np.any([term.exponents != 0 for term in self.terms()], axis=0)
+
+    def like_key(self) -> tuple:
+        """Equal for terms that differ only in their coefficient."""
+        factors = sorted((factor.base_key(), factor.power) for factor in self.factors)
+        return (self.exponents + 0.0).tobytes(), self.odd.tobytes(), tuple(factors)
 
     def key(self) -> tuple:
         """Equal for trees that differ only in the sizes of their fitted numbers."""
@@ -120,7 +120,11 @@ class Term:
         return exponents.tobytes(), self.coefficient < 0, tuple(sorted(factors))
 
 
-def opened(root: Term) -> Term:
+def sum_of(terms: list[Product]) -> Product:
+    return terms[0].constant(1, Factor(SUM, terms), exact=True)
+
+
+def opened(root: Product) -> Product:
     """A copy of `root` as 1 times a sum, to which terms can be added."""
     root = root.copy()
     terms = [root]
@@ -129,4 +133,4 @@ def opened(root: Term) -> Term:
         for term in terms:
             term.multiply(root)
             term.exact = False
-    return root.constant(1, Factor(SUM, terms), exact=True)
+    return sum_of(terms)

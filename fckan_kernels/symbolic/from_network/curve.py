@@ -21,7 +21,7 @@ LOOK_AHEAD = 4
 FLAT = 1e-5
 
 
-class Candidate(NamedTuple):
+class FittedShape(NamedTuple):
     """A fitted shape. `error` is weighted as the curve was, and `t = (x - middle) / half`."""
 
     shape: Shape
@@ -90,9 +90,9 @@ def _fit(shape: Shape, t: Array, y: Array, weights: Array) -> tuple[float, Array
     return float(np.linalg.norm(residuals)), inner, float(amplitude), inverse @ y
 
 
-def candidates(
+def fit_shapes(
     x: Array, y: Array, weights: Array, span: tuple[float, float], tolerance: float, thorough: bool
-) -> list[Candidate]:
+) -> list[FittedShape]:
     """The shapes fitted to `y` over `x`, best first. Each is defined on all of `span`.
 
     An error is the root mean square of `weights · (shape - y)`. `thorough` adds the slowest shapes.
@@ -101,14 +101,14 @@ def candidates(
     rows = np.argsort(x)[np.linspace(0, len(x) - 1, min(POINTS, len(x))).round().astype(int)]
     middle, half = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2 or 1.0
     points = (x[rows] - middle) / half, y[rows], weights[rows] / math.sqrt(len(rows))
-    found: list[Candidate] = []
+    found: list[FittedShape] = []
     limit = math.inf
     for shape in LIBRARY:
         if shape.complexity > limit:
             break
         if shape.exponential and not thorough:
             continue
-        found.append(latest := Candidate(shape, *_fit(shape, *points), middle, half))
+        found.append(latest := FittedShape(shape, *_fit(shape, *points), middle, half))
         if latest.error <= tolerance:
             unbeatable = (latest.score(tolerance) - math.log(tolerance / EXACT)) / PRICE
             limit = min(limit, unbeatable, shape.complexity + LOOK_AHEAD)

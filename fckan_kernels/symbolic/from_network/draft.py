@@ -9,7 +9,7 @@ import sympy
 import torch
 
 from ..expressions.program import Array, Program, apply, finish, substitute
-from .curve import EXACT, Candidate, candidates
+from .curve import EXACT, FittedShape, fit_shapes
 from .graph import Curve, Fixed, Node, Operation, Sum
 
 # Several edges are written out one by one only if that is this many times closer than one shape for all.
@@ -19,11 +19,11 @@ THOROUGH_CURVES = 24
 
 
 @dataclass(eq=False)
-class Slot:
+class OpenCurve:
     """A curve of `source`, and the shapes that it could be, best first."""
 
     source: sympy.Symbol
-    options: list[Candidate]
+    options: list[FittedShape]
     label: str
 
 
@@ -68,7 +68,7 @@ def _effect(values: Array, weights: Array) -> float:
 
 
 class Draft:
-    """The outputs as a chain of definitions, in which each `Slot` is still open.
+    """The outputs as a chain of definitions, in which each `OpenCurve` is still open.
 
     `inputs` gives each input node's symbol, and `columns` that symbol's values, in any units.
     """
@@ -84,18 +84,20 @@ class Draft:
         self.tolerance = tolerance
         self._symbols = dict(inputs)
         self._exact = {node: columns[symbol] for node, symbol in inputs.items()}
-        self._drafted = dict(columns)  # each symbol's values with every slot at its best shape
-        self._definitions: dict[sympy.Symbol, Slot | sympy.Expr] = {}
+        self._drafted = dict(columns)  # each symbol's values with every curve at its best shape
+        self._definitions: dict[sympy.Symbol, OpenCurve | sympy.Expr] = {}
         self._roots: dict[Node, Node | None] = {node: node for node in inputs}
         self._weights = _sensitivities(outputs, spreads)
         live = {part for node in self._weights for part in self._live(node) if isinstance(part, Curve)}
         self._thorough = len(live) <= THOROUGH_CURVES
         self._outputs = [self._symbol(node) for node in outputs]
         self._needed = self._reachable()
-        self.slots = [each for each in self._needed.values() if isinstance(each, Slot)]
+        self.curves = [each for each in self._needed.values() if isinstance(each, OpenCurve)]
 
-    def expressions(self, choices: Mapping[Slot, Candidate], *, merged: bool = True) -> list[sympy.Expr]:
-        """The outputs, with each slot filled.
+    def expressions(
+        self, choices: Mapping[OpenCurve, FittedShape], *, merged: bool = True
+    ) -> list[sympy.Expr]:
+        """The outputs, with each curve filled.
 
         `merged` lets sympy simplify across nodes. In a large network that is slow, and multiplying each node
         out at every use gives far more constants than there are edges.
@@ -103,7 +105,7 @@ class Draft:
         known: dict[sympy.Symbol, sympy.Expr] = {}
         whole: dict[sympy.Symbol, sympy.Expr] = {}
         for symbol, definition in self._needed.items():
-            if isinstance(definition, Slot):
+            if isinstance(definition, OpenCurve):
                 known[symbol] = choices[definition].of(known.get(definition.source, definition.source))
             elif merged:
                 known[symbol] = substitute(definition, known)
@@ -111,15 +113,17 @@ class Draft:
                 whole[symbol] = substitute(substitute(definition, known), whole, finish)
         return [(known if merged else whole)[symbol] for symbol in self._outputs]
 
-    def _reachable(self) -> dict[sympy.Symbol, Slot | sympy.Expr]:
+    def _reachable(self) -> dict[sympy.Symbol, OpenCurve | sympy.Expr]:
         used = set(self._outputs)
         for symbol, definition in reversed(self._definitions.items()):
             if symbol in used:
-                used |= {definition.source} if isinstance(definition, Slot) else definition.free_symbols
+                used |= {definition.source} if isinstance(definition, OpenCurve) else definition.free_symbols
         return {symbol: definition for symbol, definition in self._definitions.items() if symbol in used}
 
-    def _define(self, definition: Slot | sympy.Expr) -> sympy.Symbol:
-        best = definition.options[0].of(definition.source) if isinstance(definition, Slot) else definition
+    def _define(self, definition: OpenCurve | sympy.Expr) -> sympy.Symbol:
+        best = (
+            definition.options[0].of(definition.source) if isinstance(definition, OpenCurve) else definition
+        )
         symbol = sympy.Dummy()
         self._definitions[symbol], self._drafted[symbol] = definition, Program([best])(self._drafted)[0]
         return symbol
@@ -174,12 +178,14 @@ class Draft:
             return float(node.parts[source] * rate) * self._symbol(source)
         symbol, exact = self._symbol(source), self._exact.get(source, _numpy(source))
         both = np.concatenate([exact, self._drafted[symbol]])
-        options = candidates(
+        options = fit_shapes(
             exact, values, weights, (float(both.min()), float(both.max())), self.tolerance, self._thorough
         )
         labels = [part.label if isinstance(part, Curve) else "a product of nodes" for part in parts]
         whole = self._define(
-            Slot(symbol, options, labels[0] + (f", summed with {len(parts) - 1} more," if parts[1:] else ""))
+            OpenCurve(
+                symbol, options, labels[0] + (f", summed with {len(parts) - 1} more," if parts[1:] else "")
+            )
         )
         if (direct and len(parts) == 1) or options[0].error <= WORTH_SPLITTING * self.tolerance / EXACT:
             return whole

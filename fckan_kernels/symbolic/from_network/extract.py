@@ -84,7 +84,7 @@ def formula(
         >>> formula(model, x, y)
         [x1**2 + sin(x2)]
     """
-    from .read_network import solve
+    from .read_network import read_network
 
     network = as_network(model, "formula")
     check_tolerance(tolerance)
@@ -107,7 +107,9 @@ def formula(
     rows = _sample(list(inputs.values()), max(ROWS // 4, max(ROWS, 12 * edges) // network.out_features))
     for _ in range(3):
         data = (each[:, rows] for each in (columns, modelled, values))
-        result = solve(network, x[rows], listed, *data, offsets=offsets, scales=scales, tolerance=tolerance)
+        result = read_network(
+            network, x[rows], listed, *data, offsets=offsets, scales=scales, tolerance=tolerance
+        )
         misses = result.evaluate(columns.T).T - values
         # The edge of a root's or a logarithm's domain may have moved past a row that was left out.
         undefined = np.setdiff1d(np.flatnonzero(~np.isfinite(misses).all(0)), rows)

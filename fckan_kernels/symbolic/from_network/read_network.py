@@ -6,7 +6,7 @@ from torch import Tensor
 from ...nn import Network
 from ..expressions.printing import quick_to_print, symbol
 from ..expressions.program import Array, Program, finish
-from ..result import Formulas, Misfit, origin, spreads
+from ..result import Formulas, Misfit, origin, shifts, spreads
 from . import graph
 from .draft import Draft
 from .polish import Target
@@ -14,7 +14,7 @@ from .shapes import search
 from .tidy import tidy
 
 
-def solve(
+def read_network(
     network: Network,
     x: Tensor,
     names: list[str],
@@ -43,12 +43,11 @@ def solve(
         draft = Draft(dict(zip(inputs, symbols, strict=True)), outputs, centred, target.spreads, tolerance)
     expressions = tidy(search(draft, target), target, tolerance)
 
-    shifted = {s: s - (int(at) if at.is_integer() else at) for s, at in origins.items() if at}
     program = Program(expressions)
-    result = Formulas(map(quick_to_print, program.rebuild(program.constants, finish, shifted)))
-    nearest = [(slot, min(slot.options, key=lambda each: each.error)) for slot in draft.slots]
+    result = Formulas(map(quick_to_print, program.rebuild(program.constants, finish, shifts(origins))))
+    nearest = [(curve, min(curve.options, key=lambda each: each.error)) for curve in draft.curves]
     misfits = [
-        Misfit(slot.label, each.shape.name, each.error) for slot, each in nearest if each.error > tolerance
+        Misfit(curve.label, each.shape.name, each.error) for curve, each in nearest if each.error > tolerance
     ]
     result.symbols, result.unfitted = symbols, sorted(misfits, key=lambda misfit: -misfit.error)
     return result

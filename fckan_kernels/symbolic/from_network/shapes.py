@@ -5,8 +5,8 @@ import math
 import sympy
 
 from ..expressions.program import Program
-from .curve import EXACT, PRICE, Candidate
-from .draft import Draft, Slot
+from .curve import EXACT, PRICE, FittedShape
+from .draft import Draft, OpenCurve
 from .polish import Target
 
 # Each trial builds and polishes the whole formula, so only formulas short enough to read are searched.
@@ -17,10 +17,10 @@ EXACT_ON_DATA = 1000
 ROWS, STEPS, ROUNDS = 1000, 20, 3
 
 
-def _rivals(slot: Slot, chosen: Candidate) -> list[Candidate]:
-    rest = slot.options[RIVALS:]
+def _rivals(curve: OpenCurve, chosen: FittedShape) -> list[FittedShape]:
+    rest = curve.options[RIVALS:]
     simplest = [each for each in rest if each.shape.complexity <= 1 and each.error < 5 * chosen.error]
-    return [each for each in slot.options[:RIVALS] + simplest if each is not chosen]
+    return [each for each in curve.options[:RIVALS] + simplest if each is not chosen]
 
 
 def search(draft: Draft, target: Target) -> list[sympy.Expr]:
@@ -28,12 +28,12 @@ def search(draft: Draft, target: Target) -> list[sympy.Expr]:
 
     A trained edge is bent by its neighbours' errors, so the shape nearest to it need not be the true one.
     """
-    choices = {slot: slot.options[0] for slot in draft.slots}
+    choices = {curve: curve.options[0] for curve in draft.curves}
     if len(choices) > MAX_SLOTS:
         return draft.expressions(choices, merged=False)
     sample, floor = target.first(ROWS), (draft.tolerance / (EXACT_ON_DATA if target.noise else EXACT)) ** 2
 
-    def attempt(chosen: dict[Slot, Candidate]) -> tuple[float, Program, list[float]]:
+    def attempt(chosen: dict[OpenCurve, FittedShape]) -> tuple[float, Program, list[float]]:
         program = Program(draft.expressions(chosen))
         constants, error = sample.polish(program, STEPS)
         return (
@@ -51,14 +51,14 @@ def search(draft: Draft, target: Target) -> list[sympy.Expr]:
     best = attempt(choices)
     for _ in range(ROUNDS if len(choices) <= MAX_SLOTS // 2 else 1):
         before = best
-        for slot in choices:
-            for rival in _rivals(slot, choices[slot]):
-                extra = rival.shape.complexity - choices[slot].shape.complexity
+        for curve in choices:
+            for rival in _rivals(curve, choices[curve]):
+                extra = rival.shape.complexity - choices[curve].shape.complexity
                 if not better(0, best[0], extra):  # not even a perfect fit would pay for it
                     continue
-                trial = attempt(choices | {slot: rival})
+                trial = attempt(choices | {curve: rival})
                 if math.isfinite(trial[0]) and better(trial[0], best[0], extra):
-                    best, choices[slot] = trial, rival
+                    best, choices[curve] = trial, rival
         if best is before:
             break
     _, program, constants = best

@@ -1,6 +1,19 @@
 """The search behind `discover`.
 
-A formula is a `tree` of products of powers. The `beam` grows the most promising trees by `moves`, which
-linear algebra picks from thousands of `monomials` and `curves`. Each new tree is fitted (`fitting`), made
-plain where the data allows (`rounding`), and ranked by its error and its `prices`. `schedule` has the order.
+`find` takes one output from its rows to its formula. The `beam` holds the best trees so far. It gets its
+first from `sparse` regression and `waves`, and grows them by `moves`, which a linear `screen` picks from
+thousands of `monomials` and `templates`. `schedule` has the order of the work, and `verdict` judges it.
 """
+
+import math
+from typing import NamedTuple
+
+
+class Limits(NamedTuple):
+    """The arguments of `discover` that bound a search."""
+
+    functions: frozenset[str]
+    max_size: int
+    tolerance: float
+    give_up: float = math.inf
+    """The search ends early if its first formulas all leave more than this share of the spread."""

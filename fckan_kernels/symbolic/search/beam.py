@@ -3,25 +3,31 @@
 import collections
 import itertools
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
-from ..expressions.tree import SUM, Term
-from . import prices
+from ..expressions import prices
+from ..expressions.fitting import evaluate
+from ..expressions.rounding import Scored, make_plain, refit, release, released, removals, score
+from ..expressions.sample import FLOOR
+from ..expressions.tree import SUM, Product, opened
 from .moves import ALWAYS, Mover
-from .rewrites import other_powers
-from .rounding import Scored, make_plain, refit, release, released, removals, score
-from .sample import FLOOR
-from .sparse_sums import sparse_sums
+from .rewrites import completed_squares, other_powers
+from .sparse import function_terms, monomial_terms
+from .waves import strongest_waves
 
-# Of a tree's moves, so many are fitted briefly, with so many of one kind, and so many are then finished.
+# How many of a tree's moves get a quick fit, how many of those may be of one kind, and how many are finished.
 TRIED, OF_A_KIND, FINISHED = 22, 3, 6
-# A long tree always fits better, so the next to grow is in turn the best with at most so many inner terms.
+# A longer tree always fits better. So that short ones are grown too, these limits on the number of inner
+# terms take turns when the next tree is chosen.
 PARTS = (math.inf, 2, 0, 4, 1, 3, 6, 2, 4, 3)
-# A sum of curves has up to so many, and so many sums are kept at each length.
+# The most terms in a sum of curves, and how many such sums are kept at each length.
 MAX_CURVES, SUMS_KEPT = 6, 3
-# What making a tree plain may still take off its cost.
+# A tree that costs this much more than another may still beat it once it is made plain.
 NEARLY_AS_GOOD = 40
+# How many of the periodogram's waves are fitted on one tree.
+WAVES = 3
 
 
 class Beam:
@@ -31,7 +37,7 @@ class Beam:
         self.mover, self.sample, self.max_size = mover, mover.sample, max_size
         self.trees: dict[tuple, Scored] = {}
         level = np.average(self.sample.y, weights=self.sample.weights) or self.sample.y.std() or 1e-300
-        self.constant = score(Term.of(level, np.zeros(self.sample.width)), self.sample)
+        self.constant = score(Product.of(level, np.zeros(self.sample.width)), self.sample)
         self._grown: list[float] = []
         self._varied: set[tuple] = set()
         self._finished: dict[tuple, float] = {}
@@ -46,10 +52,13 @@ class Beam:
 
     @property
     def exact(self) -> bool:
-        """Many fitted numbers can come near float32's precision without being the law, but not pass it."""
+        """Whether the best tree fits to rounding: that of float64, if it has many fitted numbers.
+
+        A sum of many terms can follow any smooth curve as closely as float32 holds it.
+        """
         best = self.best
         numbers = prices.price(best.root, self.sample)[1]
-        return best.error * (1 - numbers / self.sample.rows) < FLOOR * (10 if numbers <= 3 else 1.01)
+        return best.error * (1 - numbers / self.sample.rows) < FLOOR + (9 * FLOOR if numbers <= 3 else 1e-20)
 
     def keep(self, scored: Scored) -> None:
         key = scored.root.key()
@@ -57,7 +66,7 @@ class Beam:
         if cheaper and self._allowed(scored.root):
             self.trees[key] = scored
 
-    def _allowed(self, root: Term) -> bool:
+    def _allowed(self, root: Product) -> bool:
         functions = {factor.function for factor in root.all_factors()}
         return prices.size(root) <= self.max_size + 2 and functions <= self.mover.functions
 
@@ -88,25 +97,49 @@ class Beam:
         exponents = np.zeros(sample.width)
         exponents[usable] = np.where(abs(slopes) * logs[1:, y != 0].std(1) > 0.03, slopes.clip(-12, 12), 0)
         exponents[sample.signed] = exponents[sample.signed].round()
-        product = Term.of(1, exponents)
+        product = Product.of(1, exponents)
         product.free = (exponents != 0) & ~sample.signed
         ratios = (y / sample.monomials(exponents, product.odd))[y != 0]
         product.coefficient = float(np.median(abs(ratios)) * (np.sign(np.median(ratios)) or 1))
         envelope = score(product, sample)
-        whole = Term.of(1, exponents.round())
+        whole = Product.of(1, exponents.round())
         whole.coefficient = float(np.median(abs(y / sample.monomials(whole.exponents, whole.odd))[y != 0]))
         self.keep(score(whole, sample))
         self.finish(refit(released(product, sample), sample, envelope.knee))
         if not self.exact:
-            self._start_sums()
+            self.offer(monomial_terms(self.mover).sums(min(self.best.knee, 1), paths=1))
         return envelope
 
-    def _start_sums(self) -> None:
-        found = sparse_sums(self.mover, min(self.best.knee, 1))
-        found = [each for each in found if prices.size(each.root) <= self.max_size + 10]
+    def offer(self, roots: Iterable[Product]) -> None:
+        """Keep the best of these first guesses, the best when length counts for more, and the last two.
+
+        The last are the shortest, and may only win once their exponents are plain.
+        """
+        guesses = (score(root, self.sample) for root in roots if prices.size(root) <= self.max_size + 15)
+        found = [refit(each.root, self.sample, each.knee, 4) for each in guesses if math.isfinite(each.cost)]
         picks = (min(found, key=lambda each: each.cost + extra * each.price) for extra in (0, 3, 9) if found)
-        for each in {id(each): each for each in picks}.values():
-            self.keep(make_plain(refit(each.root, self.sample, each.knee), self.sample))
+        for each in {id(each): each for each in (*picks, *found[-2:])}.values():
+            self.keep(plain := make_plain(refit(each.root, self.sample, each.knee), self.sample))
+            if (squares := completed_squares(plain.root)) is not None:
+                self.keep(make_plain(refit(squares, self.sample, each.knee), self.sample))
+
+    def add_function_sums(self, ratios: bool = False) -> None:
+        """Offer sums of terms with functions in them, and with `ratios` also the ratios of such sums."""
+        if not self.exact:
+            terms, knee = function_terms(self.mover, self.best), min(self.best.knee, 1)
+            self.offer(terms.sums(knee))
+            if ratios and not self.exact:
+                self.offer(terms.ratios(knee))
+
+    def add_waves(self, parent: Scored) -> None:
+        """Add to `parent` each of the strongest waves in its residuals."""
+        roots = []
+        for wave in strongest_waves(self.sample, self.sample.y - evaluate(parent.root, self.sample), WAVES):
+            roots.append(opened(parent.root))
+            roots[-1].factors[0].terms += [wave, wave.constant(wave.coefficient / 100)]
+        best = min((refit(root, self.sample, 0, 20) for root in roots), key=lambda each: each.cost)
+        if best.error < parent.error / 2:
+            self.finish(best)
 
     def _next(self) -> Scored | None:
         waiting = [each for each in self.ranked() if not self.is_grown(each)]
@@ -144,7 +177,7 @@ class Beam:
                 return
 
     def regrow(self, tree: Scored) -> None:
-        """Grow its plain sums alone: the other factors may only be imitating what one move would give."""
+        """Grow each plain sum of the tree without the other factors, which may imitate a single move."""
         for k, factor in enumerate(tree.root.factors if len(tree.root.factors) > 1 else ()):
             if not self.exact and factor.function == SUM and not any(term.factors for term in factor.terms):
                 root = tree.root.copy()
@@ -153,7 +186,7 @@ class Beam:
                 self.grow(refit(root, self.sample, tree.knee, 25))
 
     def is_grown(self, tree: Scored) -> bool:
-        """Whether it has been, or another with the same error, which is the same formula in another form."""
+        """Whether this tree has been grown. One with the same error is taken for the same formula."""
         return any(abs(tree.error - error) <= 2e-4 * error for error in self._grown)
 
     def grow(self, parent: Scored | None = None) -> None:
@@ -179,11 +212,11 @@ class Beam:
             free = sum(int(term.free.sum()) for term in each.root.terms())
             return each.cost - free * (prices.number_price(each.error) + prices.FREE_EXPONENT + 3)
 
-        # A slow start may hide the right curve, so the better ones get more steps before they are compared.
+        # The right curve may converge slowly, so the better third get more steps before they are compared.
         for key in sorted(tried, key=lambda key: tried[key].error)[: len(tried) // 3]:
             tried[key] = refit(tried[key].root, self.sample, tried[key].knee, 12, 1e-2)
         ranked = sorted((each for each in tried.values() if math.isfinite(each.cost)), key=promise)
-        # Functions imitate plain sums well, so those get places of their own.
+        # Functions imitate plain sums well, so half of the finished trees are kept free of functions.
         plain = [each for each in ranked if all(f.function == SUM for f in each.root.all_factors())]
         errors: list[float] = []
         for each in [*ranked[:1], *plain[: FINISHED // 2], *ranked]:

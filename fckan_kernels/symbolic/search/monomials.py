@@ -5,9 +5,9 @@ import itertools
 
 import numpy as np
 
+from ..expressions.prices import VARIABLE, exponent_price
+from ..expressions.sample import Sample
 from ..expressions.tree import Array
-from .prices import VARIABLE, exponent_price
-from .sample import Sample
 from .screen import Bank
 
 COUNT = 6000

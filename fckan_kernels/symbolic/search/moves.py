@@ -7,28 +7,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..expressions.tree import SUM, Array, Factor, Term
-from . import prices
-from .curves import Families, Family, along
-from .fitting import Evaluator, evaluate
+from ..expressions import prices
+from ..expressions.fitting import Evaluator, evaluate
+from ..expressions.rounding import Scored, release, released
+from ..expressions.sample import Sample
+from ..expressions.tree import SUM, Array, Factor, Product, sum_of
 from .monomials import Monomials
-from .rounding import Scored, release, released
-from .sample import Sample
 from .screen import Screen
+from .templates import Families, Family, along
 
-# How many directions each way of ranking them contributes at each place in a tree.
+# A direction is a monomial that a new curve may take as its argument. Each way of ranking the directions
+# contributes this many at each place in a tree.
 DIRECTIONS = 2
-# So many curves along each are proposed.
+# How many families of curves are proposed along each direction.
 FAMILIES = 4
-# Smooth curves look alike to a linear model, so this many along the best direction are all fitted, as factors
-# of a product of powers and of a longer formula.
+# The screen cannot tell smooth curves apart, so this many along the best direction are all fitted: as the
+# first factor of a monomial, and as a further factor of a longer formula.
 FIRST_FACTORS, LATER_FACTORS = 40, 8
 # The kind of the moves that are fitted whatever their cost.
 ALWAYS = ("always",)
-# The curves of a direction take about 2 kB a row.
+# How many rows, summed over directions, the cache of curves holds. A row takes about 2 kB.
 CACHED_ROWS = 20_000
 # Functions to put around a whole formula, with the largest argument that each starts at.
-WRAPPERS = {"asin": 0.9, "tanh": 1.0, "atan": 1.5, "sin": 1.2, "exp": 0.5}
+WRAPPERS = {"arcsin": 0.9, "tanh": 1.0, "arctan": 1.5, "sin": 1.2, "exp": 0.5}
 
 
 class Move(NamedTuple):
@@ -36,11 +37,15 @@ class Move(NamedTuple):
 
     cost: float
     kind: tuple
-    build: Callable[[], Term]
+    build: Callable[[], Product]
 
 
 class Site(NamedTuple):
-    """Where to add a term: into `factor`, times `term`'s monomial, or else as a multiple of all of `term`."""
+    """Where to add a term, and the `effect` on the residuals of adding 1 there.
+
+    The new term joins the sum of `factor`, times the monomial of `term` if that is given. With no `factor`,
+    all of `term` is multiplied by 1 plus the new term.
+    """
 
     factor: int | None
     term: int | None
@@ -63,7 +68,7 @@ class Mover:
         return mover
 
     def _costs(self, screen: Screen, gains: Array, price: Array | float, numbers: int) -> Array:
-        # A linear model's promise of a perfect fit is not worth more than that of a very good one.
+        # The screen is only linear, so a gain above 99.8 % counts as that much.
         errors = screen.error * np.maximum(1 - gains, 0.002) + 1e-300
         return self.sample.evidence * np.log(errors) + price + numbers * prices.number_price(screen.error)
 
@@ -97,7 +102,7 @@ class Mover:
                 member = int(gains[start : families.starts[k + 1]].argmax())
                 yield float(costs[k]), families.members[k], member, float(slopes[start + member])
 
-    def _add(self, root: Term, site: Site, new: Term, shift: bool = False) -> Term:
+    def _add(self, root: Product, site: Site, new: Product, shift: bool = False) -> Product:
         root, new = root.copy(), new.copy()
         if shift:
             new.factors[0].terms.append(new.constant(0.05))
@@ -113,8 +118,8 @@ class Mover:
         return root
 
     def _multiply(
-        self, root: Term, j: int, effect: Array, family: Family, member: int, power: float, free: bool
-    ) -> Term:
+        self, root: Product, j: int, effect: Array, family: Family, member: int, power: float, free: bool
+    ) -> Product:
         root, factor = root.copy(), family.factor(member, 1.0)
         bases = evaluate(root.constant(1, factor), self.sample)
         if factor.function == "exp":
@@ -154,19 +159,19 @@ class Mover:
                     yield Site(k, j, sums[k] * evaluate(term.bare(), self.sample))
 
     def _additions(
-        self, root: Term, site: Site, screen: Screen, label: str, directions: list[tuple] | None = None
+        self, root: Product, site: Site, screen: Screen, label: str, directions: list[tuple] | None = None
     ) -> Iterator[Move]:
         table, effect = self.monomials, np.nan_to_num(site.effect, posinf=0, neginf=0)
         gains, slopes = screen(table.bank, effect)
         costs = self._costs(screen, gains, table.prices + prices.TERM, 1)
         for k in np.argsort(costs)[:2]:
-            new = Term.of(slopes[k] * table.units[k], table.exponents[k])
+            new = Product.of(slopes[k] * table.units[k], table.exponents[k])
             yield Move(float(costs[k]), (label, "monomial"), functools.partial(self._add, root, site, new))
         for direction in directions or self._directions(screen, effect, costs):
             for cost, family, member, slope in self._best(screen, self._along(direction)[0], effect, 2):
-                new, kind = root.constant(slope, family.factor(member)), (label, family.curve.function)
+                new, kind = root.constant(slope, family.factor(member)), (label, family.template.function)
                 yield Move(cost, kind, functools.partial(self._add, root, site, new))
-                if family.curve.function in ("sin", "cos"):
+                if family.template.function in ("sin", "cos"):
                     yield Move(cost, (label, "phase"), functools.partial(self._add, root, site, new, True))
 
     def _at_plain_powers(self, screen: Screen, families: Families, effect: Array) -> list[tuple]:
@@ -174,18 +179,18 @@ class Mover:
         gains, slopes = screen(families.bank, effect)
         options = []
         for family, start, end in zip(families.members, families.starts, families.starts[1:], strict=False):
-            for size in (1, 0.5, 2) if family.curve.function == SUM and not family.curve.plus else (1,):
+            for size in (1, 0.5, 2) if family.template.function == SUM and not family.template.plus else (1,):
                 ratios = size / abs(slopes[start:end])
                 shares = np.nan_to_num(gains[start:end] * ratios * (2 - ratios), nan=-math.inf)
                 member = int(shares.argmax())
-                # Its scale is only near the best, so half of what it falls short by is forgiven.
+                # Fitting will still improve the member's scale, so it gets half of the best one's lead.
                 gain = (shares[member] + gains[start:end].max()) / 2
                 cost = self._costs(screen, gain, family.price + prices.exponent_price(size), 1)
                 options.append((float(cost), family, member, size * np.sign(slopes[start + member])))
         return sorted(options, key=lambda option: option[0])
 
     def _products(
-        self, root: Term, j: int, effect: Array, screen: Screen, offset: float, plain: int = 0
+        self, root: Product, j: int, effect: Array, screen: Screen, offset: float, plain: int = 0
     ) -> Iterator[Move]:
         effect = np.nan_to_num(effect, posinf=0, neginf=0)
         costs = self._costs(screen, screen(self.monomials.bank, effect)[0], self.monomials.prices, 1)
@@ -195,13 +200,15 @@ class Mover:
             for cost, family, member, power in self._best(screen, families, effect, 1):
                 least, best = (cost, families) if cost < least else (least, best)
                 build = functools.partial(self._multiply, root, j, effect, family, member, power, True)
-                yield Move(cost + offset, ("times", j == 0, family.curve.function, family.curve.plus), build)
+                yield Move(
+                    cost + offset, ("times", j == 0, family.template.function, family.template.plus), build
+                )
         options = self._at_plain_powers(screen, best, effect)[:plain] if best and plain else []
         for cost, family, member, power in options:
             build = functools.partial(self._multiply, root, j, effect, family, member, power, False)
             yield Move(cost + offset, ALWAYS, build)
 
-    def _wrapped(self, root: Term, values: Array, cost: float) -> Iterator[Move]:
+    def _wrapped(self, root: Product, values: Array, cost: float) -> Iterator[Move]:
         largest = abs(values).max()
         for function, end in WRAPPERS.items():
             if function in self.functions:
@@ -213,7 +220,7 @@ class Mover:
             yield Move(cost, ALWAYS, root.constant(1, Factor(SUM, [root], 1.0, True)).copy)
 
     def _as_it_is(self, parent: Scored) -> Evaluator:
-        """With its coefficients fitted, and its plain exponents not."""
+        """`parent` with all its coefficients as fitted numbers, and its plain exponents fixed."""
         root = released(parent.root, self.sample, absent=False, inner=False)
         for term in root.terms():
             term.free &= term.exponents % 0.5 != 0
@@ -226,6 +233,43 @@ class Mover:
         directions = list(map(tuple, np.eye(self.sample.width)))
         moves = self._additions(evaluator.root, Site(0, None, outer), screen, "sum", directions)
         return sorted(moves, key=lambda move: move.cost)
+
+    def logarithms(self, with_monomial: bool) -> Iterator[Product]:
+        """Guesses `a + b·log(monomial · factor)`, perhaps plus a monomial, by linear regression."""
+        sample, outer, table = self.sample, self.sample.scales[0], self.monomials
+        one, count = Product.of(1, np.zeros(sample.width)), int(sample.positive.sum())
+        added, known = [one], np.vstack([sample.logs[sample.positive], np.ones(sample.rows)])
+        screen = Screen(known * outer, sample.y * outer)
+        costs = self._costs(screen, screen(table.bank, outer)[0], table.prices, 1)
+        directions = self._directions(screen, outer, costs)
+        if with_monomial:
+            added.append(Product.of(1, table.exponents[costs.argmin()]))
+            known = np.vstack([known, evaluate(added[1], sample)])
+            screen = Screen(known * outer, sample.y * outer)
+        options = [
+            each
+            for direction in directions
+            for each in self._best(screen, self._along(direction)[1], outer, 1)
+        ]
+        options.sort(key=lambda each: each[0])
+        for factors in [[], *([family.factor(k, 1.0)] for _, family, k, _ in options[:LATER_FACTORS])]:
+            inner = one.constant(1, *factors, exact=True)
+            inner.coefficient = float(np.sign(evaluate(inner, sample)[0]))
+            columns = np.vstack([known, np.log(evaluate(inner, sample))]) * outer
+            sizes = np.linalg.norm(columns, axis=1) + 1e-300
+            if np.isfinite(sizes).all() and (factors or count):
+                slopes = np.linalg.lstsq(columns.T / sizes, sample.y * outer, rcond=1e-10)[0] / sizes
+                # The logarithm's coefficient stands for the factor's power, or else for the largest exponent.
+                scale = abs(slopes[-1]) if factors else max(slopes[:count], key=abs)
+                inner.exponents[sample.positive] = slopes[:count] / scale
+                inner.free = sample.positive & (inner.exponents != 1)
+                for factor in factors:
+                    factor.power = float(np.sign(slopes[-1]))
+                terms = [
+                    Product.of(slope, each.exponents)
+                    for slope, each in zip(slopes[count:], added, strict=False)
+                ]
+                yield sum_of([*terms, one.constant(scale, Factor("log", [inner]))])
 
     def moves(self, parent: Scored) -> list[Move]:
         """Cheapest first, by estimates that leave out the parent's price."""

@@ -5,19 +5,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..expressions.tree import SUM, Factor, Term
-from .fitting import evaluate
-from .sample import Sample
+from ..expressions.fitting import evaluate
+from ..expressions.sample import Sample
+from ..expressions.tree import SUM, Factor, Product
 
 POWERS = (-0.5, 0.5, -1, 1, -2, 2, -1.5, math.inf)
 
 
-def _by_size(factor: Factor, sample: Sample) -> list[Term]:
+def _by_size(factor: Factor, sample: Sample) -> list[Product]:
     return sorted(factor.terms, key=lambda term: np.median(abs(evaluate(term, sample))))
 
 
-def other_powers(root: Term, sample: Sample) -> Iterator[Term]:
-    """`(1 + a·m)^p` is much the same for one product `a·p`, up to its limit `exp(a·p·m)`."""
+def other_powers(root: Product, sample: Sample) -> Iterator[Product]:
+    """Copies with another `p` in a factor `(1 + a·m)^p`, or with its limit `exp(a·p·m)`.
+
+    Such factors are nearly equal while `a·p` is, so fitting does not lead from one to another.
+    """
     for k, original in enumerate(root.all_factors()):
         for power in POWERS if original.function == SUM and len(original.terms) == 2 else ():
             varied = root.copy()
@@ -38,10 +41,34 @@ def other_powers(root: Term, sample: Sample) -> Iterator[Term]:
                 yield varied
 
 
-def familiar(root: Term, sample: Sample) -> Term:
+def completed_squares(root: Product) -> Product | None:
+    """A copy with each `a·x² + b·x + c` of a sum as `a·(x + d)² + e`, or `None` if there is none."""
+    root, changed = root.copy(), False
+    for factor in root.all_factors():
+        bare = {
+            tuple(term.exponents): term for term in factor.terms if not term.factors and not term.free.any()
+        }
+        for row in np.eye(len(root.exponents)):
+            if (line := bare.get(tuple(row))) and (square := bare.get(tuple(2 * row))) and square.coefficient:
+                shift, changed = line.coefficient / (2 * square.coefficient), True
+                inner = Factor(SUM, [Product.of(1, row, exact=True), root.constant(shift)], 2)
+                factor.terms = [term for term in factor.terms if term not in (line, square)]
+                factor.terms += [
+                    root.constant(square.coefficient, inner),
+                    root.constant(-square.coefficient * shift**2),
+                ]
+    return root if changed else None
+
+
+def familiar(root: Product, sample: Sample) -> Product:
     """A copy as people write it, though a little longer: `v/√(1 - v²/c²)` for `1/√(1/v² - 1/c²)`."""
     root = root.copy()
     for host in list(root.terms()):
+        for factor in (each for each in host.factors if each.function == "log" and each.power == 1):
+            inner = factor.terms[0]
+            if host.coefficient < 0 and len(factor.terms) == 1 and (inner.exponents < 0).any():
+                factor.terms, host.coefficient = [inner.constant(1, exact=True)], -host.coefficient
+                factor.terms[0].multiply(inner, -1)
         for factor in (each for each in host.factors if each.function == SUM and not each.free):
             if (
                 host.coefficient < 0
@@ -50,12 +77,22 @@ def familiar(root: Term, sample: Sample) -> Term:
             ):
                 for term in (host, *factor.terms):
                     term.coefficient *= -1
+            sizes = [abs(term.coefficient) for term in factor.terms]
+            usual = max(sizes, key=sizes.count)
+            if (
+                sizes.count(usual) > sizes.count(1)
+                and not host.exact
+                and all(term.exact for term in factor.terms)
+            ):
+                host.coefficient *= usual**factor.power
+                for term in factor.terms:
+                    term.coefficient /= usual
             reciprocals = all(
                 term.has_variables and (term.exponents <= 0).all() and not (term.factors or term.free.any())
                 for term in factor.terms
             )
             if reciprocals and factor.power % 1 and not sample.signed.any():
-                largest = Term.of(1, _by_size(factor, sample)[-1].exponents, exact=True)
+                largest = Product.of(1, _by_size(factor, sample)[-1].exponents, exact=True)
                 host.multiply(largest, factor.power)
                 for term in factor.terms:
                     term.multiply(largest, -1)

@@ -2,21 +2,26 @@
 
 import math
 
-from . import prices, smoother, views
+from ..expressions import prices
+from ..expressions.fitting import evaluate
+from ..expressions.rounding import Scored, refit, released, score, without_parts
+from ..expressions.sample import Sample, warped
+from ..expressions.simplify import simplify
+from . import smoother, sparse, views
 from .beam import Beam
-from .fitting import evaluate
 from .moves import Mover
-from .rounding import Scored, refit, released, score
-from .sample import Sample, warped
-from .simplify import simplify
 
-# Structures are sought on a few rows, which count for fewer still, so that a rough fit does not pay for
-# fitting every exponent. The best are then judged on all the rows.
+# Structures are sought on this many rows, which count as `EVIDENCE` rows, so that a rough fit does not gain
+# by fitting every exponent. The best trees are then judged on all the rows.
 ROWS, EVIDENCE = 320, 120
+# How many trees are grown at the start, in each view, after the views, and on all the rows.
 FIRST, IN_A_VIEW, LATER, LAST = 3, 2, 10, 2
+# How many of the best trees are judged on all the rows.
 FINALISTS = 8
-# Residuals whose `pattern` is below this are noise.
+# Residuals whose `pattern` is below this many standard deviations are taken for noise.
 NO_PATTERN = 3.5
+# An exact tree that keeps this squared error without one of its parts is tried in other forms without it.
+NEARLY_EXACT = 1e-4
 
 
 def pattern(tree: Scored, sample: Sample) -> float:
@@ -24,11 +29,9 @@ def pattern(tree: Scored, sample: Sample) -> float:
     return smoother.pattern(sample.x, values, sample.residuals(values, tree.knee))
 
 
-def numbers(tree: Scored, sample: Sample) -> int:
-    return prices.price(tree.root, sample)[1]
-
-
 class Search:
+    """One search on `sample`, for formulas of the given `functions` and of at most `max_size` operations."""
+
     def __init__(self, sample: Sample, functions: frozenset[str], max_size: int) -> None:
         self.sample, self.functions, self.max_size = sample, functions, max_size
         self.beam = Beam(Mover(sample.take(slice(ROWS), EVIDENCE), functions), max_size)
@@ -44,21 +47,49 @@ class Search:
             )
         return self._patterns[best.error] < NO_PATTERN
 
-    def _done(self, most_numbers: int) -> bool:
-        """Whether the best tree is exact, or has few fitted numbers, has been grown and leaves noise."""
-        beam = self.beam
-        if beam.exact:
-            return True
-        return (
-            numbers(beam.best, beam.sample) <= most_numbers and beam.is_grown(beam.best) and self._explained()
-        )
+    def _done(self, any_length: bool = False) -> bool:
+        """Whether the best tree is exact, or is short, has been grown and leaves only noise.
+
+        A curve with a fitted number in it may imitate another curve, so such a tree does not count as short.
+        """
+        beam, best = self.beam, self.beam.best
+        curved = any(not factor.is_sum for factor in best.root.all_factors())
+        short = any_length or prices.price(best.root, beam.sample)[1] <= (1 if curved else 2)
+        return beam.exact or (short and beam.is_grown(best) and self._explained())
 
     def _explore(self, beam: Beam, trees: int) -> None:
         envelope = beam.start()
+        if beam is self.beam:
+            self._guess()
         for k in range(trees + 1):
-            if beam.exact or (beam is self.beam and k and self._done(2)):
+            if beam.exact or (beam is self.beam and k and self._done()):
                 break
             beam.grow(None if k else envelope)
+
+    def _guess(self) -> None:
+        """Offer the beam each kind of first guess."""
+        beam, knee = self.beam, min(self.beam.best.knee, 1)
+        for kind in (sparse.polynomials, sparse.products):
+            if not beam.exact:
+                beam.offer(kind(beam.mover, knee))
+        beam.add_function_sums()
+        if not beam.exact:
+            beam.offer(sparse.monomial_terms(beam.mover, sparse.CANDIDATES).ratios(knee))
+        for with_monomial in (False, True) if "log" in self.functions and not beam.exact else ():
+            fitted = [refit(root, beam.sample, 0, 20) for root in beam.mover.logarithms(with_monomial)]
+            for each in sorted(fitted, key=lambda each: each.cost)[:2]:
+                if each.error < 2 * beam.best.error and not beam.exact:
+                    beam.finish(each)
+
+    def _add_waves(self) -> None:
+        """To a constant, to the best trees that have no function and few terms, and to the best of all."""
+        beam = self.beam
+        plain = [each for each in beam.ranked() if all(factor.is_sum for factor in each.root.all_factors())]
+        short = (next(each for each in plain if len(list(each.root.terms())) <= most) for most in (1, 5))
+        for parent in {id(each): each for each in (beam.constant, *short, beam.best)}.values():
+            # An exact sum of many waves may be one wave multiplied out.
+            if "cos" in self.functions and (not self._done() or len(beam.best.root.all_factors()) > 4):
+                beam.add_waves(parent)
 
     def _adopt(self, source: Beam, restore: views.Restore, beam: Beam) -> None:
         for tree in source.ranked()[:3]:
@@ -70,12 +101,16 @@ class Search:
 
     def _try_targets(self, beam: Beam) -> None:
         for power, sample, restore in views.targets(beam.sample, beam.best.knee):
-            if beam.exact or (beam is self.beam and self._done(2)):
+            if beam.exact or (beam is self.beam and self._done()):
                 break
             view = Beam(beam.mover.for_target(sample), self.max_size)
             view.start()
             if power == 0 and not view.exact:
                 view.add_curves(view.constant)
+            if not view.exact:
+                view.offer(sparse.polynomials(view.mover, 0))
+            if power != -2:
+                view.add_function_sums()
             for _ in range(IN_A_VIEW if power != -2 else 0):
                 if not view.exact:
                     view.grow()
@@ -88,7 +123,7 @@ class Search:
         knee = sample.knees[min(max(beam.best.knee, 1), len(sample.knees) - 1)]
         gradients = smoother.gradients(sample.x, warped(sample.y, knee))[1]
         for combined, restore in views.combinations(beam.sample, gradients):
-            if self._done(2):
+            if self._done():
                 break
             view = Beam(Mover(combined, self.functions), self.max_size)
             self._explore(view, IN_A_VIEW)
@@ -114,23 +149,33 @@ class Search:
             final.finish(score(start, self.sample))
         for tree in final.ranked()[: 0 if final.exact else FINALISTS // 2]:
             final.vary_powers(tree)
+        if final.exact and len(final.best.root.all_factors()) > 1:  # two factors may be doing the work of one
+            for root in list(without_parts(final.best.root, self.sample)):
+                if (shorter := refit(root, self.sample, final.best.knee)).error < NEARLY_EXACT:
+                    final.vary_powers(shorter)
         for _ in range(LAST):
             if not (final.exact or final.is_grown(final.best)):
                 final.grow(final.best)
         return final
 
-    def run(self) -> Beam:
-        self._explore(self.beam, FIRST)
+    def run(self, give_up: float) -> Beam:
+        """The final trees. The search ends early if its first trees leave over `give_up` of the spread."""
+        self._explore(self.beam, FIRST if give_up == math.inf else 1)
+        if min(each.error for each in self.beam.trees.values()) > give_up**2:
+            return self.beam
+        self._add_waves()
         for step in (self.beam.add_curves, self.beam.grow):
-            if not self._done(2):
+            if not self._done():
                 step(self.beam.constant)
-        if not self._done(2):
+        if not self._done():
             self._try_combinations()
         self._try_targets(self.beam)
-        if not self._done(2):
+        if not self._done():
+            self.beam.add_function_sums(ratios=True)
+            self._add_waves()
             self.beam.regrow(self.beam.best)
         for k in range(LATER):
-            if self._done(2 if k < LATER // 2 else 99):
+            if self._done(any_length=k >= LATER // 2):
                 break
             self.beam.grow()
             if k == LATER // 2:

@@ -7,6 +7,7 @@ from scipy.linalg import qr
 
 from ..expressions.tree import Array
 
+# Columns are clipped to this size, so that their squares fit float32.
 LIMIT = 1e8
 
 
@@ -44,3 +45,12 @@ class Screen:
         known = np.einsum("ij,ij->i", products[:, 1:], products[:, 1:])
         slopes = products[:, 0] / (np.maximum(whole - known, 0) + 3e-6 * whole + 1e-30)
         return slopes * products[:, 0], slopes.astype(float) * (math.sqrt(self.error) / size)
+
+    def best_pair(self, columns: Array) -> tuple[int, int]:
+        """The two of `columns` (`[count, rows]`) that together take the most away."""
+        rest = columns - columns @ self.basis @ self.basis.T
+        sizes = np.linalg.norm(rest, axis=1, keepdims=True)
+        rest *= (sizes > 1e-9 * np.linalg.norm(columns, axis=1, keepdims=True)) / (sizes + 1e-300)
+        cosines, alone = rest @ rest.T, rest @ self._columns[:, 0]
+        gains = alone[:, None] ** 2 + (alone - cosines * alone[:, None]) ** 2 / (1 + 1e-11 - cosines**2)
+        return divmod(int(np.nan_to_num(gains).argmax()), len(columns))

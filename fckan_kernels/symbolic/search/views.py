@@ -5,41 +5,42 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..expressions.tree import SUM, Array, Factor, Term
-from .sample import Sample
+from ..expressions.sample import Sample
+from ..expressions.tree import SUM, Array, Factor, Product
 
-Restore = Callable[[Term], Term]
+Restore = Callable[[Product], Product]
 # Two gradients this near to parallel, by the sine of their angle, suggest that the inputs act as one.
 PARALLEL = 0.35
-# Of the target, with 0 for its logarithm.
+# The powers of the target that are searched. 0 stands for its logarithm.
 POWERS = (2, -1, 0, -2)
+# Rows whose power of the target is past e to this power get no weight, since their squares would overflow.
+MAX_LOGARITHM = 100
 
 
 def targets(sample: Sample, knee: int) -> Iterator[tuple[int, Sample, Restore]]:
     """Each of the `POWERS`, the sample with that of `y` as its target, and the way back to `y`."""
     sign = np.sign(np.median(sample.y))
     usable = sign * sample.y > 0
-    if usable.mean() < 0.9:
-        return
+    powers: tuple[int, ...] = POWERS
+    if usable.mean() < 0.9:  # a target of both signs still has a reciprocal
+        usable, powers = sample.y != 0, (-1,)
     usual = np.median(abs(sample.y))
-    y = np.where(usable, abs(sample.y) / usual, 1)
-    precision = usable * sample.sensitivity(sample.y, knee) ** 2
-    for power in POWERS:
+    relative = np.where(usable, sign * sample.y / usual, 1)
+    precision = (usable * sample.sensitivity(sample.y, knee) * usual * relative) ** 2
+    for power in powers:
 
-        def restore(root: Term, power: int = power) -> Term:
+        def restore(root: Product, power: int = power) -> Product:
             return root.constant(
                 sign * usual, Factor(SUM, [root], 1 / power) if power else Factor("exp", [root])
             )
 
-        # Weights keep an error what it was in y. They are capped, as they come from the noisy values.
-        weights = precision * y ** (2 - 2 * power)
+        # The weights make an error count as it did in y. They come from noisy values, so they are capped.
+        target = relative**power if power else np.log(relative)
+        fits = (abs(np.log(abs(target))) < MAX_LOGARITHM) | (power == 0)
+        weights = np.where(fits, precision / (target**2 if power else 1), 0)
         weights = np.minimum(weights, np.quantile(weights, 0.9))
         if np.isfinite(weights).all() and weights.any():
-            yield (
-                power,
-                sample.with_target(y**power if power else np.log(y), weights / weights.max()),
-                restore,
-            )
+            yield power, sample.with_target(np.where(fits, target, 1), weights / weights.max()), restore
 
 
 def _pairs(gradients: Array) -> list[tuple[float, int, int, float]]:
@@ -63,7 +64,7 @@ def _pairs(gradients: Array) -> list[tuple[float, int, int, float]]:
     return pairs
 
 
-def _substitute(root: Term, kept: list[int], pairs: list, sums: Array, width: int) -> Term:
+def _substitute(root: Product, kept: list[int], pairs: list, sums: Array, width: int) -> Product:
     """`root`, in the `kept` variables and then the `sums` of `pairs`, in the `width` original ones."""
     for term in list(root.terms()):
         exponents, odd, free = (np.zeros(width, dtype) for dtype in (float, bool, bool))
@@ -72,7 +73,10 @@ def _substitute(root: Term, kept: list[int], pairs: list, sums: Array, width: in
         for k, (_, i, j, b) in enumerate(pairs):
             if power := float(term.exponents[len(kept) + k]):
                 signed, sign = (sums[k] < 0).any() and (sums[k] > 0).any(), np.sign(np.median(sums[k])) or 1
-                terms = [Term.of(sign, np.eye(width)[i], exact=True), Term.of(sign * b, np.eye(width)[j])]
+                terms = [
+                    Product.of(sign, np.eye(width)[i], exact=True),
+                    Product.of(sign * b, np.eye(width)[j]),
+                ]
                 term.coefficient *= sign if signed and term.odd[len(kept) + k] else 1
                 free_power = bool(term.free[len(kept) + k]) and not signed
                 term.factors.append(Factor(SUM, terms, float(round(power)) if signed else power, free_power))
@@ -94,7 +98,9 @@ def combinations(sample: Sample, gradients: Array) -> Iterator[tuple[Sample, Res
         x = np.vstack([sample.x[kept], np.where(signed[:, None], sums, abs(sums))])
         flags = np.append(sample.signed[kept], signed), np.append(sample.has_zero[kept], (sums == 0).any(1))
 
-        def restore(root: Term, kept: list[int] = kept, chosen: list = chosen, sums: Array = sums) -> Term:
+        def restore(
+            root: Product, kept: list[int] = kept, chosen: list = chosen, sums: Array = sums
+        ) -> Product:
             return _substitute(root, kept, chosen, sums, sample.width)
 
         yield sample.with_variables(x, *flags), restore

@@ -1,18 +1,20 @@
-"""Rewritings that keep a tree's values and leave it no number to spare."""
+"""Rewriting a tree so that it has the same values and no redundant number."""
 
+import itertools
 import math
 
 import numpy as np
 
-from ..expressions.tree import FUNCTIONS, SUM, Factor, Term
+from ...functions.elementary import ELEMENTARY
 from .fitting import evaluate
 from .prices import VARIABLE, exponent_price, plain_coefficient
 from .sample import Sample
+from .tree import SUM, Factor, Product, opened, sum_of
 
 
-def _merged(terms: list[Term]) -> list[Term]:
+def _merged(terms: list[Product]) -> list[Product]:
     """The sum with its inner sums flattened, and like terms as one."""
-    flat: list[Term] = []
+    flat: list[Product] = []
     for term in terms:
         if len(term.factors) == 1 and term.factors[0].is_sum and not term.has_variables:
             inner = term.factors.pop().terms
@@ -21,15 +23,46 @@ def _merged(terms: list[Term]) -> list[Term]:
             flat += inner
         else:
             flat.append(term)
-    kept: dict[object, Term] = {}
+    kept: dict[object, Product] = {}
     for term in flat:
-        alike = term if term.factors or term.free.any() else (term.exponents + 0.0).tobytes()
+        alike = term if term.free.any() else term.like_key()
         if (first := kept.setdefault(alike, term)) is not term:
             first.coefficient, first.exact = first.coefficient + term.coefficient, False
-    return list(kept.values())
+    terms = list(kept.values())
+    if constant := next((term for term in terms if term.is_constant), None):
+        for term in filter(_is_logarithm, terms):  # a scale inside it only adds to the constant
+            inner = term.factors[0].terms
+            if not any(each.exact for each in inner):
+                unit = min(inner, key=lambda each: not each.is_constant)
+                scale, unit.exact, constant.exact = abs(unit.coefficient) or 1.0, True, False
+                constant.coefficient += term.coefficient * math.log(scale)
+                for each in inner:
+                    each.coefficient /= scale
+    return terms
 
 
-def _share_variables(host: Term, factor: Factor, sample: Sample) -> None:
+def _is_logarithm(term: Product) -> bool:
+    """Whether it is a number times a logarithm."""
+    kinds = [(each.function, each.power, each.free) for each in term.factors]
+    return kinds == [("log", 1, False)] and not term.has_variables
+
+
+def _take_power_out(host: Product, factor: Factor, sample: Sample) -> None:
+    """`log(a·x^p)` becomes `p·log(b·x)`, for a positive `x`."""
+    inner, *others = factor.terms
+    used = np.flatnonzero(inner.exponents)
+    if others or inner.factors or len(used) != 1 or sample.signed[used[0]] or factor.free or factor.power % 1:
+        return
+    if (power := inner.exponents[used[0]]) != 1 or inner.free.any():
+        host.coefficient, host.exact = (
+            host.coefficient * power**factor.power,
+            host.exact and not inner.free.any(),
+        )
+        scale = np.float64(inner.coefficient) ** (1 / power)
+        factor.terms = [Product.of(scale, inner.exponents != 0, exact=inner.exact)]
+
+
+def _share_variables(host: Product, factor: Factor, sample: Sample) -> None:
     """Move each variable's power into or out of a sum, to wherever it is cheapest."""
     terms, power = [host, *factor.terms], factor.power
     table, free = np.array([term.exponents for term in terms]), np.array([term.free for term in terms])
@@ -57,7 +90,7 @@ def _share_variables(host: Term, factor: Factor, sample: Sample) -> None:
                 term.odd[k] ^= change % 2 == 1
 
 
-def _share_coefficient(host: Term, factor: Factor) -> None:
+def _share_coefficient(host: Product, factor: Factor) -> None:
     """Give one term of a sum the coefficient ±1."""
     first = min(
         factor.terms,
@@ -83,10 +116,14 @@ def _share_coefficient(host: Term, factor: Factor) -> None:
         first.exact = True
 
 
-def _reduce_phase(host: Term, factor: Factor) -> None:
+def _reduce_phase(host: Product, factor: Factor) -> None:
+    """Shift a wave's phase by quarter turns: to a whole number if it can be one, and else nearest to 0."""
     phase = next((term for term in factor.terms if term.is_constant), None)
     if phase is not None and factor.power % 1 == 0 and not factor.free and math.isfinite(phase.coefficient):
         quarters = round(phase.coefficient / (math.pi / 2))
+        for each in sorted(range(quarters - 3, quarters + 4), key=lambda k: -abs(k - quarters)):
+            rest = phase.coefficient - each * math.pi / 2
+            quarters = each if abs(rest - round(rest)) < 1e-7 else quarters
         turns = (quarters + (factor.function == "cos")) % 4
         phase.coefficient -= quarters * math.pi / 2
         factor.function = "cos" if turns % 2 else "sin"
@@ -95,18 +132,18 @@ def _reduce_phase(host: Term, factor: Factor) -> None:
             factor.terms.remove(phase)
 
 
-def _has_positive_parts(term: Term, sample: Sample) -> bool:
+def _has_positive_parts(term: Product, sample: Sample) -> bool:
     """Whether any power of it is the product of its parts' powers."""
     bases = (evaluate(term.constant(1, Factor(each.function, each.terms)), sample) for each in term.factors)
     return not term.exponents[sample.signed].any() and all((base > 0).all() for base in bases)
 
 
-def _place(host: Term, factor: Factor, sample: Sample) -> None:
+def _place(host: Product, factor: Factor, sample: Sample) -> None:
     """Multiply `host` by `factor`, whose terms are simplified."""
     factor.terms = _merged(factor.terms)
     first = factor.terms[0]
     if len(factor.terms) == 1 and first.is_constant:
-        host.coefficient *= FUNCTIONS[factor.function][0](np.float64(first.coefficient)) ** factor.power
+        host.coefficient *= ELEMENTARY[factor.function].numpy(np.float64(first.coefficient)) ** factor.power
         host.exact = False
         return
     if factor.function == "abs" and not factor.free and factor.power % 2 == 0:
@@ -132,15 +169,28 @@ def _place(host: Term, factor: Factor, sample: Sample) -> None:
         for term in [term for term in factor.terms if term.is_constant and abs(term.coefficient) < 100]:
             factor.terms.remove(term)
             host.coefficient, host.exact = host.coefficient * math.exp(term.coefficient), False
+        for term in list(filter(_is_logarithm, factor.terms)):  # exp(p·log u) is u^p
+            factor.terms.remove(term)
+            _place(host, Factor(SUM, term.factors[0].terms, term.coefficient, not term.exact), sample)
+        if not factor.terms:
+            return
         if twin := next((each for each in host.factors if each.function == "exp"), None):
             twin.terms = _merged(twin.terms + factor.terms)
             return
     elif factor.function in ("sin", "cos"):
         _reduce_phase(host, factor)
-    host.factors.append(factor)
+    elif factor.function == "log":
+        _take_power_out(host, factor, sample)
+    alike = (each for each in host.factors if each.function == factor.function)
+    if twin := next((each for each in alike if each.base_key() == factor.base_key()), None):
+        twin.power, twin.free = twin.power + factor.power, twin.free or factor.free
+        if not twin.power:
+            host.factors.remove(twin)
+    else:
+        host.factors.append(factor)
 
 
-def _simplify(term: Term, sample: Sample) -> None:
+def _simplify(term: Product, sample: Sample) -> None:
     factors, term.factors = term.factors, []
     for factor in factors:
         for inner in factor.terms:
@@ -148,10 +198,30 @@ def _simplify(term: Term, sample: Sample) -> None:
         _place(term, factor, sample)
 
 
-def simplify(root: Term, sample: Sample) -> Term:
+def simplify(root: Product, sample: Sample) -> Product:
     """`root`, changed in place."""
     for _ in range(2):  # a factor that has moved out of a sum may then merge with its new neighbours
         _simplify(root, sample)
     for term in root.terms():
         term.exact = term.exact and plain_coefficient(term.coefficient) is not None
     return root
+
+
+def _expanded(term: Product) -> list[Product]:
+    sums = [
+        each for each in term.factors if each.function == SUM and each.power in (1, 2, 3) and not each.free
+    ]
+    parts = [[part for inner in each.terms for part in _expanded(inner)] for each in sums]
+    repeated = (terms for each, terms in zip(sums, parts, strict=True) for _ in range(int(each.power)))
+    products = []
+    for choice in itertools.product(*repeated):
+        products.append(term.bare())
+        products[-1].factors = [each.copy() for each in term.factors if each not in sums]
+        for part in choice:
+            products[-1].multiply(part.copy())
+    return products
+
+
+def multiplied_out(root: Product, sample: Sample) -> Product:
+    """A simplified copy, with its outer products, squares and cubes of sums expanded."""
+    return opened(simplify(sum_of(_expanded(root)), sample))

@@ -1,11 +1,12 @@
 """The rows that a search sees, and how it measures a formula's error on them."""
 
+import copy
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from ..expressions.tree import Array
+from .tree import Array
 
 # The squared error, as a share of the variance, that float32 data has anyway.
 FLOOR = 1e-13
@@ -19,7 +20,8 @@ def warped(values: Array, knee: float) -> Array:
 
 
 def _knees(y: Array) -> list[float]:
-    sizes = abs(y[y != 0])
+    """Those to try, from absolute noise to noise that is relative to even the least value."""
+    sizes = abs(y[y != 0]).clip(1e-100 * abs(y).max())
     if not len(sizes):
         return [math.inf]
     least, low, middle = np.quantile(sizes, [0, 0.1, 0.5])
@@ -31,9 +33,13 @@ def _knees(y: Array) -> list[float]:
 class Sample:
     """`x` (`[variables, rows]`), `y` and a weight for each squared error.
 
-    Noise may be absolute, relative or in between, so errors are taken between `warped` values, at whichever
-    of the `knees` makes them likeliest. `evidence` is how many rows an error counts for against a price.
-    `signed` and `has_zero` say which variables are ever negative or 0, also outside these rows.
+    Noise may be absolute, relative or in between. So errors are taken between `warped` values, at whichever
+    of the `knees` makes them likeliest, and an argument named `knee` is an index into that list.
+
+    Attributes:
+        signed, has_zero: Which variables are ever negative or 0, also outside these rows.
+        evidence: How many independent rows the error counts for, when it is weighed against a price.
+        floor: Is added to every error, so that differences far below it count for nothing.
     """
 
     def __init__(
@@ -49,7 +55,7 @@ class Sample:
     ) -> None:
         self.x, self.y, self.weights, self.signed, self.has_zero = x, y, weights, signed, has_zero
         self.width, self.rows = x.shape
-        self.evidence = min(evidence, self.rows)
+        self.evidence, self.floor = min(evidence, self.rows), FLOOR
         self.positive = ~(signed | has_zero)
         present = x != 0
         self.logs = np.log(abs(x), where=present, out=np.full(x.shape, LOG_ZERO))
@@ -64,9 +70,19 @@ class Sample:
         spreads = [math.sqrt(shares @ (each - shares @ each) ** 2) for each in self.targets]
         self.scales = np.sqrt(shares) * stretches[:, None] / (min(stretches * spreads) or 1.0)
 
+    @staticmethod
+    def of(x: Array, y: Array, weights: Array, knees: Sequence[float] | None = None) -> "Sample":
+        """A sample of all the rows that there are."""
+        return Sample(x, y, weights, np.asarray((x < 0).any(1)), np.asarray((x == 0).any(1)), knees=knees)
+
     def take(self, rows: Array | slice, evidence: float = math.inf) -> "Sample":
         columns = self.x[:, rows], self.y[rows], self.weights[rows]
         return Sample(*columns, self.signed, self.has_zero, evidence=evidence, knees=self.knees)
+
+    def with_evidence(self, evidence: float, floor: float = FLOOR) -> "Sample":
+        other = copy.copy(self)
+        other.evidence, other.floor = min(evidence, self.rows), floor
+        return other
 
     def with_variables(self, x: Array, signed: Array, has_zero: Array) -> "Sample":
         return Sample(x, self.y, self.weights, signed, has_zero, evidence=self.evidence, knees=self.knees)
@@ -88,11 +104,11 @@ class Sample:
     def sensitivity(self, values: Array, knee: int) -> Array:
         """How fast the residuals fall as `values` rise."""
         at = self.knees[knee]
-        return self.scales[knee] if at == math.inf else self.scales[knee] / np.sqrt(1 + (values / at) ** 2)
+        return self.scales[knee] if at == math.inf else self.scales[knee] / np.hypot(1, values / at)
 
     def error(self, values: Array) -> tuple[float, int]:
         """The least error over the knees, and its knee. It is infinite if any value is undefined."""
         errors = [float(each @ each) for each in (self.residuals(values, k) for k in range(len(self.knees)))]
         # Absolute noise is the default, unless another kind is clearly likelier.
         knee = int(np.argmin([errors[0] * (1 - 4 / max(self.rows, 8)), *errors[1:]]))
-        return (errors[knee] + FLOOR if math.isfinite(errors[0]) else math.inf), knee
+        return (errors[knee] + self.floor if math.isfinite(errors[0]) else math.inf), knee

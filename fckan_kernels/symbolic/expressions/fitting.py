@@ -6,8 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from ..expressions.tree import FUNCTIONS, Array, Term
-from .sample import FLOOR, Sample
+from ...functions.elementary import ELEMENTARY
+from .sample import Sample
+from .tree import Array, Product
+
+# A fit ends at this error, where float64's rounding begins to show.
+SOLVED = 1e-23
 
 
 class Point(NamedTuple):
@@ -29,10 +33,11 @@ class Evaluator:
     """`root` laid out in arrays, with its terms and factors in the order of `terms()` and `all_factors()`.
 
     The parameters are the relative change of each fitted coefficient, then the free exponents and the free
-    powers. An exponent turns about its variable's geometric mean, so no step depends on any unit.
+    powers. A step in an exponent keeps the term's value at the variable's geometric mean, so that no step
+    depends on the variable's unit.
     """
 
-    def __init__(self, root: Term, sample: Sample) -> None:
+    def __init__(self, root: Product, sample: Sample) -> None:
         self.root, self.sample, self.terms = root, sample, list(root.terms())
         place = {term: k for k, term in enumerate(self.terms)}
         self.factors = [factor for term in self.terms for factor in term.factors]
@@ -64,7 +69,7 @@ class Evaluator:
         for k in reversed(range(len(powers))):
             first, *others = self.inside[k]
             arguments[k] = sum((terms[j] for j in others), terms[first])
-            bases[k] = FUNCTIONS[self.factors[k].function][0](arguments[k])
+            bases[k] = ELEMENTARY[self.factors[k].function].numpy(arguments[k])
             power = float(powers[k])
             terms[self.hosts[k]] *= bases[k] if power == 1 else bases[k] ** power
         return Point(coefficients, exponents, powers, terms, arguments, bases)
@@ -89,8 +94,8 @@ class Evaluator:
         terms, sums = np.empty_like(point.terms), []
         terms[0] = outer * point.values
         for k, factor in enumerate(self.factors):
-            slope = FUNCTIONS[factor.function][1](point.arguments[k], point.bases[k])
-            sums.append(terms[self.hosts[k]] * slope * point.powers[k])
+            slope = ELEMENTARY[factor.function].derivative(point.arguments[k], point.bases[k])
+            sums.append(terms[self.hosts[k]] * (slope / point.bases[k]) * point.powers[k])
             for j in self.inside[k]:
                 np.multiply(sums[k], point.terms[j], out=terms[j])
         return terms, sums
@@ -112,14 +117,15 @@ class Evaluator:
             factor.power = float(power)
 
 
-def evaluate(root: Term, sample: Sample) -> Array:
+def evaluate(root: Product, sample: Sample) -> Array:
     return Evaluator(root, sample).point.values
 
 
-def fit(root: Term, sample: Sample, knee: int, steps: int, gain: float = 1e-3) -> Evaluator:
+def fit(root: Product, sample: Sample, knee: int, steps: int, gain: float = 1e-3) -> Evaluator:
     """Fit `root` in place by Levenberg-Marquardt, until a step takes less than `gain` of the error away.
 
-    A search takes tens of thousands of steps on a few hundred rows, so this one keeps to a few NumPy calls.
+    A search takes tens of thousands of steps on a few hundred rows, so this loop keeps to a few NumPy calls
+    in place of the PyTorch one that trains networks.
     """
     evaluator = Evaluator(root, sample)
     residuals = sample.residuals(evaluator.point.values, knee)
@@ -127,7 +133,7 @@ def fit(root: Term, sample: Sample, knee: int, steps: int, gain: float = 1e-3) -
     if not (evaluator.count and math.isfinite(error)):
         return evaluator
     identity = np.eye(evaluator.count)
-    while steps > 0 and error > FLOOR * 1e-6:
+    while steps > 0 and error > SOLVED:
         jacobian = evaluator.jacobian(sample.sensitivity(evaluator.point.values, knee))
         curvature, gradient = jacobian @ jacobian.T, jacobian @ residuals
         diagonal = identity * (curvature.diagonal() + 1e-12)

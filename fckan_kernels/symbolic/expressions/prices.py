@@ -6,15 +6,20 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..expressions.tree import SUM, Term
 from .sample import Sample
+from .tree import SUM, Product
 
+# The prices of one more term, of a use of a variable, of a function, and of a variable's absolute value.
 TERM, VARIABLE, FUNCTION, RARE_FUNCTION, ABSOLUTE = 3.0, 5.0, 9.0, 13.0, 12.0
 COMMON_FUNCTIONS = ("exp", "log", "sin", "cos")
-# A fitted exponent is rarer in a law than a fitted coefficient.
-FREE_EXPONENT = 6.0
+# A fitted exponent is rarer in a law than a fitted coefficient, and rarer still outside a bare power law.
+FREE_EXPONENT, OUTSIDE_POWER_LAW = 6.0, 3.0
+# Extra prices for forms that mostly come up as imitations of other curves: a function of a function, and a
+# high power of a sum with a fitted number in it, such as (1 + a·x)² for an exponential.
+NESTED, IMITATION = 5.0, 3.0
+# The price of each plain exponent, of either sign.
 _SIZES = {1: 0, 2: 2, 0.5: 3, 3: 4, 4: 6, 1.5: 7, 5: 8, 0.25: 9, 1 / 3: 9, 2.5: 10, 6: 10, 2 / 3: 11}
-_SIZES |= {0.75: 12, 4 / 3: 12, 3.5: 12, 7: 12, 8: 12, 12: 12, 9: 14, 10: 14}
+_SIZES |= {0.75: 12, 0.2: 12, 4 / 3: 12, 3.5: 12, 7: 12, 8: 12, 12: 12, 9: 14, 10: 14}
 EXPONENTS = {sign * size: float(price) for size, price in _SIZES.items() for sign in (1, -1)}
 
 
@@ -44,7 +49,7 @@ def plain_coefficient(value: float) -> float | None:
 
 
 def number_price(error: float) -> float:
-    """Of a fitted number: the closer the fit, the more of its digits count."""
+    """The price of a fitted number. The closer the fit, the more digits the number needs."""
     return 4 - math.log(min(error, 1))
 
 
@@ -52,9 +57,9 @@ def exponent_price(value: float) -> float:
     return EXPONENTS.get(value, 14.0)
 
 
-def price(root: Term, sample: Sample) -> tuple[float, int]:
+def price(root: Product, sample: Sample) -> tuple[float, int]:
     """The price of all but the fitted numbers' digits, and how many of those there are."""
-    total, numbers = 0.0, 0
+    total, numbers, mixed, free_powers = 0.0, 0, False, False
     for term in root.terms():
         if term.exact:
             plain = plain_coefficient(term.coefficient)
@@ -64,18 +69,23 @@ def price(root: Term, sample: Sample) -> tuple[float, int]:
             value, free = float(term.exponents[k]), bool(term.free[k])
             total += VARIABLE + (FREE_EXPONENT if free else exponent_price(value))
             total += ABSOLUTE if sample.signed[k] and (free or value % 2 != term.odd[k]) else 0
-            numbers += free
+            numbers, free_powers = numbers + free, free_powers or free
         for factor in term.factors:
             total += TERM * (len(factor.terms) - 1)
             if factor.function != SUM:
                 total += exponent_price(factor.power) + 3 * (factor.power < 0)
                 total += FUNCTION if factor.function in COMMON_FUNCTIONS else RARE_FUNCTION
+                total += NESTED * any(
+                    each.function != SUM for inner in factor.terms for each in inner.factors
+                )
+            elif len(factor.terms) > 1 and abs(factor.power) > 1:
+                total += IMITATION * (not all(inner.exact for inner in factor.terms))
             total += FREE_EXPONENT if factor.free else exponent_price(factor.power)
-            numbers += factor.free
-    return total, numbers
+            numbers, mixed = numbers + factor.free, mixed or len(factor.terms) > 1 or factor.function != SUM
+    return total + OUTSIDE_POWER_LAW * (mixed and free_powers), numbers
 
 
-def size(term: Term) -> int:
+def size(term: Product) -> int:
     """About the operations that sympy would count."""
     powers = [abs(each) for each in term.exponents.tolist() if each] + [abs(f.power) for f in term.factors]
     parts = len(powers) + (abs(term.coefficient) != 1)

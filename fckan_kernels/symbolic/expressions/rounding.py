@@ -6,21 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..expressions.tree import SUM, Array, Term, opened
 from . import prices
 from .fitting import Evaluator, covariance, fit
 from .sample import FLOOR, Sample
 from .simplify import simplify
+from .tree import SUM, Array, Product, opened
 
 _EXPONENTS = np.array([0.0, *prices.EXPONENTS])
 _EXPONENT_PRICES = np.array([-prices.VARIABLE, *prices.EXPONENTS.values()])
-# How far the numbers may move on the linear model's word, before it is fitted again.
+# How far the linearized fit may move an exponent, or a coefficient as a share of itself, before a real fit.
 TRUST_RADIUS = 0.6
-# A coefficient that is known less closely than this share could only be plain by luck. One known just so
-# closely may cost `LUCK`, and a rarer number has to be known more closely.
+# A coefficient is only made plain if its relative standard error is under `MAX_DOUBT`. At that error the
+# plain value's price may be `LUCK`; a pricier value needs a smaller error, or it would match by chance.
 MAX_DOUBT, LUCK = 0.03, 6.0
-# The most that a plain coefficient may be off, in squared standard errors.
+# The most that a plain coefficient may differ from the fitted one, in squared standard errors.
 MAX_SURPRISE = 9.0
+# How many real fits one round of rounding may take.
 REFITS = 5
 
 
@@ -31,10 +32,10 @@ class Scored(NamedTuple):
     error: float
     price: float
     knee: int
-    root: Term
+    root: Product
 
 
-def score(root: Term, sample: Sample, values: Array | None = None) -> Scored:
+def score(root: Product, sample: Sample, values: Array | None = None) -> Scored:
     error, knee = sample.error(Evaluator(root, sample).point.values if values is None else values)
     price, numbers = prices.price(root, sample)
     if not math.isfinite(error) or numbers > max(1, sample.rows // 3):
@@ -44,21 +45,21 @@ def score(root: Term, sample: Sample, values: Array | None = None) -> Scored:
     return Scored(sample.evidence * math.log(error) + price, error, price, knee, root)
 
 
-def refit(root: Term, sample: Sample, knee: int, steps: int = 12, gain: float = 1e-3) -> Scored:
+def refit(root: Product, sample: Sample, knee: int, steps: int = 12, gain: float = 1e-3) -> Scored:
     """Fit `root` in place, and score it."""
     return score(root, sample, fit(root, sample, knee, steps, gain).point.values)
 
 
-def release(term: Term, sample: Sample, absent: bool = True) -> None:
-    """Let the term's coefficient and exponents be fitted, if `absent` also those that are 0."""
+def release(term: Product, sample: Sample, absent: bool = True) -> None:
+    """Let the term's coefficient and exponents be fitted. With `absent`, so are the exponents that are 0."""
     term.exact = False
     term.free |= (term.exponents != 0) & ~sample.signed
     if absent:
         term.free |= sample.positive
 
 
-def released(root: Term, sample: Sample, absent: bool = True, inner: bool = True) -> Term:
-    """A copy with all numbers fitted but those that others imply. Without `inner`, only the outer ones."""
+def released(root: Product, sample: Sample, absent: bool = True, inner: bool = True) -> Product:
+    """A copy in which all numbers are fitted but the redundant. Without `inner`, inner exponents stay."""
     root = opened(root)
     top, *factors = root.all_factors()
     for term in top.terms:
@@ -100,7 +101,10 @@ def _options(evaluator: Evaluator, coefficients: bool) -> tuple[Array, Array, Ar
 
 
 def _plan(evaluator: Evaluator, scored: Scored, coefficients: bool) -> list[tuple[int, float, Array]]:
-    """Parameters to fix, surest first: each with its value, and the step that makes up for all so far."""
+    """The parameters to make plain, surest first.
+
+    Each comes with its value, and with the step by which the others make up for it and for those before it.
+    """
     sample, first = evaluator.sample, evaluator.ends[0]
     values, steps, costs = _options(evaluator, coefficients)
     if not np.isfinite(costs).any():
@@ -133,7 +137,7 @@ def _plan(evaluator: Evaluator, scored: Scored, coefficients: bool) -> list[tupl
         plan.append((j, float(values[j, best[j]]), step))
 
 
-def _follow(evaluator: Evaluator, plan: list[tuple[int, float, Array]], knee: int) -> Term:
+def _follow(evaluator: Evaluator, plan: list[tuple[int, float, Array]], knee: int) -> Product:
     """A copy of the tree with the plan's parameters fixed, and the others where they then fit best."""
     sample, (first, second), step = evaluator.sample, evaluator.ends, plan[-1][2]
     alone = np.zeros_like(step)
@@ -174,7 +178,8 @@ def _fix_numbers(scored: Scored, sample: Sample, coefficients: bool) -> Scored:
     return scored
 
 
-def _without_parts(root: Term, sample: Sample) -> Iterator[Term]:
+def without_parts(root: Product, sample: Sample) -> Iterator[Product]:
+    """Copies of the tree that each lack one term or one factor."""
     evaluator = Evaluator(opened(root), sample)
     for k, inside in enumerate(evaluator.inside):
         for position in range(len(inside) if len(inside) > 1 else 0):
@@ -190,14 +195,14 @@ def _without_parts(root: Term, sample: Sample) -> Iterator[Term]:
             yield shorter
 
 
-def removals(scored: Scored, sample: Sample) -> list[tuple[float, Term]]:
+def removals(scored: Scored, sample: Sample) -> list[tuple[float, Product]]:
     """The tree without each term and factor, and the cost that a linear model expects, least first."""
     options, outer = [], sample.sensitivity(sample.y, scored.knee)
-    for root in _without_parts(scored.root, sample):
+    for root in without_parts(scored.root, sample):
         evaluator = Evaluator(root, sample)
         slopes, misses = evaluator.jacobian(outer), outer * (sample.y - evaluator.point.values)
         misses -= (covariance(slopes) @ (slopes @ misses)) @ slopes
-        if math.isfinite(error := float(misses @ misses) + FLOOR):
+        if math.isfinite(error := float(misses @ misses) + sample.floor):
             price, numbers = prices.price(root, sample)
             options.append(
                 (sample.evidence * math.log(error) + price + numbers * prices.number_price(error), root)
@@ -214,12 +219,18 @@ def _drop_parts(scored: Scored, sample: Sample) -> Scored:
     return scored
 
 
-def make_plain(scored: Scored, sample: Sample) -> Scored:
-    """The fitted tree, as plain as its cost allows."""
+def make_plain(scored: Scored, sample: Sample, coefficients: bool = True) -> Scored:
+    """The fitted tree, as plain as its cost allows. Without `coefficients`, those are not rounded."""
     scored = _drop_parts(_fix_numbers(scored, sample, False), sample)
-    if any(each.free for each in scored.root.all_factors()) or any(t.free.any() for t in scored.root.terms()):
+    if scored.root.free_powers():
         scored = _fix_numbers(scored, sample, False)
     if scored.error < 100 * FLOOR:  # only now may a part have shrunk to nothing
         scored = _drop_parts(refit(opened(scored.root), sample, scored.knee), sample)
-    scored = _fix_numbers(score(simplify(scored.root.copy(), sample), sample), sample, True)
+    scored = _fix_numbers(score(simplify(scored.root.copy(), sample), sample), sample, coefficients)
     return score(simplify(scored.root, sample), sample)
+
+
+def round_terms(scored: Scored, sample: Sample) -> Scored:
+    """The tree, or its outer sum multiplied out if that is plainer: `x + 3.17` for `3.17·(x/3.17 + 1)`."""
+    apart = _fix_numbers(score(opened(scored.root), sample), sample, True)
+    return min(scored, apart, key=lambda each: each.cost)

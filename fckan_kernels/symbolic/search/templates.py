@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..expressions.tree import FUNCTIONS, SUM, Array, Factor, Term
-from .prices import COMMON_FUNCTIONS, FUNCTION, RARE_FUNCTION, TERM, VARIABLE, exponent_price
-from .sample import Sample
+from ...functions.elementary import ELEMENTARY
+from ..expressions.prices import COMMON_FUNCTIONS, FUNCTION, RARE_FUNCTION, TERM, VARIABLE, exponent_price
+from ..expressions.sample import Sample
+from ..expressions.tree import SUM, Array, Factor, Product
 from .screen import Bank
 
-# A wave is tried with up to this many radians over the middle 90 % of the rows, or half as many as rows.
+# A wave is tried with up to this many radians over the middle 90 % of the rows, and with at most
+# half as many radians as there are rows.
 MAX_RADIANS = 170
 
 
@@ -75,10 +77,10 @@ def _waves(step: float, most: float) -> Starts:
     return starts
 
 
-class Curve(NamedTuple):
-    """`function(a·m + b)`, which `outer` may build on, with `starts` for `(a, b)`.
+class Template(NamedTuple):
+    """The curve `function(a·m + b)` of a monomial `m`, with `starts` for `(a, b)`.
 
-    It may multiply a term, at a fitted power, and be added at each of the powers `added`.
+    If it `multiplies`, it is tried as a factor of a term. It is tried as a new term at each power in `added`.
     """
 
     function: str
@@ -90,19 +92,24 @@ class Curve(NamedTuple):
     squared: bool = False
     """The function takes `-(a·m + b)²`, or as a plain sum `(a·m + b)²`."""
     powers: tuple[float, ...] = (1, -1, 2, -2)
-    """Of the direction, that `m` may be."""
+    """The powers of a direction that `m` may be."""
 
     def values(self, v: Array) -> Array:
         if self.squared:
             v = v * v if self.function == SUM else -v * v
-        return FUNCTIONS[self.function][0](v) + np.float32(self.plus)
+        return ELEMENTARY[self.function].numpy(v) + np.float32(self.plus)
+
+    def logarithms(self, v: Array, values: Array) -> Array:
+        """Of the absolute `values` at `v`. They stay finite where an exponential overflows."""
+        logs = np.log(abs(values) + 1e-6)
+        return logs if self.function != "exp" else np.where(v > 30, v, logs) if self.plus else v
 
     def price(self, shifted: bool) -> float:
         function = FUNCTION if self.function in COMMON_FUNCTIONS else RARE_FUNCTION
         return function * (self.function != SUM) + TERM * (shifted + bool(self.plus)) + 2 * self.squared
 
     def build(self, a: float, b: float, exponents: Array, power: float) -> Factor:
-        inner = Term.of(a, exponents)
+        inner = Product.of(a, exponents)
         terms = [inner.constant(b, exact=self.function == SUM and not self.squared), inner] if b else [inner]
         if self.squared:
             terms = [inner.constant(1 if self.function == SUM else -1, Factor(SUM, terms, 2), exact=True)]
@@ -114,44 +121,47 @@ class Curve(NamedTuple):
 
 
 _ONE = (1, -1)
-CURVES = [
-    Curve(SUM, _shifts, added=(-1, 0.5)),
-    Curve(SUM, _crossings, powers=(1, 2)),
-    Curve(SUM, _features, added=(-1,), plus=1, squared=True, powers=(1,)),
-    Curve("exp", _rates(1, 1, 1), powers=(1, -1, 2, -2, 0.5)),
-    Curve("exp", _rates(0.2, 6, 7, signs=(1, -1)), multiplies=False, added=(1,)),
-    Curve("exp", _rates(0.05, 5, 9), plus=-1),
-    Curve("exp", _rates(0.1, 5, 8, signs=(-1,)), plus=-1),
-    Curve("exp", _rates(0.3, 8, 6), plus=1, powers=_ONE),
-    Curve("exp", _features, added=(-1,), plus=1, powers=(1,)),
-    Curve("exp", _features, multiplies=False, added=(1,), squared=True, powers=(1,)),
-    Curve("log", _rates(1, 1, 1), multiplies=False, added=(1,), powers=(1,)),
-    Curve("log", lambda m: (np.array([1.02, 1.1, 1.4, 2, 4, 10]) / m.least, 0.0), powers=_ONE),
-    Curve("log", lambda m: (1 / np.geomspace(abs(m.low) + 1e-9, abs(m.high) + 1e-9, 21), 0.0), powers=(1,)),
-    Curve("log", _shifts, added=(1,), powers=(1, -1, 2)),
-    Curve("sin", _waves(1.0, MAX_RADIANS), multiplies=False, added=(1,), powers=_ONE),
-    Curve("cos", _waves(1.0, MAX_RADIANS), multiplies=False, added=(1,), powers=_ONE),
-    Curve("sin", _waves(0.3, 10), powers=_ONE),
-    Curve("cos", _waves(0.3, 10), powers=_ONE),
-    Curve("sin", _waves(1.5, 40), multiplies=False, added=(1,), powers=(2,)),
-    Curve("cos", _waves(1.5, 40), multiplies=False, added=(1,), powers=(2,)),
-    Curve("tan", _inside(math.pi / 2), added=(1,), powers=_ONE),
-    Curve("tanh", _rates(0.2, 5, 7), added=(1,), powers=_ONE),
-    Curve("tanh", _features, multiplies=False, added=(1,), powers=(1,)),
-    Curve("sinh", _rates(0.3, 4, 5), added=(1,), powers=_ONE),
-    Curve("cosh", _rates(0.2, 5, 7), added=(1,), powers=_ONE),
-    Curve("asin", _inside(1), added=(1,), powers=_ONE),
-    Curve("atan", _rates(0.3, 5, 5), added=(1,), powers=_ONE),
-    Curve("atanh", _inside(1), added=(1,), powers=_ONE),
-    Curve("abs", _crossings, multiplies=False, added=(1,), powers=(1,)),
-    Curve("abs", _rates(1, 1, 1), multiplies=False, added=(1,), powers=(1,)),
+TEMPLATES = [
+    Template(SUM, _shifts, added=(-1, 0.5)),
+    Template(SUM, _crossings, powers=(1, 2)),
+    Template(SUM, _features, added=(-1,), plus=1, squared=True, powers=(1,)),
+    Template("exp", _rates(1, 1, 1), powers=(1, -1, 2, -2, 0.5)),
+    Template("exp", _rates(0.2, 6, 7, signs=(1, -1)), multiplies=False, added=(1,)),
+    Template("exp", _rates(0.01, 30, 14), plus=-1),
+    Template("exp", _rates(0.02, 12, 12, signs=(-1,)), plus=-1),
+    Template("exp", _rates(0.3, 8, 6), plus=1, powers=_ONE),
+    Template("exp", _features, added=(-1,), plus=1, powers=(1,)),
+    Template("exp", _features, multiplies=False, added=(1,), squared=True, powers=(1,)),
+    Template("log", _rates(1, 1, 1), multiplies=False, added=(1,), powers=(1,)),
+    Template("log", lambda m: (np.array([1.02, 1.1, 1.4, 2, 4, 10]) / m.least, 0.0), powers=_ONE),
+    Template(
+        "log", lambda m: (1 / np.geomspace(abs(m.low) + 1e-9, abs(m.high) + 1e-9, 21), 0.0), powers=(1,)
+    ),
+    Template("log", _shifts, added=(1,), powers=(1, -1, 2)),
+    Template("sin", _waves(1.0, MAX_RADIANS), multiplies=False, added=(1,), powers=_ONE),
+    Template("cos", _waves(1.0, MAX_RADIANS), multiplies=False, added=(1,), powers=_ONE),
+    Template("sin", _waves(0.3, 10), powers=_ONE),
+    Template("cos", _waves(0.3, 10), powers=_ONE),
+    Template("sin", _waves(1.5, 40), multiplies=False, added=(1,), powers=(2,)),
+    Template("cos", _waves(1.5, 40), multiplies=False, added=(1,), powers=(2,)),
+    Template("tan", _inside(math.pi / 2), added=(1,), powers=_ONE),
+    Template("tanh", _rates(0.2, 5, 7), added=(1,), powers=_ONE),
+    Template("tanh", _features, multiplies=False, added=(1,), powers=(1,)),
+    Template("sinh", _rates(0.3, 4, 5), added=(1,), powers=_ONE),
+    Template("cosh", _rates(0.2, 5, 7), added=(1,), powers=_ONE),
+    Template("arcsin", _inside(1), added=(1,), powers=_ONE),
+    Template("arctan", _rates(0.3, 5, 5), added=(1,), powers=_ONE),
+    Template("arctanh", _inside(1), added=(1,), powers=_ONE),
+    Template("abs", _crossings, multiplies=False, added=(1,), powers=(1,)),
+    Template("abs", _rates(1, 1, 1), multiplies=False, added=(1,), powers=(1,)),
 ]
+FUNCTIONS = frozenset(each.function for each in TEMPLATES)
 
 
 class Family(NamedTuple):
     """One curve of one monomial at many `(a, b)`. An added one has a `power`."""
 
-    curve: Curve
+    template: Template
     exponents: Array
     a: Array
     b: Array
@@ -159,7 +169,9 @@ class Family(NamedTuple):
     price: float
 
     def factor(self, k: int, power: float | None = None) -> Factor:
-        return self.curve.build(self.a[k], self.b[k], self.exponents, self.power if power is None else power)
+        return self.template.build(
+            self.a[k], self.b[k], self.exponents, self.power if power is None else power
+        )
 
 
 class Families:
@@ -192,24 +204,20 @@ def along(direction: Array, sample: Sample, functions: frozenset[str]) -> tuple[
             (values / usual).astype(np.float32),
         )
         price = sum(VARIABLE + exponent_price(e) for e in exponents.tolist() if e)
-        for curve in CURVES:
-            if power not in curve.powers or curve.function not in functions:
+        for template in TEMPLATES:
+            if power not in template.powers or template.function not in functions:
                 continue
-            a, b = np.broadcast_arrays(*curve.starts(spread))
-            bases = curve.values(a.astype(np.float32)[:, None] * m + b.astype(np.float32)[:, None])
-            total = price + curve.price(bool(b.any()))
-            columns = [(added, each, bases if each == 1 else bases**each) for each in curve.added]
-            if curve.multiplies:
-                logs = (
-                    a[:, None] * m
-                    if curve.function == "exp" and not curve.plus
-                    else np.log(abs(bases) + 1e-6)
-                )
-                columns.append((factors, 1.0, logs))
+            a, b = np.broadcast_arrays(*template.starts(spread))
+            arguments = a.astype(np.float32)[:, None] * m + b.astype(np.float32)[:, None]
+            bases = template.values(arguments)
+            total = price + template.price(bool(b.any()))
+            columns = [(added, each, bases if each == 1 else bases**each) for each in template.added]
+            if template.multiplies:
+                columns.append((factors, 1.0, template.logarithms(arguments, bases)))
             for members, each, table in columns:
                 if (usable := np.isfinite(table.sum(1))).any():
                     family = Family(
-                        curve, exponents, a[usable] / usual, b[usable], each, total + exponent_price(each)
+                        template, exponents, a[usable] / usual, b[usable], each, total + exponent_price(each)
                     )
                     members.append((family, table[usable]))
     return Families(added, sample.rows), Families(factors, sample.rows)

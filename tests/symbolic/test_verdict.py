@@ -1,0 +1,73 @@
+"""When `discover` trusts a formula."""
+
+import numpy as np
+import pytest
+import sympy
+from scipy.integrate import solve_ivp
+from scipy.signal import savgol_filter
+
+import fckan_kernels as fk
+
+x1, x2 = sympy.symbols("x1:3")
+pytestmark = pytest.mark.filterwarnings("ignore::fckan_kernels.FormulaWarning", "error::RuntimeWarning")
+
+
+@pytest.fixture
+def draw():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("other_columns", [0, 1])
+def test_replicates_of_unrelated_points_are_no_law(draw, other_columns):
+    x = np.column_stack([draw.uniform(1, 5, 8).repeat(5), draw.uniform(1, 2, (40, other_columns))])
+    assert fk.discover(x, draw.standard_normal(8).repeat(5), functions=[]).trusted == [False]
+
+
+def test_replicates_of_a_law_are_trusted_and_their_scatter_is_in_the_error(draw):
+    x = np.arange(1.0, 9).repeat(10)
+    found = fk.discover(x, 2.71 * x**2 + draw.standard_normal(80))
+    assert found.trusted == [True] and found[0].as_coeff_Mul()[1] == x1**2
+    assert found.rmse[0] == pytest.approx(1, rel=0.25)
+
+
+def test_one_spike_is_no_law():
+    assert fk.discover(np.linspace(1, 5, 80), 1.0 * (np.arange(80) == 30), functions=[]).trusted == [False]
+
+
+def test_a_tiny_target_is_judged_like_any_other(draw):
+    x = draw.uniform(1, 5, 80)
+    found = fk.discover(x, 1e-300 * np.stack([2.3 * x**2, draw.uniform(1, 2, 80)], 1), functions=[])
+    assert found.trusted == [True, False]
+    np.testing.assert_allclose(found.evaluate(x)[:, 0], 2.3e-300 * x**2)
+
+
+def test_six_close_rows_give_a_law_and_a_small_error(draw):
+    x = np.array([0.4, 0.7, 1, 1.5, 5, 10])
+    found = fk.discover(x, 365 * x**1.5 * (1 + 0.002 * draw.standard_normal(6)))
+    assert found[0].as_coeff_Mul()[1] == x1 ** sympy.Rational(3, 2)
+    assert found.trusted == [True] and found.held_out_error[0] < 0.02
+
+
+def test_few_noisy_rows_do_not_settle_a_form(draw):
+    x = draw.uniform(1, 3, 20)
+    assert fk.discover(x, x + 0.09 * draw.standard_normal(20), functions=[]).trusted == [False]
+
+
+def test_a_column_that_barely_varies_is_not_ruled_out(draw):
+    x = draw.uniform([1, 9.8], [5, 9.81], (100, 2))
+    found = fk.discover(x, x[:, 0] * x[:, 1] * (1 + 0.02 * draw.standard_normal(100)), functions=[])
+    assert found.trusted == [False] and "x2 varies too little" in found.verdicts[0]
+
+
+@pytest.mark.parametrize("noise", [0, 0.005])
+def test_a_trajectorys_derivative_gives_its_law_without_the_error_of_differencing(draw, noise):
+    t = np.linspace(0, 25, 600)
+    u = solve_ivp(
+        lambda _, u: [u[1], -0.2 * u[1] - 2.3 * np.sin(u[0])], (0, 25), [2.5, 0], t_eval=t, rtol=1e-9
+    ).y.T
+    u += noise * draw.standard_normal(u.shape)
+    rate = savgol_filter(u[:, 1], 15, 3, deriv=1, delta=t[1]) if noise else np.gradient(u[:, 1], t)
+    found = fk.discover(savgol_filter(u, 15, 3, axis=0) if noise else u, rate, functions=["sin"])
+    terms = found[0].expand().as_coefficients_dict()
+    assert found.trusted == [True] and set(terms) == {x2, sympy.sin(x1)}
+    assert [float(terms[x2]), float(terms[sympy.sin(x1)])] == pytest.approx([-0.2, -2.3], rel=0.02)
