@@ -4,35 +4,43 @@ import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import confusion_matrix, r2_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-from ..estimators import FCKANClassifier, FCKANRegressor
-from ..estimators.features import feature_values
-from ..estimators.fitting import hold_out
+from ..estimators.arguments import as_groups, as_times
+from ..estimators.holdout import MIN_HELD_OUT, Holdout
 from ..experiments.folder import MODEL
 from ..models import save
-from ..tables.columns import Column, listed, read_columns
+from ..tables.columns import Array, Column, listed, read_columns, warn
 from ..tables.targets import Examples
+from .table_scores import holdout_hints, linear_score, score_lines
 
 # The share of the rows that the score is measured on.
 HELD_OUT = 0.2
-# The linear baseline is fitted on at most this many rows.
-BASELINE_ROWS = 100_000
 # The report lists at most this many columns, each with at least this share of the importance.
 LISTED_COLUMNS, MIN_SHARE = 10, 0.01
+# The report names the strongest pair if its joint effect is at least this share of the outputs' spread.
+MIN_INTERACTION = 0.05
 # With more classes than this no formula is sought, since each class's search takes seconds.
 MAX_FORMULAS = 5
 EFFECTS, CHECK, REPORT = "effects.png", "held_out.png", "report.txt"
+
+
+class RowRoles(NamedTuple):
+    """The table's columns that say something about its rows: `fit`'s arguments, in their order."""
+
+    weights: Array
+    groups: pd.Series | None
+    time: pd.Series | None
+
+    def where(self, rows: Any) -> "RowRoles":
+        return RowRoles(self.weights[rows], *(None if each is None else each[rows] for each in self[1:]))
 
 
 def run_folder(out: Path | None, name: str, overwrite: bool) -> Path:
@@ -46,13 +54,22 @@ def run_folder(out: Path | None, name: str, overwrite: bool) -> Path:
     return out
 
 
-def _held_rows(examples: Examples, seed: int) -> Any:
-    """A mask of the held-out rows: a share of each class, or of all rows if the classes are too small."""
-    random, rows = np.random.RandomState(seed), len(examples.y)
-    held = hold_out(
-        pd.factorize(examples.y)[0] if examples.classes else np.zeros(rows, int), HELD_OUT, random
+def _split(examples: Examples, roles: RowRoles, seed: int) -> tuple[Any, Any, str]:
+    """Masks of the training rows and the held-out rows, and how the report describes the second."""
+    random, (X, y, classes) = np.random.RandomState(seed), examples
+    strata = pd.factorize(y)[0] if classes else np.zeros(len(y), int)
+    training, held = Holdout(strata, as_groups(roles.groups, X), as_times(roles.time, X)).split(
+        HELD_OUT, random
     )
-    return held if held.any() else random.permutation(rows) < round(HELD_OUT * rows)
+    apart = [] if roles.groups is None else [f"other values of {roles.groups.name}"]
+    apart += [] if roles.time is None else [f"the latest {roles.time.name}"]
+    if apart and not held.any():
+        raise ValueError(
+            f"expected enough rows to hold out {MIN_HELD_OUT} with {' and '.join(apart)}, got {len(y)}"
+        )
+    if not held.any():  # the classes are too small to hold out a share of each
+        training = ~(held := random.permutation(len(y)) < round(HELD_OUT * len(y)))
+    return training, held, f"Held out: rows with {' and '.join(apart)}." * bool(apart)
 
 
 def _as_read(columns: Sequence[Column], X: pd.DataFrame) -> pd.DataFrame:
@@ -64,17 +81,9 @@ def _as_read(columns: Sequence[Column], X: pd.DataFrame) -> pd.DataFrame:
             typed[column.name] = pd.Categorical.from_codes(codes, column.categories)
         elif column.kind == "date":
             typed[column.name] = np.round(values * 86_400_000).astype("datetime64[ms]")
-        elif column.kind == "number":
+        else:
             typed[column.name] = values
     return pd.DataFrame(typed, X.index)
-
-
-def _linear_score(model: Any, examples: Examples, held: Any) -> float:
-    """The held-out score of a ridge or logistic regression on the same features as `model`."""
-    r, y = feature_values(model.features_, read_columns(model.columns_, examples.X)), examples.y.to_numpy()
-    linear = LogisticRegression(max_iter=300) if examples.classes else RidgeCV(np.logspace(-6, 4, 11))
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(~held))[:BASELINE_ROWS]
-    return make_pipeline(StandardScaler(), linear).fit(r[rows], y[rows]).score(r[held], y[held])
 
 
 @matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
@@ -104,11 +113,18 @@ def _task_line(examples: Examples) -> str:
     return f"Classification of {y.name} into {listed(np.unique(y).tolist(), 10)}, {size}."
 
 
-def _importance_lines(model: Any) -> Iterator[str]:
+def _importance_lines(model: Any, X: pd.DataFrame) -> Iterator[str]:
     shares = pd.Series(model.feature_importances_, model.feature_names_in_).nlargest(LISTED_COLUMNS)
     yield "\nThe columns that matter:"
     for name, share in shares[shares >= min(MIN_SHARE, shares.max())].items():
         yield f"  {share:4.0%}  {name}"
+    for (first, second), size in model.interactions(X).head(1).items():
+        pair = f"{first} and {second}, with {size:.0%} of the spread"
+        yield (
+            f"The strongest interaction: {pair}."
+            if size >= MIN_INTERACTION
+            else "No two columns interact much."
+        )
 
 
 def _formula_lines(trial: Any, examples: Examples, held: Any, baseline: float) -> Iterator[str]:
@@ -138,25 +154,36 @@ def _formula_lines(trial: Any, examples: Examples, held: Any, baseline: float) -
         yield "\nNo short formula was found that beats the linear baseline."
 
 
-def table_run(examples: Examples, folder: Path, seed: int, formula: bool) -> None:
-    X, y, classes = examples
+def table_run(model: Any, examples: Examples, roles: RowRoles, folder: Path, formula: bool) -> None:
+    """`model` is an estimator that is not fitted yet."""
+    (X, y, classes), weights = examples, roles.weights
     lines: list[str] = []
 
     def say(*more: str) -> None:
         lines.extend(more)
         print(*more, sep="\n", flush=True)
 
-    model = (FCKANClassifier if classes else FCKANRegressor)(random_state=seed).fit(X, y)
-    say(_task_line(examples))
-    held = _held_rows(examples, seed)
+    training, held, description = _split(examples, roles, model.random_state)
+    model.fit(X, y, *roles)
+    say(_task_line(examples), *filter(None, [description]))
     with warnings.catch_warnings(action="ignore"):  # the fit on all rows has already given these warnings
         typed = _as_read(model.columns_, X)
-        trial = clone(model).fit(typed[~held], y[~held])
-        scores = trial.score(typed[held], y[held]), _linear_score(trial, examples._replace(X=typed), held)
-        predicted = trial.predict(typed[held])
+        trial = clone(model).fit(typed[training], y[training], *roles.where(training))
+        judged = typed[held], y[held], weights[held]
+        scores = trial.score(*judged), linear_score(trial, typed, y, weights, training, held)
+        predicted, more = trial.predict(typed[held]), list(score_lines(trial, *judged))
+        hints = list(
+            holdout_hints(model.columns_, X, y, classes, roles.groups is not None, roles.time is not None)
+        )
     measure = "Accuracy" if classes else "R²"
-    say(f"{measure} on {held.sum():,} held-out rows: {scores[0]:.3f} (linear baseline: {scores[1]:.3f})")
-    say(*_importance_lines(model))
+    say(
+        f"{measure} on {held.sum():,} held-out rows: {scores[0]:.3f} (linear baseline: {scores[1]:.3f})",
+        *more,
+    )
+    for hint in hints:
+        warn(hint)
+        lines.append(f"Note: {hint}.")
+    say(*_importance_lines(model, X))
 
     folder.mkdir(parents=True, exist_ok=True)
     save(model, folder / MODEL, extras={"held_out_score": scores[0], "linear_score": scores[1]})

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -39,6 +39,22 @@ class Task(enum.StrEnum):
     classification = "classification"
 
 
+class Loss(enum.StrEnum):
+    squared_error = "squared_error"
+    huber = "huber"
+    poisson = "poisson"
+    gamma = "gamma"
+    tweedie = "tweedie"
+
+
+class ClassWeight(enum.StrEnum):
+    balanced = "balanced"
+
+
+def _columns(meaning: str) -> Any:
+    return Option(help=f"{meaning} May be repeated.", metavar="COLUMN")
+
+
 @contextmanager
 def _notes() -> Iterator[None]:
     """Prints each warning once, as one line on standard error. A formula's doubts are printed with it."""
@@ -62,6 +78,19 @@ def fit(
     out: Annotated[Path | None, Option(help="The run's folder. Default: a new one in runs/.")] = None,
     task: Annotated[Task, Option(help="Needed for a target of three to ten whole numbers.")] = Task.auto,
     ignore: Ignore = None,
+    loss: Annotated[Loss | None, Option(help="A regression's loss. Default: squared_error.")] = None,
+    power: Annotated[float | None, Option(min=1, max=2, help="Of the tweedie loss. Default: 1.5.")] = None,
+    class_weight: Annotated[ClassWeight | None, Option(help="Let each class count alike.")] = None,
+    weight: Annotated[
+        str | None, Option(help="The column of row weights, such as a rate's exposure.")
+    ] = None,
+    groups: Annotated[
+        str | None, Option(help="A column, such as a person, to hold out by. It is no input.")
+    ] = None,
+    time: Annotated[str | None, Option(help="A column of dates or times. The latest are held out.")] = None,
+    increasing: Annotated[list[str] | None, _columns("The prediction may only rise along it.")] = None,
+    decreasing: Annotated[list[str] | None, _columns("The prediction may only fall along it.")] = None,
+    categorical: Annotated[list[str] | None, _columns("Its numbers are categories.")] = None,
     formula: Annotated[bool, Option(help="Look for a short formula too.")] = True,
     seed: Seed = 0,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier run in --out.")] = False,
@@ -70,43 +99,65 @@ def fit(
     decimal: Decimal = None,
 ) -> None:
     """Fit a model to a table, score it on held-out rows, and write it with its plots."""
+    from ..estimators import FCKANClassifier, FCKANRegressor
+    from ..tables.cells import loosely
     from ..tables.files import FileOptions
     from ..tables.targets import read_examples
+    from .table_options import constraints, found_names, with_roles
     from .table_run import run_folder, table_run
 
+    if power is not None and loss != Loss.tweedie:
+        raise ValueError("expected --loss tweedie with --power")
+    if task == Task.auto and (loss or class_weight):
+        task = Task.regression if loss else Task.classification
+    if (loss and task != Task.regression) or (class_weight and task != Task.classification):
+        raise ValueError(
+            "expected --loss only for a regression, and --class-weight only for a classification"
+        )
     with _notes():
         folder = run_folder(out, table.stem.removesuffix(".csv").removesuffix(".tsv"), overwrite)
-        examples = read_examples(table, target, ignore or [], task, FileOptions(encoding, sheet, decimal))
-        table_run(examples, folder, seed, formula)
+        # An ignored column that has a role must still be read.
+        with_role = {loosely(name) for name in (weight, groups, time) if name}
+        late = [name for name in ignore or [] if loosely(name) in with_role]
+        unread = [name for name in ignore or [] if name not in late]
+        examples = read_examples(table, target, unread, task, FileOptions(encoding, sheet, decimal))
+        examples, roles = with_roles(examples, weight, groups, time, late)
+        shared: dict[str, Any] = {
+            "monotonic_cst": constraints(increasing or [], decreasing or [], examples.X),
+            "categorical_features": found_names("--categorical", categorical or [], examples.X)
+            or "from_dtype",
+            "random_state": seed,
+        }
+        model = (
+            FCKANClassifier(class_weight=class_weight and class_weight.value, **shared)
+            if examples.classes
+            else FCKANRegressor(loss=(loss or Loss.squared_error).value, power=power or 1.5, **shared)
+        )
+        table_run(model, examples, roles, folder, formula)
 
 
 def predict(
     run: Annotated[Path, Argument(help="A folder that `fckan fit` filled, or an estimator's file.")],
     table: Table,
+    keep: Annotated[list[str] | None, _columns("A column, such as an id, to copy to the output.")] = None,
+    interval: Annotated[float | None, Option(help="Add an interval with this coverage, such as 0.9.")] = None,
+    explain: Annotated[bool, Option("--explain", help="Add a baseline and each column's part.")] = False,
     encoding: Encoding = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
 ) -> None:
     """Write a prediction for each of a table's rows, as CSV."""
-    import pandas as pd
-
     from ..estimators.estimator import FCKANEstimator
-    from ..tables.files import FileOptions, read_table, write_csv
+    from ..tables.files import FileOptions, write_csv
+    from .table_predictions import predictions
 
     model = load(run / MODEL if run.is_dir() else run)
     if not isinstance(model, FCKANEstimator):
         raise ValueError(f"expected {run} to hold a model of a table, from `fckan fit`; try `fckan evaluate`")
-    used = [model.columns_[k] for k in sorted({feature.column for feature in model.features_})]
     with _notes():
-        options = FileOptions(encoding, sheet, decimal)
-        rows = read_table(table, [column.name for column in used], options, known=used)
-        rows = rows.reindex(columns=[column.name for column in model.columns_])
-        if not hasattr(model, "feature_names_in_"):
-            rows.columns = range(rows.shape[1])
-        found = pd.DataFrame(model.predict(rows), columns=model.target_names_)  # type: ignore[attr-defined]
-        if hasattr(model, "predict_proba"):
-            names = [f"P({name})" for name in model.as_pipeline().outputs]
-            found = found.join(pd.DataFrame(model.predict_proba(rows).round(6), columns=names))
+        found = predictions(
+            model, table, FileOptions(encoding, sheet, decimal), keep or [], interval, explain
+        )
     write_csv(found)
 
 

@@ -1,5 +1,6 @@
-"""Checks of the estimators' tables, targets and weights."""
+"""Checks of the estimators' tables, and of what is given for each row or column."""
 
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -7,8 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from ..tables.columns import Array, Column, as_frame
+from ..tables.columns import Array, Column, as_frame, describe, listed
 from ..tables.names import column_names
+from .holdout import Codes
 
 
 def as_table(X: Any) -> pd.DataFrame:
@@ -59,3 +61,96 @@ def as_weights(sample_weight: Any, rows: int) -> Array:
     if not weights.any():
         raise ValueError("expected sample_weight to have a positive entry, got all weights zero")
     return weights / weights.max()
+
+
+def column_places(argument: str, keys: Sequence[Any], frame: pd.DataFrame) -> list[int]:
+    """The positions of the columns that `keys` give by name or by position."""
+    names, count = list(frame.columns), frame.shape[1]
+
+    def place(key: Any) -> int:
+        if isinstance(key, str) and key in names:
+            return names.index(key)
+        if isinstance(key, int | np.integer) and 0 <= key < count:
+            return int(key)
+        raise ValueError(f"expected {argument} to name columns among {listed(names, 20)}, got {key!r}")
+
+    return [place(key) for key in keys]
+
+
+def with_categories(frame: pd.DataFrame, chosen: Any) -> pd.DataFrame:
+    """`frame`, with the columns that `categorical_features` chooses stored as categories."""
+    if chosen is None or (isinstance(chosen, str) and chosen == "from_dtype"):
+        return frame
+    keys = [chosen] if np.ndim(chosen) == 0 else list(chosen)
+    if keys and all(isinstance(key, bool | np.bool_) for key in keys):
+        if len(keys) != frame.shape[1]:
+            raise ValueError(
+                f"expected categorical_features to have a flag for each of {frame.shape[1]} columns, "
+                f"got {len(keys)}"
+            )
+        keys = np.flatnonzero(keys).tolist()
+    frame = frame.copy(deep=False)
+    for k in column_places("categorical_features", keys, frame):
+        frame.isetitem(k, frame.iloc[:, k].astype("category"))
+    return frame
+
+
+def as_signs(constraints: Any, columns: Sequence[Column], frame: pd.DataFrame) -> Array:
+    """`monotonic_cst` as 1, -1 or 0 for each column."""
+    signs = np.zeros(len(columns))
+    if constraints is None:
+        return signs
+    if not isinstance(constraints, Mapping):
+        if np.shape(constraints) != signs.shape:
+            raise ValueError(
+                f"expected monotonic_cst to be a dict, or to have an entry for each of {len(columns)} "
+                f"columns, got {constraints!r}"
+            )
+        constraints = dict(enumerate(constraints))
+    for k, sign in zip(
+        column_places("monotonic_cst", list(constraints), frame), constraints.values(), strict=True
+    ):
+        if sign not in (-1, 0, 1):
+            raise ValueError(
+                f"column {columns[k].name!r}: expected monotonic_cst to be 1, -1 or 0, got {sign!r}"
+            )
+        if sign and columns[k].kind == "category":
+            raise ValueError(
+                f"column {columns[k].name!r}: expected numbers or dates for monotonic_cst, got categories"
+            )
+        signs[k] = sign
+    return signs
+
+
+def _row_values(argument: str, given: Any, frame: pd.DataFrame) -> pd.Series:
+    """`given` is the name of one of the columns, or has a value for each row."""
+    if isinstance(given, str):
+        return frame.iloc[:, column_places(argument, [given], frame)[0]]
+    values = as_frame(given, argument)
+    if values.shape != (len(frame), 1):
+        raise ValueError(f"expected {argument} of shape {[len(frame)]}, got {list(np.shape(given))}")
+    return values.iloc[:, 0]
+
+
+def as_groups(groups: Any, frame: pd.DataFrame) -> Codes | None:
+    """A code for each row's group. A row whose group is empty is a group of its own."""
+    if groups is None:
+        return None
+    codes, distinct = pd.factorize(_row_values("groups", groups, frame))
+    codes = np.where(codes < 0, len(distinct) + np.cumsum(codes < 0) - 1, codes)
+    if not codes.any():
+        raise ValueError("expected at least two groups, so that one can be held out, got one")
+    return codes
+
+
+def as_times(time: Any, frame: pd.DataFrame) -> Array | None:
+    """A number for each row that grows with its time. An empty one counts as the earliest."""
+    if time is None:
+        return None
+    cells = _row_values("time", time, frame)
+    column = describe("time", cells)
+    values = (column if column.kind in ("date", "number") else Column("time")).read(cells)
+    values = np.nan_to_num(values, nan=-np.inf)
+    if values.min() == values.max():
+        raise ValueError("expected at least two different times, so that the later can be held out, got one")
+    return values

@@ -1,22 +1,29 @@
 """Classification into one of several classes, or with several labels at once."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, column_or_1d
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from ..models.pipeline import linked
 from ..tables.columns import Array
+from .arguments import as_weights
 from .estimator import FCKANEstimator
 from .losses import LogLoss
-from .stages import TrainingTable
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class FCKANClassifier(ClassifierMixin, FCKANEstimator):
-    """An FC-KAN for classification, on raw columns. `FCKANEstimator` lists the arguments.
+    """An FC-KAN for classification, on raw columns. `FCKANEstimator` lists the other arguments.
+
+    Args:
+        class_weight: A factor on the weights of each class's rows, as a dict, or `"balanced"` for classes
+            that count alike. The probabilities are then those of the reweighted table.
 
     Example:
         >>> from sklearn.datasets import load_wine
@@ -25,30 +32,40 @@ class FCKANClassifier(ClassifierMixin, FCKANEstimator):
         True
     """
 
+    class_weight: Any = None
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
     @torch.inference_mode(False)
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`y` has a label for each row, or is a `[rows, labels]` table of zeros and ones."""
-        cells, targets, weights = self._validated(X, y, sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None) -> Self:
+        """`y` has a label for each row, or is a `[rows, labels]` table of zeros and ones.
+
+        `groups` and `time` are as for `FCKANRegressor.fit`.
+        """
+        examples = self._validated(X, y, sample_weight, groups, time)
         y = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
         check_classification_targets(y)
-        self._multilabel = targets.shape[1] > 1
+        self._multilabel = examples.targets.shape[1] > 1
         if self._multilabel:
             if not np.isin(y, (0, 1)).all():
                 raise ValueError(f"expected a table of labels to hold 0 and 1, got {np.unique(y).tolist()}")
             self.classes_, self._label_dtype = np.arange(y.shape[1]), y.dtype
-            truth, strata = y.astype(float), np.zeros(len(y), dtype=np.intp)
+            truth = y.astype(float)
         else:
             self.classes_, strata = np.unique(column_or_1d(y, warn=True), return_inverse=True)
             first = int(len(self.classes_) == 2)  # two classes have one output, for the second
             truth = (strata[:, None] == np.arange(first, len(self.classes_))).astype(float)
-        kept = weights > 0
-        table = TrainingTable(self.columns_, cells, truth[kept], weights[kept], strata[kept])
-        self._fit(table, LogLoss(self._link()[1]))
+            examples = examples._replace(holdout=examples.holdout._replace(strata=strata))
+        if self.class_weight is not None:
+            factors = compute_sample_weight(self.class_weight, y)
+            examples = examples._replace(weights=as_weights(examples.weights * factors, len(y)))
+        table, link = self._table(examples, truth), self._link()[1]
+        if link == "softmax" and table.signs.any():
+            raise ValueError(f"expected two classes with monotonic_cst, got {len(self.classes_)}")
+        self._fit(table, LogLoss(link))
         return self
 
     def _link(self) -> tuple[list[str], str]:

@@ -51,9 +51,9 @@ class Distribution:
         loadings = scores.T @ np.linalg.qr(scores @ basis).Q
         return cls(percentiles, np.isnan(cells).mean(0), whole.astype(float), loadings)
 
-    def draw(self) -> Array:
+    def draw(self, rows: int = DRAWN_ROWS) -> Array:
         """The same rows each time, `[rows, columns]`."""
-        rows, random = DRAWN_ROWS, np.random.default_rng(0)
+        random = np.random.default_rng(0)
         own = np.sqrt((1 - np.square(self.loadings).sum(1)).clip(min=0))
         scores = random.normal(size=(rows, self.loadings.shape[1])) @ self.loadings.T
         scores += own * random.normal(size=scores.shape)
@@ -63,4 +63,5 @@ class Distribution:
         )
         nearest = np.take_along_axis(self.percentiles.T, (shares * len(SHARES)).astype(int), axis=0)
         cells = np.where(self.whole > 0, nearest, cells)
-        return np.where(random.random(cells.shape) < self.missing, np.nan, cells)
+        gaps = (random.random(cells.shape).argsort(0) + 0.5) / rows < self.missing
+        return np.where(gaps, np.nan, cells)

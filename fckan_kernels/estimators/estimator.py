@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,30 +16,44 @@ from torch import Tensor
 from .. import analysis
 from ..models.pipeline import Pipeline
 from ..models.stored import Stored
-from ..nn import Network
 from ..nn.layers import Functions
 from ..nn.layout import Width
 from ..symbolic import Formulas
 from ..tables.columns import Array, describe_columns, listed, read_columns, warn
-from . import saving
-from .arguments import as_table, as_targets, as_weights
-from .effects import importances
+from . import reasons, saving
+from .arguments import as_groups, as_signs, as_table, as_targets, as_times, as_weights, with_categories
+from .effects import Noise, importances
 from .features import feature_names
+from .holdout import Holdout
 from .losses import Loss
-from .settings import Settings, check_settings
-from .stages import TrainingTable, fit_stages
+from .ranges import Ranges
+from .settings import FUNCTIONS, SPLINE_ORDER, Settings, check_settings
+from .stages import Fitted, fit_stages
+from .table import TrainingTable
 from .table_formula import table_formula
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+class Examples(NamedTuple):
+    """`fit`'s arguments, checked. Each field has a value for each row."""
+
+    frame: pd.DataFrame
+    targets: pd.DataFrame
+    weights: Array
+    holdout: Holdout
+
+
+# The fields' defaults are class attributes, so an older pickle gets them for the parameters that it lacks.
+@dataclass(eq=False, repr=False)
 class FCKANEstimator(BaseEstimator):
     """Reads and scales a table, solves a linear model, and trains an `FCKAN` on what that leaves.
 
     Args:
         hidden_layer_sizes: The hidden widths; `()` gives one curve for each column and function. `"auto"`
             trains up to three layers of 16 nodes (32 from 20,000 rows on), and joins them into one.
+            For a small table with little noise, the regressor may use networks from `fit` instead.
         functions, combine, spline_order: As for `FCKAN`. Only `"sum"` and `"mean"` let layers be joined.
         grid_size: As for `FCKAN`; `"auto"` is 14.
         learning_rate: Adam's rate. It falls to 0 in the last epochs.
@@ -49,6 +64,10 @@ class FCKANEstimator(BaseEstimator):
         max_iter: The most epochs.
         early_stopping: Judge progress on `validation_fraction` of the rows, not on the training loss.
         n_iter_no_change, tol: Training ends once this many checks together gain less than the share `tol`.
+        monotonic_cst: 1 for a column along which the prediction may only rise, and -1 for one along which it
+            may only fall: a dict by name, or a list with 1, -1 or 0 for each column.
+        categorical_features: Columns to read as categories though they hold numbers: their names, their
+            positions, or a flag for each column. Text and pandas' categories always are.
         device: Where to train. The fitted model is on the CPU.
         random_state: As everywhere in scikit-learn.
 
@@ -60,44 +79,29 @@ class FCKANEstimator(BaseEstimator):
             network, or of its first part.
     """
 
-    model_: Network
+    hidden_layer_sizes: int | Sequence[Width] | str = "auto"
+    _: KW_ONLY
+    functions: Functions = FUNCTIONS
+    combine: str = "sum"
+    grid_size: int | Sequence[int] | str = "auto"
+    spline_order: int = SPLINE_ORDER
+    learning_rate: float = 0.03
+    alpha: float | str = "auto"
+    sparsity: float = 0.0
+    batch_size: int | str = "auto"
+    max_iter: int = 1000
+    early_stopping: bool = True
+    validation_fraction: float = 0.15
+    n_iter_no_change: int = 8
+    tol: float = 0.01
+    monotonic_cst: Any = None
+    categorical_features: Any = "from_dtype"
+    device: str | torch.device = "cpu"
+    random_state: Any = None
 
-    def __init__(
-        self,
-        hidden_layer_sizes: int | Sequence[Width] | str = "auto",
-        *,
-        functions: Functions = ("dog", "bs"),
-        combine: str = "sum",
-        grid_size: int | Sequence[int] | str = "auto",
-        spline_order: int = 3,
-        learning_rate: float = 0.03,
-        alpha: float | str = "auto",
-        sparsity: float = 0.0,
-        batch_size: int | str = "auto",
-        max_iter: int = 1000,
-        early_stopping: bool = True,
-        validation_fraction: float = 0.15,
-        n_iter_no_change: int = 8,
-        tol: float = 0.01,
-        device: str | torch.device = "cpu",
-        random_state: Any = None,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.functions = functions
-        self.combine = combine
-        self.grid_size = grid_size
-        self.spline_order = spline_order
-        self.learning_rate = learning_rate
-        self.alpha = alpha
-        self.sparsity = sparsity
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.tol = tol
-        self.device = device
-        self.random_state = random_state
+    # Estimators from earlier releases lack these fitted attributes.
+    _ranges = None
+    _independent_rows = 0.0
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -131,39 +135,54 @@ class FCKANEstimator(BaseEstimator):
         """A `Pipeline`'s `outputs` and `link`."""
         return self.target_names_, "identity"
 
-    def _output_units(self) -> tuple[Array, Array]:
-        """A `Pipeline`'s `offset` and `unit`."""
-        return np.zeros(self.model_.out_features), np.ones(self.model_.out_features)
+    def _output_units(self) -> tuple[Array, Array, Array]:
+        """A `Pipeline`'s `offset`, `unit` and `floor`."""
+        count = self.model_.out_features
+        return np.zeros(count), np.ones(count), np.full(count, -np.inf)
 
-    def _validated(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, pd.DataFrame, Array]:
-        """`fit`'s arguments, checked: the cells of the rows with a weight, and all targets and weights."""
+    def _validated(self, X: Any, y: Any, sample_weight: Any, groups: Any, time: Any) -> Examples:
         self.__dict__.pop("model_", None)  # a failed fit must not leave an old model with new columns
         check_settings(self.get_params())
         frame = as_table(X)
         validate_data(self, frame, y, skip_check_array=True)
         targets, weights = as_targets(y, len(frame)), as_weights(sample_weight, len(frame))
-        frame = frame if weights.all() else frame[weights > 0]  # such rows must not even move a scale
-        self.columns_, self.target_names_ = describe_columns(frame), list(targets.columns)
-        return read_columns(self.columns_, frame), targets, weights
+        self.target_names_ = list(targets.columns)
+        holdout = Holdout(
+            np.zeros(len(frame), dtype=np.intp), as_groups(groups, frame), as_times(time, frame)
+        )
+        return Examples(frame, targets, weights, holdout)
 
-    def _fit(self, table: TrainingTable, loss: Loss) -> Array:
-        """Sets the fitted attributes, and returns `Fitted.zoom`."""
+    def _table(self, examples: Examples, y: Array) -> TrainingTable:
+        """Decides how the columns are read. Rows of weight 0 are left out, so that they affect nothing."""
+        frame, _, weights, holdout = examples
+        if not (kept := weights > 0).all():
+            frame, y, weights, holdout = frame[kept], y[kept], weights[kept], holdout.where(kept)
+        frame = with_categories(frame, self.categorical_features)
+        self.columns_ = describe_columns(frame)
+        signs = as_signs(self.monotonic_cst, self.columns_, frame)
+        return TrainingTable(self.columns_, read_columns(self.columns_, frame), y, weights, holdout, signs)
+
+    def _fit(self, table: TrainingTable, loss: Loss) -> Fitted:
+        """Sets the fitted attributes that both estimators have."""
         settings = Settings.of(self.get_params(), *table.cells.shape)
         fitted = fit_stages(table, loss, settings, check_random_state(self.random_state))
         self.features_, self.scales_, self.linear_ = fitted.features, fitted.scales, fitted.linear
         history = fitted.history
         self.loss_curve_, self.n_iter_, self.alpha_ = history.curve, history.epochs, history.alpha
+        self._ranges = Ranges.of(table.columns, table.cells)
+        self._independent_rows = table.holdout.independent_rows(table.weights)
         self._distribution, self.model_ = fitted.distribution, fitted.network
-        return fitted.zoom
+        return fitted
 
     def _cells(self, X: Any) -> Array:
         check_is_fitted(self)
         frame = as_table(X)
         validate_data(self, frame, reset=False, skip_check_array=True)
         cells = read_columns(self.columns_, frame)
-        whole = {each.column for each in self.features_} - {
-            each.column for each in self.features_ if each.missing
-        }
+        if self._ranges is not None:
+            self._ranges.note(self.columns_, cells, frame)
+        whole = {k for each in self.features_ for k in each.columns}
+        whole -= {each.column for each in self.features_ if each.missing}
         if gaps := [self.columns_[k].name for k in np.flatnonzero(np.isnan(cells).any(0)) if k in whole]:
             warn(
                 f"a typical value stands in for the empty cells of {listed(gaps)}, which had none in training"
@@ -187,6 +206,48 @@ class FCKANEstimator(BaseEstimator):
         """Each column's share of how far the predictions move when it is shuffled. They sum to 1."""
         return importances(self.as_pipeline(), self._cells_or_drawn(None))
 
+    def explain(self, X: Any, output: Any = None) -> pd.DataFrame:
+        """The reasons for each row's prediction: a `"baseline"`, and a part for each column.
+
+        A row adds up to the prediction, to its logarithm under the Poisson, gamma and Tweedie losses, or to
+        a class's log-odds. The parts are Shapley values, sampled the same way each time.
+
+        Args:
+            output: Which target, label or class to explain, by name or counted from 0. By default the first
+                target or label, the second of two classes, or each row's likeliest of more.
+        """
+        cells, pipeline = self._cells(X), self.as_pipeline()
+        names, binary = list(pipeline.outputs), pipeline.link == "binary"
+        if output is None:
+            place = pipeline(cells).argmax(1) if pipeline.link == "softmax" else int(binary)
+        elif str(output) in names:
+            place = names.index(str(output))
+        elif isinstance(output, int | np.integer) and 0 <= output < len(names):
+            place = int(output)
+        else:
+            raise ValueError(f"expected output to be among {listed(names, 20)} or its place, got {output!r}")
+        outputs = np.broadcast_to(0 if binary else place, len(cells))
+        parts = reasons.explain(pipeline, cells, outputs, self._distribution.draw)
+        labels = ["baseline", *(column.name for column in self.columns_)]
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(-parts if binary and not place else parts, index, labels)
+
+    def interactions(self, X: Any = None) -> pd.Series:
+        """Pairs of the most important columns, by the size of their joint effect, the largest first.
+
+        The size is a share of the outputs' spread. `X` is as for `plot`.
+        """
+        cells = self._cells_or_drawn(X)
+        sizes = reasons.interactions(self.as_pipeline(), cells)
+        pairs = pd.MultiIndex.from_tuples(
+            [tuple(self.columns_[k].name for k in pair) for pair in sizes], names=[None, None]
+        )
+        return pd.Series(list(sizes.values()), pairs, float).sort_values(ascending=False, kind="stable")
+
+    def _deviations(self, predicted: Array) -> Array:
+        """The standard deviation of the targets around these means or probabilities."""
+        return np.sqrt(predicted * (1 - predicted))
+
     def formula(self, X: Any = None, *, method: str = "auto", tolerance: float = 0.01) -> Formulas:
         """A sympy expression for each target or logit, in the columns' own names and units.
 
@@ -201,7 +262,7 @@ class FCKANEstimator(BaseEstimator):
         return table_formula(self.as_pipeline(), self._cells_or_drawn(X), None, method, tolerance)
 
     def plot(self, X: Any = None, **options: Any) -> "Figure":
-        """Each column's effect on the prediction, in its own units and over its density.
+        """Each column's effect on the prediction, in its own units, with its 95 % confidence band.
 
         Args:
             X: The rows to average over. By default, rows drawn like the training rows.
@@ -211,7 +272,9 @@ class FCKANEstimator(BaseEstimator):
         """
         from .effects_plot import plot_effects
 
-        return plot_effects(self.as_pipeline(), self._cells_or_drawn(X), **options)
+        cells = self._cells_or_drawn(X)
+        noise = Noise(self._deviations, self._independent_rows) if self._independent_rows else None
+        return plot_effects(self.as_pipeline(), cells, noise, **options)
 
     def plot_network(self, X: Any = None, **options: Any) -> "Figure":
         """`fckan_kernels.plot` of `model_`, with the columns' names."""
@@ -223,5 +286,6 @@ class FCKANEstimator(BaseEstimator):
         """A copy of this estimator with `fckan_kernels.prune`'s narrower network."""
         x = self._inputs(self._cells_or_drawn(X))
         pruned = copy.copy(self)
-        pruned.model_ = analysis.prune(self.model_, x, threshold)
+        # Training the narrower network could break a constraint.
+        pruned.model_ = analysis.prune(self.model_, x, threshold, polish=self.monotonic_cst is None)
         return pruned

@@ -1,13 +1,14 @@
 """From a table's columns to numbers with no gaps: one feature for each of the network's inputs."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from ..models.pipeline import Feature, feature_values
-from ..tables.columns import DAYS_A_YEAR, Array, Column
+from ..tables.columns import DAYS_A_YEAR, Array
+from .holdout import Codes
 from .support import credibility
+from .table import TrainingTable
 
 # The most frequent categories of a column get an input each. With more, their mean targets are inputs too.
 MAX_INDICATORS = 24
@@ -53,20 +54,23 @@ def _indicators(column: int, categories: Sequence[str], counts: Array, blanks: i
         yield Feature(column, categories[code], fill, table=(*table.tolist(), float(share)))
 
 
-def _mean_target(
-    column: int, label: str, cells: Array, size: int, y: Array, folds: Any
-) -> tuple[Feature, Array]:
-    """The feature, and its values for training, in which no row sees its own target.
+def mean_targets(codes: Codes, size: int, y: Array, weights: Array, folds: Codes) -> tuple[Array, Array]:
+    """Each of `size` codes' mean target less the overall mean, and each row's as the other folds give it.
 
-    `size` counts the categories and the empty cell.
+    A code that occurs once gets 0, since one row cannot tell an effect from its own noise.
     """
-    codes, centred = np.nan_to_num(cells, nan=size - 1).astype(int), y - y.mean()
-    sums, counts = (
-        np.bincount(folds * size + codes, each, FOLDS * size).reshape(FOLDS, size) for each in (centred, None)
+    weights = weights / weights.mean()
+    totals = np.stack(
+        [
+            np.bincount(folds * size + codes, each, FOLDS * size).reshape(FOLDS, size)
+            for each in (weights * (y - np.average(y, weights=weights)), weights, None)
+        ]
     )
-    *means, fill = (sums.sum(0) / (counts.sum(0) + PRIOR_ROWS)).tolist()
-    others = (sums.sum(0) - sums) / (counts.sum(0) - counts + PRIOR_ROWS)
-    return Feature(column, label, fill, table=(*means, 0.0)), others[folds, codes]
+
+    def means(sums: Array, masses: Array, rows: Array) -> Array:
+        return sums / (masses + PRIOR_ROWS) * (1 - 1 / np.maximum(rows, 1))
+
+    return means(*totals.sum(1)), means(*(totals.sum(1, keepdims=True) - totals))[folds, codes]
 
 
 def without_shares(features: Sequence[Feature], r: Array) -> Array:
@@ -76,15 +80,14 @@ def without_shares(features: Sequence[Feature], r: Array) -> Array:
     """
     r = r.copy(order="K")
     for feature, values in zip(features, r.T, strict=True):
-        if feature.table and feature.table[0] in (0, 1):
+        if 1 in feature.table:
             values[values % 1 != 0] = feature.table[0]
     return r
 
 
-def choose_features(
-    columns: Sequence[Column], cells: Array, y: Array, random: np.random.RandomState
-) -> tuple[list[Feature], Array]:
-    """The features of a training table, and their values. `y` is `[rows, targets]`, of order 1."""
+def choose_features(table: TrainingTable, random: np.random.RandomState) -> tuple[list[Feature], Array]:
+    """The features of a training table, and their values."""
+    columns, cells, y, weights, holdout, signs = table
     features: list[Feature] = []
     cross_fitted: dict[int, Array] = {}
     for k, column in enumerate(columns):
@@ -96,15 +99,15 @@ def choose_features(
             features += _indicators(k, column.categories, counts, len(cells) - len(present))
         else:
             features.append(Feature(k, fill=float(np.median(present))))
-        if column.kind == "date":
+        if column.kind == "date" and not signs[k]:
             features += _cycles(k, present)
         if len(column.categories) > MAX_INDICATORS:
-            folds = random.randint(FOLDS, size=len(y))
-            for target, values in enumerate(y.T[:MAX_MEAN_TARGETS]):
-                feature, cross_fitted[len(features)] = _mean_target(
-                    k, f"mean y{target + 1}", cells[:, k], len(column.categories) + 1, values, folds
-                )
-                features.append(feature)
+            folds, blank = holdout.folds(FOLDS, random), len(column.categories)
+            codes = np.nan_to_num(cells[:, k], nan=blank).astype(int)
+            for target, values in enumerate(y.T[:MAX_MEAN_TARGETS], 1):
+                means, cross_fitted[len(features)] = mean_targets(codes, blank + 1, values, weights, folds)
+                entries = (*means[:blank].tolist(), 0.0)
+                features.append(Feature(k, f"mean y{target}", float(means[blank]), table=entries))
         if len(present) < len(cells):
             features.append(Feature(k, "missing", missing=True))
     if not features:

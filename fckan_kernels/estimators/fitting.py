@@ -1,7 +1,7 @@
 """Train one network until held-out rows stop improving."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +18,6 @@ from .losses import Loss
 from .settings import Settings
 from .shrinkage import Shrinkage
 
-# Fewer held-out rows than this say nothing, so the training loss decides instead.
-MIN_HELD_OUT = 5
-MAX_HELD_OUT = 10_000
 # A round is one of the `Trainer`'s chunks of steps. The weights are shrunk and averaged after each round.
 STEPS_PER_ROUND = STEPS_PER_CHUNK
 # Starting an epoch has a fixed cost, so a small table is repeated until an epoch has this many steps.
@@ -28,28 +25,21 @@ EPOCH_STEPS = 64
 CHECKS_PER_EPOCH = 4
 # The share of the newest weights in their running average.
 NEWEST = 0.3
-# Later weights are kept if their held-out loss is within this many standard errors of the best, roughly.
-SLACK = 0.5
+# Later weights are kept if their held-out loss is within about `SLACK` standard errors of the best, and gives
+# up at most `SLACK_SHARE` of what training has gained.
+SLACK, SLACK_SHARE = 0.5, 0.25
 # The strength of the shrinkage at `alpha=1`. `_rounds` scales it with the rows and the noise.
 DECAY = 4.0
 # An automatic alpha is `MAX_ALPHA` times the share by which the training loss is below the held-out loss.
 MAX_ALPHA, MIN_ALPHA = 3.0, 0.1
 # `finish` trains for `LAST_SHARE` of the epochs that `search` took, from `LAST_RATE` of the learning rate.
 LAST_SHARE, LAST_RATE = 0.15, 0.3
+# That rate is cut by up to this share for a network that explains little, whose last steps are mostly noise.
+NOISY_CUT = 0.8
 # `sparsity` grows over this many steps. At full strength it would remove edges before they learned anything.
 WARM_UP = 64
 # A loss below this counts as 0. Training starts at a loss of about 1.
 NO_LOSS = 1e-5
-
-
-def hold_out(strata: NDArray[np.intp], fraction: float, random: np.random.RandomState) -> NDArray[np.bool_]:
-    """Choose `fraction` of each stratum's rows, rounded down: a rare class stays in the training rows."""
-    order = np.lexsort((random.random_sample(len(strata)), strata))
-    counts = np.bincount(strata)
-    rank = np.arange(len(strata)) - np.repeat(counts.cumsum() - counts, counts)
-    held = np.empty(len(strata), dtype=bool)
-    held[order] = rank < np.repeat(np.floor(counts * min(fraction, MAX_HELD_OUT / len(strata))), counts)
-    return held & (held.sum() >= MIN_HELD_OUT)
 
 
 class Rows(NamedTuple):
@@ -68,15 +58,25 @@ class Fitting:
     Args:
         spreads: Of the whole targets in the network's units, which `sparsity` is measured against.
         doubts: A factor on the penalty of each input.
+        constrain: Moves the model's weights to the nearest that are allowed, after each round.
     """
 
     def __init__(
-        self, model: Network, loss: Loss, settings: Settings, spreads: Tensor, doubts: Tensor, seed: int
+        self,
+        model: Network,
+        loss: Loss,
+        settings: Settings,
+        spreads: Tensor,
+        doubts: Tensor,
+        seed: int,
+        constrain: Callable[[Network], None] | None,
     ) -> None:
         self.model, self.loss, self.settings, self.spreads, self.seed = model, loss, settings, spreads, seed
         self.parameters = list(model.parameters())
         self.shrinkage = Shrinkage(model, doubts)
         self.shrinkage.start_gently()
+        self.constrain = constrain or (lambda _: None)
+        self.constrain(model)
         self.alpha = 1.0 if settings.alpha is None else settings.alpha
         self.best, self.epochs, self.steps = math.inf, 0, 0
         self.curve: list[float] = []
@@ -89,7 +89,7 @@ class Fitting:
         )
         average = self._weights()
         kept, waited, self.best = average.clone(), 0, self._measure(judged)
-        loss_at_last_gain = self.best
+        first_loss = loss_at_last_gain = self.best
         rounds = max(1, len(training.x) // (settings.batch_size * STEPS_PER_ROUND * CHECKS_PER_EPOCH))
         for done, last in enumerate(self._rounds(training, settings.max_iter, 1, "constant"), 1):
             current = self._weights()
@@ -104,8 +104,11 @@ class Fitting:
                 self.alpha = max(
                     MAX_ALPHA * (1 - self._measure(training_sample) / (loss + NO_LOSS)), MIN_ALPHA
                 )
+            self.loss.adapt(self.model, training_sample.x, training_sample.y)
             self._set_weights(current)
-            if loss < self.best * (1 + SLACK / len(judged.x) ** 0.5):
+            if loss - self.best < min(
+                self.best * SLACK / len(judged.x) ** 0.5, SLACK_SHARE * (first_loss - self.best)
+            ):
                 kept = average.clone()
             self.best = min(self.best, loss)
             waited += 1
@@ -118,7 +121,7 @@ class Fitting:
     def finish(self, rows: Rows) -> None:
         """Train on all `rows`, the held-out ones included, while the learning rate falls to 0."""
         if epochs := min(math.ceil(LAST_SHARE * self.epochs), self.settings.max_iter - self.epochs):
-            for _ in self._rounds(rows, epochs, LAST_RATE, "cosine"):
+            for _ in self._rounds(rows, epochs, LAST_RATE * (1 - NOISY_CUT * min(self.best, 1)), "cosine"):
                 pass
         self.model.zero_grad()
 
@@ -133,7 +136,7 @@ class Fitting:
             self.model,
             x,
             y,
-            self.loss if alike else self._row_losses,
+            self.loss.criterion("mean" if alike else "none"),
             epochs=epochs // repeats,
             batch_size=batch_size,
             learning_rate=rate,
@@ -151,12 +154,10 @@ class Fitting:
                 # prior, which matters less with more rows and a closer fit.
                 decay = self.alpha * DECAY * math.sqrt(min(self.best, 1) * batch_size) / count
                 self.shrinkage.step(decay * rate * fall * steps)
+                self.constrain(self.model)
                 done, self.steps = done + steps, self.steps + steps
                 self.epochs = before + math.ceil(done * repeats / trainer.steps_per_epoch)
                 yield done == total
-
-    def _row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.loss(outputs, targets, reduction="none")
 
     def _growing_penalty(self, batch: Tensor) -> Tensor:
         return min(self.steps / WARM_UP, 1) ** 2 * self._penalty(batch)

@@ -45,12 +45,12 @@ def _select(problem: Regression, pairs: Tensor, bends: Tensor) -> tuple[Tensor, 
 
 
 def fit_linear(
-    r: Array, z: Array, scales: Sequence[Scale], counts: Array, y: Array, weights: Array
+    r: Array, z: Array, scales: Sequence[Scale], counts: Array, y: Array, weights: Array, raw_tails: bool
 ) -> tuple[LinearPath, Array]:
     """A ridge regression, and what it predicts for each row when fitted without that row.
 
     A feature whose scale is not a straight line takes part raw, scaled or both, as the data decide.
-    `counts` has each feature's `support`.
+    Without `raw_tails` it only takes part scaled. `counts` has each feature's `support`.
     """
     count, shares = len(scales), weights / weights.sum()
     curved = [k for k, s in enumerate(scales) if s.bends or s.limits != (s.low, s.high)]
@@ -67,7 +67,10 @@ def fit_linear(
     # A standardised indicator of few rows takes a large value. The root undoes that, so that a rare
     # category's effect has the same prior as a common one's. Credibility then narrows it.
     widths = np.sqrt(np.minimum(4 * counts / len(y), 1)) * credibility(counts, len(y))
-    parts = x, (y - y_mean) * root, shares, np.append(widths, widths[curved])
+    widths = np.append(widths, widths[curved])
+    if not raw_tails:
+        widths[curved], pairs = 0, pairs[:0]
+    parts = x, (y - y_mean) * root, shares, widths
     kept, fit = _select(Regression(*map(torch.from_numpy, parts)), pairs, bends)
 
     slopes, scaled = np.zeros((len(centre), y.shape[1])), np.zeros((count, y.shape[1]))

@@ -1,10 +1,12 @@
 """What differs between kinds of target. The rest of a fit is the same for all of them."""
 
+import functools
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.optimize import minimize
 from scipy.special import log_expit, log_softmax, logit
 from torch import Tensor, nn
@@ -12,11 +14,20 @@ from torch import Tensor, nn
 from ..models.pipeline import linked
 from ..tables.columns import Array
 
+Criterion = Callable[[Tensor, Tensor], Tensor]
+
 # What the linear part leaves of a target is scaled up to a spread of 1, by at most this factor.
 MAX_ZOOM = 1e5
 # The linear part is calibrated as if this many rows had no clear class. Classes that separate perfectly
 # would otherwise give it an infinite slope.
 DOUBTFUL_ROWS = 1.0
+# Huber's loss is linear for errors above this many median errors. That is the usual 1.345 standard deviations
+# of normal noise, at which it keeps 95 % of the squared error's efficiency.
+HUBER_MEDIANS = 2.0
+# That limit is at least this, since the median error is 0 for a target that mostly has one value.
+MIN_LIMIT = 0.02
+# A mean is taken to be within e to this power of the targets' mean, so that no loss overflows in float32.
+MAX_LOG = 25.0
 TINY = 1e-12
 
 
@@ -33,17 +44,29 @@ class Calibration(NamedTuple):
 class Loss(ABC):
     """How outputs are scored against targets. `y` is `[rows, outputs]`, and `weights` is `[rows]`."""
 
+    link = "identity"
+    """As in a `Pipeline`."""
+    solves = 1
+    """How many least-squares problems are solved in turn for the linear part."""
+
+    def least_squares(self, outputs: Array | None, y: Array, weights: Array) -> tuple[Array, Array]:
+        """The targets and weights of the next of those problems, given the `outputs` of the last."""
+        return y, weights
+
     @abstractmethod
     def calibrate(self, left_out: Array, y: Array, weights: Array) -> Calibration:
         """`left_out` is what the linear part predicts for each row when it is fitted without that row."""
 
-    @abstractmethod
     def network_targets(self, y: Array, start: Array) -> Array:
-        """The `targets` of the next two methods, given the linear part's outputs `start`."""
+        """The `targets` of the next three methods, given the linear part's outputs `start`."""
+        return np.stack([start, y], axis=1)
 
     @abstractmethod
-    def __call__(self, outputs: Tensor, targets: Tensor, reduction: str = "mean") -> Tensor:
-        """What training lowers. `outputs` are the network's alone."""
+    def criterion(self, reduction: str) -> Criterion:
+        """What training lowers, as a function of the network's outputs and the `targets`."""
+
+    def adapt(self, model: nn.Module, x: Tensor, targets: Tensor) -> None:  # noqa: B027 (most losses are fixed)
+        """Called at each check of a network in training, with some of its training rows."""
 
     @abstractmethod
     def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -65,8 +88,8 @@ class SquaredError(Loss):
     def network_targets(self, y: Array, start: Array) -> Array:
         return y - start
 
-    def __call__(self, outputs: Tensor, targets: Tensor, reduction: str = "mean") -> Tensor:
-        return nn.functional.mse_loss(outputs, targets, reduction=reduction)
+    def criterion(self, reduction: str) -> Criterion:
+        return nn.MSELoss(reduction=reduction)
 
     def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs - targets).square().mean(1)
@@ -75,11 +98,106 @@ class SquaredError(Loss):
         return np.average(y - outputs, axis=0, weights=weights)
 
 
-@dataclass(frozen=True)
-class LogLoss(Loss):
-    """For targets of zeros and ones. `link` is a `Pipeline`'s."""
+class Huber(SquaredError):
+    """The squared error for usual rows, and the absolute error for those that the model misses by far."""
 
-    link: str
+    solves = 5
+
+    def __init__(self) -> None:
+        self._module = nn.SmoothL1Loss()
+
+    def least_squares(self, outputs: Array | None, y: Array, weights: Array) -> tuple[Array, Array]:
+        misses = abs(y - (np.median(y, axis=0) if outputs is None else outputs)) + TINY
+        limits = np.maximum(HUBER_MEDIANS * np.median(misses, axis=0), MIN_LIMIT)
+        return y, weights * np.minimum(limits / misses, 1).min(1)
+
+    def calibrate(self, left_out: Array, y: Array, weights: Array) -> Calibration:
+        zoom = 1 / (1.5 * np.median(abs(y - left_out), axis=0)).clip(MIN_LIMIT, 1)
+        return Calibration(zoom, np.zeros_like(zoom), zoom)
+
+    def criterion(self, reduction: str) -> Criterion:
+        self._module.reduction = reduction
+        return self._module
+
+    @staticmethod
+    def _limit(misses: Tensor) -> float:
+        return max(HUBER_MEDIANS * float(misses.abs().median()), MIN_LIMIT)
+
+    @torch.no_grad()
+    def adapt(self, model: nn.Module, x: Tensor, targets: Tensor) -> None:
+        self._module.beta = self._limit(model(x) - targets)
+
+    def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        misses = outputs - targets
+        return misses.abs().clamp(max=2 * self._limit(misses)).square().mean(1)
+
+    def mean_shift(self, outputs: Array, y: Array, weights: Array) -> Array:
+        """Nothing, since the far rows that this loss discounts are part of the mean."""
+        return np.zeros(y.shape[1])
+
+
+class Tweedie(Loss):
+    """For targets `y` with a mean of 1, whose variance grows as their mean to the `power`, from 1 to 2.
+
+    Outputs are the logarithms of the means. Power 1 is the Poisson loss, and 2 the gamma loss.
+    """
+
+    link, solves = "exp", 4
+
+    def __init__(self, power: float, y: Array, weights: Array) -> None:
+        self.power = power
+        self._of_the_mean = self._mean_deviances(np.zeros_like(y), y, weights).mean() + TINY
+
+    def _costs(self, logs: Tensor, y: Tensor) -> Tensor:
+        """Half of the deviance, less a term in `y` alone."""
+
+        def box_cox(power: float) -> Tensor:
+            return (power * logs).expm1() / power if power else logs
+
+        logs = logs.clamp(-MAX_LOG, MAX_LOG)
+        return box_cox(2 - self.power) - y * box_cox(1 - self.power)
+
+    def _deviances(self, logs: Tensor, y: Tensor) -> Tensor:
+        return self._costs(logs, y) - self._costs(y.log(), y)
+
+    def _mean_deviances(self, logs: Array, y: Array, weights: Array) -> Array:
+        return np.average(self._deviances(torch.from_numpy(logs), torch.from_numpy(y)).numpy(), 0, weights)
+
+    def least_squares(self, outputs: Array | None, y: Array, weights: Array) -> tuple[Array, Array]:
+        """A step of Fisher scoring, as for any generalised linear model."""
+        top = np.log(y.max(0) + 1)
+        means = (y + 1) / 2 if outputs is None else np.exp(outputs.clip(top - MAX_LOG, top))
+        return np.log(means) + y / means - 1, weights * (means ** (2 - self.power)).mean(1)
+
+    def calibrate(self, left_out: Array, y: Array, weights: Array) -> Calibration:
+        """The linear part is damped where that fits the left-out rows better."""
+        factors = np.linspace(1, 0, 6)
+        shifts = np.array([self.mean_shift(factor * left_out, y, weights) for factor in factors])
+        trials = (factor * left_out + shift for factor, shift in zip(factors, shifts, strict=True))
+        best = np.argmin([self._mean_deviances(logs, y, weights) for logs in trials], axis=0)
+        return Calibration(factors[best], shifts[best, np.arange(len(best))], np.ones(len(best)))
+
+    def _loss(self, outputs: Tensor, targets: Tensor, reduction: str) -> Tensor:
+        start, y = targets.unbind(1)
+        costs = self._costs(outputs + start, y)
+        return costs if reduction == "none" else costs.mean()
+
+    def criterion(self, reduction: str) -> Criterion:
+        return functools.partial(self._loss, reduction=reduction)
+
+    def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        start, y = targets.unbind(1)
+        return self._deviances(outputs + start, y).mean(1).clamp(min=0) / self._of_the_mean
+
+    def mean_shift(self, outputs: Array, y: Array, weights: Array) -> Array:
+        return np.log(weights @ y / (weights @ np.exp(outputs.clip(-MAX_LOG, MAX_LOG))))
+
+
+class LogLoss(Loss):
+    """For targets of zeros and ones."""
+
+    def __init__(self, link: str) -> None:
+        self.link = link
 
     @property
     def _exclusive(self) -> bool:
@@ -112,10 +230,10 @@ class LogLoss(Loss):
         factor = np.full(outputs, slope / spread)
         return Calibration(factor, shifts - factor * mean, np.ones(outputs))
 
-    def network_targets(self, y: Array, start: Array) -> Array:
-        return np.stack([start, y], axis=1)
+    def criterion(self, reduction: str) -> Criterion:
+        return functools.partial(self._loss, reduction=reduction)
 
-    def __call__(self, outputs: Tensor, targets: Tensor, reduction: str = "mean") -> Tensor:
+    def _loss(self, outputs: Tensor, targets: Tensor, reduction: str) -> Tensor:
         start, truth = targets.unbind(1)
         if self._exclusive:
             return nn.functional.cross_entropy(outputs + start, truth, reduction=reduction)

@@ -1,24 +1,63 @@
 """Regression on one target or several."""
 
+from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
+from ..models.pipeline import linked
+from ..nn.spec import one_of
 from ..symbolic import Formulas
+from ..tables.cells import cell_error
 from ..tables.columns import Array, listed, warn
 from .arguments import as_targets, numeric_targets
 from .estimator import FCKANEstimator
-from .losses import SquaredError
+from .intervals import Residuals
+from .losses import Huber, Loss, SquaredError, Tweedie
 from .outliers import cap_far_targets
-from .scaling import moments
-from .stages import TrainingTable
+from .scaling import moments, usual_moments
+from .table import TrainingTable
 from .table_formula import table_formula
 
+LOSSES = ("squared_error", "huber", "poisson", "gamma", "tweedie")
 
+
+def _capped(table: TrainingTable, targets: pd.DataFrame) -> Array:
+    """The table's targets through `cap_far_targets`. A warning names the rows, as `targets` labels them."""
+    y = table.y
+    capped = np.stack([cap_far_targets(column, table.cells, table.weights) for column in y.T], axis=1)
+    for k in np.flatnonzero((far := capped != y).any(0)):
+        warn(
+            f"column {targets.columns[k]!r}: rows {listed(targets.index[far[:, k]].tolist())} have "
+            f"values such as {y[far[:, k], k][0]:g}, far from all others and unexplained by X. They "
+            "count in full toward the mean of the predictions; correct them if they are mistakes"
+        )
+    return capped
+
+
+def _level(outputs: Array, floor: Array, y: Array, shares: Array) -> Array:
+    """What to add to `outputs` so that they have the mean of `y` once they are raised to the `floor`."""
+    shift = shares @ (y - outputs)
+    for _ in range(8):  # Newton's method
+        lifted = shares @ np.maximum(floor - outputs - shift, 0)
+        excess = shift - shares @ (y - outputs) + lifted
+        shift -= excess / np.maximum(shares @ (outputs + shift > floor), 0.01)
+    return shift
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
-    """An FC-KAN for regression, on raw columns and targets. `FCKANEstimator` lists the arguments.
+    """An FC-KAN for regression, on raw columns and targets. `FCKANEstimator` lists the other arguments.
+
+    Args:
+        loss: `"squared_error"`; `"huber"`, which discounts rows that lie far from the others' curve; or one
+            that models the logarithm of the mean: `"poisson"` for counts and rates, `"gamma"` for positive
+            amounts, and `"tweedie"` for amounts that are often 0.
+        power: For `"tweedie"`, from 1 (Poisson) to 2 (gamma).
 
     Example:
         >>> X = np.random.default_rng(0).uniform(0, 100, (200, 2))
@@ -27,35 +66,118 @@ class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
         True
     """
 
+    loss: str = "squared_error"
+    power: float = 1.5
+
+    # Estimators from earlier releases lack these fitted attributes.
+    _log_link = False
+    _never_negative = np.False_
+    _residuals = None
+
+    def tweedie_power(self) -> float | None:
+        """The power of the deviance that `loss` stands for, or `None` for a loss without a logarithm."""
+        one_of("loss", self.loss, LOSSES)
+        if not (isinstance(self.power, Real) and 1 <= self.power <= 2):
+            raise ValueError(f"expected the 'power' parameter to be from 1 to 2, got {self.power!r}")
+        return {"poisson": 1.0, "gamma": 2.0, "tweedie": float(self.power)}.get(self.loss)
+
+    def _check_signs(self, targets: pd.DataFrame, y: Array, power: float) -> None:
+        for (name, cells), values in zip(targets.items(), y.T, strict=True):
+            if (bad := values <= 0 if power == 2 else values < 0).any():
+                expected = f"a target {'above' if power == 2 else 'of at least'} 0 for the {self.loss} loss"
+                advice = "the tweedie loss takes zeros" if values.min() == 0 else ""
+                raise cell_error(str(name), cells, bad, expected, advice)
+            if not values.any():
+                raise ValueError(
+                    f"column {name!r}: expected a target above 0 for the {self.loss} loss, got none"
+                )
+
     @torch.inference_mode(False)
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`y` is `[rows]` or `[rows, targets]`."""
-        cells, targets, weights = self._validated(X, y, sample_weight)
-        self._target_shape = np.asarray(y).shape[1:]
-        targets, weights = targets[weights > 0], weights[weights > 0]
-        y = numeric_targets(targets)
-        capped = np.stack([cap_far_targets(column, cells) for column in y.T], axis=1)
-        for k in np.flatnonzero((far := capped != y).any(0)):
-            warn(
-                f"column {targets.columns[k]!r}: rows {listed(targets.index[far[:, k]].tolist())} have "
-                f"values such as {y[far[:, k], k][0]:g}, far from all others and unexplained by X. They "
-                "count in full toward the mean of the predictions; correct them if they are mistakes"
-            )
-        offset, unit = np.array([moments(column) for column in capped.T]).T
-        scaled = (capped - offset) / np.where(unit > 0, unit, np.inf)
-        table = TrainingTable(self.columns_, cells, scaled, weights, np.zeros(len(y), dtype=np.intp))
-        zoom = self._fit(table, SquaredError())
-        # No column explains what the cap took off, so every row gets an equal part of it.
-        excess = weights / weights.sum() @ (y - capped)
-        self.target_offset_, self.target_unit_ = offset + excess, unit / zoom
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None) -> Self:
+        """Fit to `y`, which is `[rows]` or `[rows, targets]`.
+
+        Args:
+            sample_weight: How much each row counts. For a rate, such as claims a year, it is the exposure.
+            groups: What rows belong to, such as a person. Early stopping then holds out whole groups.
+            time: Each row's date or time. Early stopping then holds out the latest rows. Both are the name of
+                one of `X`'s columns, or have a value for each row.
+        """
+        examples = self._validated(X, y, sample_weight, groups, time)
+        power, targets = self.tweedie_power(), examples.targets[examples.weights > 0]
+        self._target_shape, self._log_link = np.asarray(y).shape[1:], power is not None
+        y = np.zeros(examples.targets.shape)
+        y[examples.weights > 0] = numeric_targets(targets)
+        table = self._table(examples, y)
+        y, shares = table.y, table.weights / table.weights.sum()
+        self._never_negative = (y.min(0) >= 0) & (power is None)
+        if power is not None:
+            self._check_signs(targets, y, power)
+        capped = y if self.loss == "huber" else _capped(table, targets)
+
+        loss: Loss
+        if power is None:
+            offset, unit = np.array(
+                [(usual_moments if self.loss == "huber" else moments)(column) for column in capped.T]
+            ).T
+            scaled = (capped - offset) / np.where(unit > 0, unit, np.inf)
+            loss = Huber() if self.loss == "huber" else SquaredError()
+        else:
+            # The loss is fitted to the capped targets, and the level is that of the real ones.
+            offset, unit, scaled = np.log(shares @ y), np.ones(y.shape[1]), capped / (shares @ capped)
+            loss = Tweedie(power, scaled, shares)
+        fitted = self._fit(table._replace(y=scaled), loss)
+        self.target_offset_, self.target_unit_ = offset, unit / fitted.zoom
+        if self.loss == "squared_error":
+            outputs = offset + self.target_unit_ * fitted.outputs
+            self.target_offset_ = offset + _level(outputs, self._output_units()[2], y, shares)
+        pipeline = self.as_pipeline()
+        # With no held-out rows, only the linear part's error on new rows is known.
+        outputs = fitted.outputs if fitted.trials else fitted.left_out
+        self._residuals = Residuals.of(
+            y,
+            outputs,
+            fitted.trials,
+            lambda sums: linked(pipeline.link, pipeline.in_units(sums)),
+            table.holdout,
+        )
         return self
 
-    def _output_units(self) -> tuple[Array, Array]:
-        return self.target_offset_, self.target_unit_
+    def _link(self) -> tuple[list[str], str]:
+        return self.target_names_, "exp" if self._log_link else "identity"
+
+    def _output_units(self) -> tuple[Array, Array, Array]:
+        floor = np.where(self._never_negative, np.zeros_like(self.target_unit_), -np.inf)
+        return self.target_offset_, self.target_unit_, floor
 
     def predict(self, X: Any) -> Array:
         """The mean of each target, in its own units and in the shape that `fit` was given."""
-        return self.as_pipeline()(self._cells(X)).reshape(-1, *self._target_shape)
+        return self._means(self._cells(X)).reshape(-1, *self._target_shape)
+
+    def _means(self, cells: Array) -> Array:
+        pipeline = self.as_pipeline()
+        return linked(pipeline.link, pipeline(cells))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
+        """The ends of an interval that holds this share of new rows' targets, `[rows, 2]`.
+
+        Several targets give `[rows, targets, 2]`. As many targets are expected below it as above it.
+        """
+        if not (isinstance(coverage, Real) and 0 < coverage < 1):
+            raise ValueError(f"expected coverage to be between 0 and 1, such as 0.9, got {coverage!r}")
+        means = self._means(self._cells(X))
+        if self._residuals is None:
+            raise ValueError(
+                "this estimator is from a release that kept no residuals; fit it again for intervals"
+            )
+        floor = 0 if self._log_link else self._output_units()[2]
+        ends = [
+            np.maximum(self._residuals.quantile(means, (1 + side * coverage) / 2), floor) for side in (-1, 1)
+        ]
+        return np.stack(ends, -1).reshape(-1, *self._target_shape, 2)
+
+    def _deviations(self, predicted: Array) -> Array:
+        assert self._residuals is not None
+        return self._residuals.deviation(predicted)
 
     def formula(
         self, X: Any = None, y: Any = None, *, method: str = "auto", tolerance: float = 0.01
@@ -68,4 +190,10 @@ class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
             y = numeric_targets(as_targets(y, len(cells)))
             if y.shape[1] != self.model_.out_features:
                 raise ValueError(f"expected y to have {self.model_.out_features} columns, got {y.shape[1]}")
+        if self._log_link and method != "edges":
+            y = self._means(cells) if y is None else y
+        elif self._log_link and y is not None:
+            raise ValueError(
+                f"expected no y with method='edges', which gives the logarithm for the {self.loss} loss"
+            )
         return table_formula(self.as_pipeline(), cells, y, method, tolerance)

@@ -52,6 +52,11 @@ class Ridge(NamedTuple):
         return float(self.misses.square().mean())
 
 
+def price(variances: Tensor) -> Tensor:
+    """By how much combinations of columns with these variances must lower the log of the squared error."""
+    return PRICE * (CANCELLING / variances).log().clamp(min=0)
+
+
 def _cancelling(gram: Tensor, covariances: Tensor, y: Tensor) -> Tensor:
     """The combinations of columns that nearly cancel and do not pay their `PRICE`, one in each column."""
     # A Cholesky factor exists only if no variance is below `CANCELLING`, and is much quicker than `eigh`.
@@ -66,7 +71,7 @@ def _cancelling(gram: Tensor, covariances: Tensor, y: Tensor) -> Tensor:
     # Entry k of each of these is for a fit on the k combinations with the most variance.
     gains = (directions.T @ covariances).square() / variances[:, None]
     errors = y.square().sum(0) - torch.cat([torch.zeros_like(gains[:1]), gains.cumsum(0)])
-    prices = PRICE * (CANCELLING / variances).log().clamp(min=0)
+    prices = price(variances)
     costs = errors.clamp(min=EXACT).log().mean(1) + torch.cat([prices.new_zeros(1), prices])
     return directions[:, free + int(costs[free:].argmin()) :]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from ..functions import Function
@@ -14,13 +15,23 @@ from ..models.stored import Stored
 from ..tables.columns import Column
 from ..tables.names import column_names
 from .distribution import Distribution
+from .intervals import Residuals
+from .ranges import Ranges
 
 # Attributes that are lists of records, and those that are a record of arrays.
 LISTS: dict[str, Any] = {"columns_": Column, "features_": Feature, "scales_": Scale}
-ARRAYS: dict[str, Any] = {"linear_": LinearPath, "_distribution": Distribution}
+ARRAYS: dict[str, Any] = {
+    "linear_": LinearPath,
+    "_distribution": Distribution,
+    "_ranges": Ranges,
+    "_residuals": Residuals,
+}
+# Files from earlier releases lack these, and a classifier has no residuals.
+OPTIONAL = ("_ranges", "_residuals")
 FITTED = (
     *("n_features_in_", "feature_names_in_", "target_names_", "loss_curve_", "n_iter_", "alpha_"),
     *("target_offset_", "target_unit_", "_target_shape", "classes_", "_multilabel", "_label_dtype"),
+    *("_log_link", "_never_negative", "_independent_rows"),
 )
 
 
@@ -36,6 +47,10 @@ def _encoded(value: Any) -> Any:
     if isinstance(value, list | tuple):
         items = [_encoded(each) for each in value]
         return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, Mapping):
+        return {"items": [[_encoded(key), _encoded(each)] for key, each in value.items()]}
+    if isinstance(value, pd.Index | pd.Series | range | set):
+        return _encoded(list(value))
     if isinstance(value, np.random.RandomState):
         return None
     if isinstance(value, torch.device):
@@ -50,6 +65,8 @@ def _decoded(value: Any, stored: Stored) -> Any:
         return value
     if "tuple" in value:
         return tuple(_decoded(value["tuple"], stored))
+    if "items" in value:
+        return dict(_decoded(value["items"], stored))
     if "function" in value:
         return from_json(value["function"], stored.functions)
     return np.array(value["array"], value["dtype"]) if "array" in value else np.dtype(value["dtype"])
@@ -66,6 +83,7 @@ def to_stored(params: Mapping[str, Any], state: Mapping[str, Any]) -> Stored:
     tensors = {
         f"{name}.{field}": torch.tensor(np.ascontiguousarray(array))
         for name in ARRAYS
+        if name in state
         for field, array in vars(state[name]).items()
     }
     return Stored(settings, {"model_": state["model_"]}, tensors)
@@ -79,8 +97,9 @@ def from_stored(stored: Stored, params: Iterable[str]) -> dict[str, Any]:
         fields = ({k: _decoded(v, stored) for k, v in each.items()} for each in stored.settings[name])
         state[name] = [record(**each) for each in fields]
     for name, record in ARRAYS.items():
-        arrays = (stored.tensors[f"{name}.{field.name}"] for field in dataclasses.fields(record))
-        state[name] = record(*(array.cpu().double().numpy() for array in arrays))
+        keys = [f"{name}.{field.name}" for field in dataclasses.fields(record)]
+        if name not in OPTIONAL or keys[0] in stored.tensors:
+            state[name] = record(*(stored.tensors[key].cpu().double().numpy() for key in keys))
     state["model_"] = stored.networks["model_"].cpu().double()
     return state
 

@@ -60,6 +60,15 @@ def moments(values: Array) -> tuple[float, float]:
     return float(low + (high - low) * unit.mean()), float((high - low) * unit.std())
 
 
+def usual_moments(values: Array) -> tuple[float, float]:
+    """The median, and a standard deviation that far values leave alone."""
+    distinct = np.unique(values)
+    first, median, third = quantiles(np.sort(values), (0.25, 0.5, 0.75))
+    if first == third:
+        first, third = quantiles(distinct, (0.25, 0.75))
+    return float(median), float(third - first) / 1.35 if moments(distinct)[1] else 0.0
+
+
 def _without_outliers(ordered: Array) -> Array:
     first, _, ninth = _deciles(ordered)
     width = FENCE * (ninth - first)

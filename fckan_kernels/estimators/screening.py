@@ -20,9 +20,11 @@ FEWEST, ROWS_PER_FEATURE = 12, 16
 DOUBT = 5.0
 
 
-def evidence(z: Array, *targets: Array) -> Array:
-    """For each feature, by how many standard errors the means of any of `targets` differ along it."""
-    y = np.concatenate(targets, axis=1)
+def explained_squares(z: Array, y: Array) -> tuple[Array, Array]:
+    """`[features, targets]`: the sum of squares that each feature's bins explain of each standardised target.
+
+    The second result counts each feature's bins that have rows.
+    """
     centred = torch.from_numpy((y - y.mean(0)) / np.maximum(y.std(0), 1e-12))
     low, high = z.min(0), z.max(0)
     bins = torch.from_numpy((BINS * (z - low) / (high - low + 1e-9)).astype(np.int8))
@@ -32,6 +34,12 @@ def evidence(z: Array, *targets: Array) -> Array:
         counts = inside.sum(0)[:, None]
         explained += ((inside.T @ centred).square() / counts.clamp(min=1)).numpy()
         used += (counts > 0).numpy()
+    return explained, used
+
+
+def evidence(z: Array, *targets: Array) -> Array:
+    """For each feature, by how many standard errors the means of any of `targets` differ along it."""
+    explained, used = explained_squares(z, np.concatenate(targets, axis=1))
     # Wilson and Hilferty: the cube root of a chi-square is close to normal.
     freedom = np.maximum(used - 1, 1) * targets[0].shape[1]
     squares = explained.reshape(len(explained), len(targets), -1).sum(2)

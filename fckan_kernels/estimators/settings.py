@@ -14,7 +14,9 @@ from ..nn.layers import Functions
 from ..nn.layout import Width
 from ..nn.spec import one_of
 
-GRID_SIZE = 14
+GRID_SIZE, FUNCTIONS, SPLINE_ORDER = 14, ("dog", "bs"), 3
+# A `max_iter` below this asks for a quick fit, so the slow networks of `smooth` are not tried.
+PATIENT_ITERATIONS = 200
 
 Rule = tuple[str, type, Callable[[Any], bool]]
 COUNT: Rule = ("a whole number of at least 1", Integral, lambda value: value >= 1)
@@ -70,11 +72,21 @@ class Settings:
     n_iter_no_change: int
     tol: float
     device: str | torch.device
+    any_shape: bool
+    """Whether the parameters leave the network and its training for the estimator to choose."""
 
     @classmethod
     def of(cls, params: Mapping[str, Any], rows: int, columns: int) -> Self:
         """For a table of this size. `params` have passed `check_settings`."""
-        values = {name: params[name] for name in cls.__dataclass_fields__}
+        values = {name: params[name] for name in cls.__dataclass_fields__ if name != "any_shape"}
+        values["any_shape"] = (
+            all(_is_auto(params[name]) for name in ("hidden_layer_sizes", "grid_size", "alpha"))
+            and (params["functions"], params["combine"], params["spline_order"])
+            == (FUNCTIONS, "sum", SPLINE_ORDER)
+            and params["max_iter"] >= PATIENT_ITERATIONS
+            and params["early_stopping"]
+            and not params["sparsity"]
+        )
         automatic = {
             "hidden_layer_sizes": None,
             "grid_size": GRID_SIZE,

@@ -1,40 +1,32 @@
 """The stages of a fit: features, scales, the linear part, and a network for what that leaves."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from ..models.pipeline import Feature, LinearPath, Scale, reaches, scaled_values
 from ..nn import Network
-from ..tables.columns import Array, Column
+from ..tables.columns import Array
 from ..training import predict
-from . import screening
+from . import screening, smooth
+from .derived import derived_features
 from .distribution import Distribution
 from .features import choose_features, without_shares
 from .fitting import Fitting
+from .holdout import Codes
 from .linear import fit_linear
-from .losses import Loss
-from .network_training import Problem, train
+from .losses import Loss, SquaredError
+from .network_training import Problem, Trial, train
 from .scaling import choose_scale
 from .seasons import rows_past_the_ends
 from .settings import Settings
 from .support import credibility, support
+from .table import TrainingTable
 
 # The linear part is solved, and features are screened, on a sample of this many rows at most.
 SAMPLED_ROWS = 100_000
-
-
-class TrainingTable(NamedTuple):
-    columns: Sequence[Column]
-    cells: Array
-    y: Array
-    """`[rows, outputs]`, of order 1."""
-    weights: Array
-    strata: NDArray[np.intp]
-    """Early stopping holds out the same share of each."""
 
 
 class Fitted(NamedTuple):
@@ -49,30 +41,112 @@ class Fitted(NamedTuple):
     distribution: Distribution
     history: Fitting
     """Of the network, or of the first in an ensemble."""
+    outputs: Array
+    """For the training rows."""
+    left_out: Array
+    """The outputs of the linear part alone, fitted without each row."""
+    trials: list[Trial]
+    """Their outputs include the linear part's."""
+
+
+class Encoded(NamedTuple):
+    """The training rows as features."""
+
+    features: list[Feature]
+    scales: list[Scale]
+    r: Array
+    z: Array
+    counts: Array
+    """Each feature's `support` among the sampled rows."""
+
+    @classmethod
+    def of(cls, features: list[Feature], r: Array, sample: Codes) -> "Encoded":
+        scales = [choose_scale(column) for column in r.T]
+        return cls(features, scales, r, scaled_values(scales, r), support(r[sample]))
+
+    def beside(self, more: "Encoded") -> "Encoded":
+        r, z, counts = (np.concatenate(pair, axis=-1) for pair in zip(self[2:], more[2:], strict=True))
+        return Encoded(self.features + more.features, self.scales + more.scales, r, z, counts)
+
+
+def _linear_part(
+    table: TrainingTable, encoded: Encoded, sample: Codes, loss: Loss
+) -> tuple[LinearPath, Array, Array]:
+    """The linear part, what it predicts for each sampled row when fitted without it, and their residuals."""
+    r, z, outputs = encoded.r[sample], encoded.z[sample], None
+    for _ in range(loss.solves):
+        y, weights = loss.least_squares(outputs, table.y[sample], table.weights[sample])
+        # Under a logarithm, a slope on the raw values of a long tail would explode on its next large value.
+        linear, left_out = fit_linear(
+            r, z, encoded.scales, encoded.counts, y, weights, raw_tails=loss.link != "exp"
+        )
+        outputs = linear(r, z)
+    return linear, left_out, (y - left_out) * np.sqrt(weights)[:, None]
+
+
+def _smoothed(
+    fitted: Fitted, table: TrainingTable, r: Array, z: Array, random: np.random.RandomState
+) -> Fitted:
+    """`fitted`, or the same with the networks of `smooth` if they do better."""
+    y, inputs, guesses = table.y * fitted.zoom, fitted.network.in_features, fitted.left_out.copy()
+    for trial in reversed(fitted.trials):
+        guesses[trial.held] = trial.held_outputs
+    held = np.concatenate([trial.held for trial in fitted.trials]) if fitted.trials else slice(None)
+    if not smooth.worth_trying(z[:, :inputs], table.y, ((y - guesses) / fitted.zoom)[held]):
+        return fitted
+    # A product of columns is simpler than the same less a line, so these networks learn the whole target. The
+    # linear part is made constant over the range that they read, and only carries the trend past it.
+    linear, units = fitted.linear, np.array([0 if scale.bends else scale.unit for scale in fitted.scales])
+    linear = replace(linear, scaled=np.r_[-(linear.raw * units[:, None])[:inputs], linear.scaled[inputs:]])
+    start = linear(r, z)
+    solved = smooth.solve(
+        z[:, :inputs], y - start, table.weights, table.holdout, y - guesses, fitted.trials, random
+    )
+    if solved is None:
+        return fitted
+    return fitted._replace(
+        network=solved.network,
+        scales=[replace(scale, reach=None) for scale in fitted.scales],
+        linear=linear,
+        outputs=start + predict(solved.network, torch.from_numpy(z[:, :inputs])).numpy(),
+        trials=[trial.plus(start, start) for trial in solved.trials],
+    )
 
 
 def fit_stages(table: TrainingTable, loss: Loss, settings: Settings, random: np.random.RandomState) -> Fitted:
     y, weights = table.y, table.weights
     sample = random.permutation(len(y))[:SAMPLED_ROWS]
-    features, r = choose_features(table.columns, table.cells, y, random)
-    scales = [choose_scale(column) for column in r.T]
-    z = scaled_values(scales, r)
+    encoded = Encoded.of(*choose_features(table, random), sample)
+    linear, guesses, misses = _linear_part(table, encoded, sample, loss)
+    if derived := derived_features(table, sample, misses, random):
+        more, values = zip(*derived, strict=True)
+        encoded = encoded.beside(Encoded.of(list(more), np.transpose(values), sample))
+        linear, guesses, misses = _linear_part(table, encoded, sample, loss)
+    features, scales, r, z, counts = encoded
 
-    counts = support(r[sample])
-    linear, left_out = fit_linear(r[sample], z[sample], scales, counts, y[sample], weights[sample])
-    misses = y[sample] - left_out
-    factor, shift, zoom = loss.calibrate(left_out, y[sample], weights[sample])
+    factor, shift, zoom = loss.calibrate(guesses, y[sample], weights[sample])
     linear = linear.times(factor, shift)
     start = linear(r, z)
+    left_out = start.copy()
+    left_out[sample] = guesses * factor + shift
+    signs = np.array([table.signs[each.column] * (not each.missing) for each in features])
+    if signs.any():
+        # The network carries the whole effect of a constrained feature, since it could not undo a slope.
+        linear = linear.without(signs != 0)
+        linear = linear.times(1 / zoom, np.average(start - linear(r, z), axis=0, weights=weights) / zoom)
+        left_out = (left_out - start) / zoom + linear(r, z)
+        start, zoom = linear(r, z), np.ones_like(zoom)
 
     # A feature that only acts together with another shows in the size of the misses.
     strengths = screening.evidence(z[sample], y[sample], misses, abs(misses))
+    strengths[signs != 0] = np.inf
     credible = credibility(counts, len(sample))
     read = screening.for_network(strengths, credible, len(y))
     order, count = np.argsort(~read, kind="stable"), int(read.sum())  # the network's inputs come first
     features, scales = [features[k] for k in order], [scales[k] for k in order]
     inputs = scaled_values(scales[:count], without_shares(features[:count], r[:, read]))
-    repeated, moved = rows_past_the_ends(inputs, reaches(scales[:count]), sample)
+    ends = reaches(scales[:count])
+    repeated, moved = rows_past_the_ends(inputs, ends, sample)
     rows = np.append(np.arange(len(y)), repeated)
     problem = Problem(
         loss,
@@ -82,13 +156,22 @@ def fit_stages(table: TrainingTable, loss: Loss, settings: Settings, random: np.
         weights=weights[rows],
         spreads=zoom,
         doubts=screening.doubts(strengths[read], credible[read]),
-        holdable=sample,
-        strata=table.strata[sample],
-        holdable_targets=loss.network_targets(y[sample] * zoom, left_out * factor + shift),
+        signs=signs[read],
+        reaches=ends,
+        holdout=table.holdout,
+        origins=rows,
+        held_targets=loss.network_targets(y * zoom, left_out),
     )
-    network, (first, *_) = train(problem, settings, random)
+    network, history, trials = train(problem, settings, random)
 
     outputs = start + predict(network, torch.from_numpy(z[:, read])).numpy()
-    linear = linear.times(1, loss.mean_shift(outputs, y * zoom, weights))
+    shift = loss.mean_shift(outputs, y * zoom, weights)
+    linear = linear.times(1, shift).reordered(order)
+    trials = [trial.plus(left_out, start) for trial in trials]
     distribution = Distribution.of(table.cells, sample)
-    return Fitted(network, features, scales, linear.reordered(order), zoom, distribution, first)
+    fitted = Fitted(
+        network, features, scales, linear, zoom, distribution, history, outputs + shift, left_out, trials
+    )
+    if settings.any_shape and type(loss) is SquaredError and not signs.any() and len(y) <= smooth.MAX_ROWS:
+        return _smoothed(fitted, table, r[:, order], z[:, order], random)
+    return fitted

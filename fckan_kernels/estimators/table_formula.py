@@ -39,9 +39,14 @@ def _filled(columns: Sequence[Column], cells: Array) -> Array:
     return filled
 
 
-def _feature_expression(feature: Feature, column: Column, symbols: dict[str, sympy.Symbol]) -> sympy.Expr:
-    if feature.missing:
+def _feature_expression(
+    feature: Feature, columns: Sequence[Column], symbols: dict[str, sympy.Symbol]
+) -> sympy.Expr:
+    if feature.missing or feature.first_day is not None:
         return sympy.S.Zero
+    if feature.mixture:
+        return sympy.Add(*(weight * (symbols[columns[k].name] - mean) for k, weight, mean in feature.mixture))
+    column = columns[feature.column]
     if feature.table:
         first, *others = feature.table
         pairs = zip(column.categories[1:FEW_VALUES], others, strict=False)
@@ -86,7 +91,7 @@ def _by_edges(model: Pipeline, cells: Array, y: Array, tolerance: float) -> Form
 
     names, table = variables(columns, cells[usual])
     symbols = {name: sympy.Symbol(name, **found.symbols[0].assumptions0) for name in names}
-    raw = [_feature_expression(feature, columns[feature.column], symbols) for feature in features]
+    raw = [_feature_expression(feature, columns, symbols) for feature in features]
     scaled = [(_bent_expression(s, each) - s.offset) / s.unit for s, each in zip(scales, raw, strict=True)]
     centred = [each - centre for each, centre in zip(raw, linear.centre.tolist(), strict=True)]
     replaced = dict(zip(found.symbols, scaled, strict=False))

@@ -19,15 +19,16 @@ from ..tables.columns import Array, Column
 
 # Predictions are made on this many rows at a time, which bounds the memory that they need.
 ROWS_AT_ONCE = 16_384
+# The `exp` link reads outputs up to this size, so that its predictions stay finite and above 0.
+MAX_EXPONENT = 700.0
 
 
 @dataclass(frozen=True)
 class Feature:
-    """A number made from one column.
+    """A number made from a column, or `fill` for an empty cell.
 
-    With `missing`, it is 1 for an empty cell and 0 otherwise. With a `table`, it is the entry for the cell's
-    category, or the last entry for an unseen one. With a `period`, it is the sine of the cell's place in that
-    period. Otherwise it is the cell's value. Except with `missing`, an empty cell gives `fill`.
+    It is whether the cell is `missing`, its category's or day's entry in `table`, the sine of its place in a
+    `period`, a `mixture` with other columns, or else its value.
     """
 
     column: int
@@ -36,23 +37,48 @@ class Feature:
     fill: float = 0.0
     missing: bool = False
     table: tuple[float, ...] = ()
+    """The last entry is for a category or a day that has no other."""
     period: float | None = None
     phase: float = 0.0
+    first_day: float | None = None
+    """For a `table` of days, where it starts. With a `period`, it starts again after each."""
+    mixture: tuple[tuple[int, float, float], ...] = ()
+    """The terms of a sum: a column, its weight, and the value that is first subtracted from it."""
+
+    @property
+    def columns(self) -> list[int]:
+        """All that it reads."""
+        return [column for column, _, _ in self.mixture] or [self.column]
+
+    def day_places(self, days: Array) -> Array:
+        """Each day's index in `table`, which may lie outside it."""
+        assert self.first_day is not None
+        since = np.floor(days) - self.first_day
+        return np.floor(since % self.period if self.period else since)
 
     def __call__(self, cells: Array) -> Array:
-        empty = np.isnan(cells)
+        """From `[rows, columns]` to `[rows]`."""
+        values = cells[:, self.column]
+        if self.mixture:
+            _, weights, centres = np.transpose(self.mixture)
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = (cells[:, self.columns] - centres) @ weights
+        empty = np.isnan(values)
         if self.missing:
             return empty.astype(float)
         if self.table:
-            cells = np.take(self.table, np.nan_to_num(cells).astype(int))
+            places = values if self.first_day is None else self.day_places(values)
+            values = np.take(
+                self.table, np.where((places >= 0) & (places < len(self.table)), places, -1).astype(int)
+            )
         elif self.period:
-            cells = np.sin(2 * math.pi * (cells / self.period + self.phase))
-        return np.where(empty, self.fill, cells)
+            values = np.sin(2 * math.pi * (values / self.period + self.phase))
+        return np.where(empty, self.fill, values)
 
 
 def feature_values(features: Sequence[Feature], cells: Array) -> Array:
     """`[rows, columns]` to `[rows, features]`."""
-    return np.stack([feature(cells[:, feature.column]) for feature in features]).T
+    return np.stack([feature(cells) for feature in features]).T
 
 
 @dataclass(frozen=True)
@@ -129,6 +155,10 @@ class LinearPath:
     def times(self, factor: Array | float, plus: Array | float = 0.0) -> Self:
         return type(self)(self.bias * factor + plus, self.scaled * factor, self.raw * factor, self.centre)
 
+    def without(self, features: NDArray[np.bool_]) -> Self:
+        kept = ~features[:, None]
+        return type(self)(self.bias, self.scaled * kept, self.raw * kept, self.centre)
+
     def reordered(self, order: NDArray[np.intp]) -> Self:
         return type(self)(self.bias, self.scaled[order], self.raw[order], self.centre[order])
 
@@ -137,21 +167,23 @@ def linked(link: str, outputs: Array) -> Array:
     """Means or probabilities, one for each of `outputs`. For `binary`, that of the second class."""
     if link == "identity":
         return outputs
+    if link == "exp":
+        return np.exp(outputs.clip(-MAX_EXPONENT, MAX_EXPONENT))
     values = torch.from_numpy(outputs)
     return (values.softmax(-1) if link == "softmax" else values.sigmoid()).numpy()
 
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    """From a table's cells to features `r`, to scaled features `z`, to outputs: targets, or logits.
+    """From a table's cells to features `r`, to scaled features `z`, to outputs: targets, logs or logits.
 
     Attributes:
         columns: How each of the table's columns is read.
         features, scales: In pairs. The linear part reads them all, and the network the first ones.
-        offset, unit: An output is `offset + unit * (network + linear)`.
+        offset, unit, floor: An output is `offset + unit * (network + linear)`, or `floor` if that is more.
         outputs: The names of the predictions: targets, or classes.
-        link: From outputs to predictions: `identity`, `sigmoid` or `softmax`; or `binary`, from one
-            log-odds to two probabilities.
+        link: From outputs to predictions: `identity`, `exp`, `sigmoid` or `softmax`; or `binary`, from
+            one log-odds to two probabilities.
     """
 
     network: Network
@@ -161,13 +193,32 @@ class Pipeline:
     linear: LinearPath
     offset: Array
     unit: Array
+    floor: Array
     outputs: Sequence[str]
     link: str
+
+    @property
+    def classifies(self) -> bool:
+        return self.link not in ("identity", "exp")
 
     def encode(self, cells: Array) -> tuple[Array, Array]:
         """`r` and `z`, for `cells` from `read_columns`."""
         r = feature_values(self.features, cells)
         return r, scaled_values(self.scales, r)
+
+    @cached_property
+    def readers(self) -> list[NDArray[np.intp]]:
+        """For each column, the places of the features that read it."""
+        places: list[list[int]] = [[] for _ in self.columns]
+        for k, feature in enumerate(self.features):
+            for column in feature.columns:
+                places[column].append(k)
+        return [np.array(each, np.intp) for each in places]
+
+    def encode_column(self, cells: Array, column: int) -> tuple[Array, Array]:
+        """`r` and `z` of the column's `readers` alone. It must have one."""
+        r = feature_values([self.features[k] for k in self.readers[column]], cells)
+        return r, scaled_values([self.scales[k] for k in self.readers[column]], r)
 
     @cached_property
     def reaches(self) -> Array:
@@ -180,10 +231,14 @@ class Pipeline:
     def network_outputs(self, z: Array) -> Array:
         return torch.cat([self.network(x) for x in self.network_inputs(z).split(ROWS_AT_ONCE)]).numpy()
 
+    def in_units(self, sums: Array) -> Array:
+        """The outputs, given the `sums` of the network and the linear part."""
+        with np.errstate(over="ignore"):
+            return np.maximum(self.offset + self.unit * sums, self.floor)
+
     def decode(self, r: Array, z: Array) -> Array:
         """The outputs for rows that are already encoded."""
-        with np.errstate(over="ignore"):
-            return self.offset + self.unit * (self.network_outputs(z) + self.linear(r, z))
+        return self.in_units(self.network_outputs(z) + self.linear(r, z))
 
     def __call__(self, cells: Array) -> Array:
         """`[rows, outputs]`, before the link."""

@@ -87,6 +87,10 @@ def test_discover_prints_the_law_and_its_runners_up(fckan, cars):
     [
         ("fit cars.csv --target name", "column 'name': expected a target of numbers or classes"),
         ("fit cars.csv --target code --task regression", "column 'code', row .*got 'x'"),
+        ("fit cars.csv --target energy --weight code", "column 'code', row .*got 'x'"),
+        ("fit cars.csv --target energy --groups owner", "expected --groups to name a column"),
+        ("fit cars.csv --target energy --increasing mass --decreasing mass", "got both"),
+        ("fit cars.csv --target code --task classification --loss huber", "--loss only for a regression"),
         ("fit absent.csv --target energy", "absent.csv"),
         ("fit cars.csv --target energy --out cars.csv", "expected --out to be a folder"),
         ("discover cars.csv --target price", "expected one column named 'price'"),
@@ -133,3 +137,50 @@ def test_one_new_row_in_any_format_is_read_as_in_training(fckan):
     outputs = {fckan(f"predict runs/sales-1 {path}")[1] for path in ["text.csv", *Path().glob("typed.*")]}
     assert len(outputs) == 1
     assert float(outputs.pop().split()[1]) == pytest.approx(y[row].item(), abs=0.2)
+
+
+def test_an_insurers_options_reach_the_model_and_its_predictions(fckan):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "Policy": [f"{k:020}" for k in range(400)],
+            "age": random.uniform(20, 80, 400).round(),
+            "zone": random.integers(1, 5, 400),
+            "years": random.uniform(0.5, 3, 400).round(1),
+        }
+    )
+    table["rate"] = random.poisson(table["years"] * 100 / table["age"]) / table["years"]
+    table.to_csv("claims.csv", index=False)
+    options = "--loss poisson --weight years --decreasing AGE --categorical zone --no-formula --out run"
+    status, output, _ = fckan(f"fit claims.csv --target rate {options}")
+    assert status == 0 and "poisson deviance explained" in output
+    model = fk.load("run/model.safetensors")
+    assert (model.monotonic_cst, model.columns_[-1].kind) == ({"age": -1}, "category")
+
+    table.loc[1, "age"] = -999
+    table.to_csv("new.csv", index=False)
+    _, output, errors = fckan("predict run new.csv --keep Policy --keep rate --interval 0.8 --explain")
+    assert re.fullmatch("note: column 'age': rows 3 lie far outside.*-999.*\n", errors)
+    found = pd.read_csv(io.StringIO(output), dtype={"Policy": str})
+    assert list(found)[:6] == ["Policy", "rate (given)", "rate", "rate low", "rate high", "baseline"]
+    assert found["Policy"].tolist() == table["Policy"].tolist()
+    assert np.exp(found.iloc[:, 5:].sum(axis=1)).to_numpy() == pytest.approx(found["rate"].to_numpy())
+    assert found["rate"] @ table["years"] == pytest.approx(table["rate"] @ table["years"], rel=0.01)
+
+
+def test_a_panel_is_noted_and_then_scored_on_new_people_or_later_years(fckan):
+    random, person = np.random.default_rng(0), np.repeat(np.arange(60), 8)
+    table = pd.DataFrame({"year": np.tile(np.arange(2000, 2008), 60), "id": [f"p{k}" for k in person]})
+    table["rich"] = random.normal(size=60)[person] + random.normal(0, 0.1, 480) > 0.5
+    table.to_csv("panel.csv", index=False)
+
+    def area_and_notes(options):
+        status, output, errors = fckan(f"fit panel.csv --target rich --no-formula {options}")
+        assert status == 0 and re.search(r"always answering False gets 0\.\d+\nLog-loss: 0", output)
+        return float(re.search(r"AUC: ([\d.]+)", output)[1]), re.findall(r"pass (--\w+ \w+)", errors)
+
+    assert area_and_notes("") == (pytest.approx(1, abs=0.03), ["--time year", "--groups id"])
+    assert area_and_notes("--groups id --time year --class-weight balanced") == (
+        pytest.approx(0.5, abs=0.1),
+        [],
+    )

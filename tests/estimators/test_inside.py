@@ -25,7 +25,8 @@ def energy():
         {"mass_kg": random.uniform(800, 2000, 400), "speed ($v$)": random.uniform(5, 40, 400)}
     )
     y = table["mass_kg"] * table["speed ($v$)"] ** 2 / 2
-    return FCKANRegressor(random_state=0).fit(table, y), table, y
+    # A given grid keeps the wide network from Adam, which has something to prune.
+    return FCKANRegressor(grid_size=14, random_state=0).fit(table, y), table, y
 
 
 def test_the_formula_is_short_and_knows_its_error(energy):

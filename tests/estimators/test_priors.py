@@ -112,3 +112,10 @@ def test_the_year_after_the_last_is_the_last_plus_the_trend(random):
     model = FCKANRegressor(random_state=0).fit(years[:, None], np.sin(years) + random.normal(0, 0.1, 240))
     steps = np.diff(model.predict([[2007], [2008], [2009], [2010]]))
     assert steps == pytest.approx(steps[-1])
+
+
+def test_a_value_seen_once_among_many_categories_has_no_effect(random):
+    codes = random.integers(0, 60, 1500)
+    table, y = pd.DataFrame({"shop": [f"s{k}" for k in codes]}), np.sin(codes) + random.normal(size=1500)
+    table.loc[0, "shop"], y[0] = "once", 12
+    assert predictor(table, y, classes=False)(table[:1]) == pytest.approx(y.mean(), abs=0.2)

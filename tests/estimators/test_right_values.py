@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score
 from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor, TableWarning
 from fckan_kernels.estimators.scaling import choose_scale
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*far outside the training data")
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_a_growing_series_is_forecast_about_as_well_as_by_a_linear_model(random)
 
 def test_far_past_the_data_the_trend_goes_on_and_the_curve_does_not(random):
     X = random.uniform(0, 10, (200, 1))
-    model = fitted(X, 2 * X[:, 0] + np.cos(1.2566 * X[:, 0]))
+    model = fitted(X, 2 * X[:, 0] + np.cos(1.2566 * X[:, 0]) - 2)
     assert model.predict([[100], [-1e6]]) == pytest.approx([200, -2e6], rel=0.03)
     assert not np.isnan(model.predict([[1e308], [-1e308]])).any()
 
@@ -108,6 +108,17 @@ def test_a_huge_target_is_named_and_counts_in_the_mean_without_bending_the_curve
         found = FCKANRegressor(random_state=0).fit(table, y, weights).predict(table)
     assert np.average(found, weights=weights) == pytest.approx(np.average(y, weights=weights))
     assert r2_score(usual - usual.mean(), found - found.mean()) > 0.98
+
+
+@pytest.mark.parametrize("case", ["few values", "far in a useless column"])
+def test_a_huge_target_bends_no_curve_whatever_the_other_rows_are(random, case):
+    X = random.uniform(-1, 1, (600, 3))
+    usual = 100.0 * (X[:, 0] > 0) if case == "few values" else 100 * X[:, 0]
+    y = np.append(1e6, usual[1:])
+    X[0, 1] = 400 if case != "few values" else 0
+    with pytest.warns(TableWarning, match="rows 0 have"):
+        found = fitted(X, y).predict(X)
+    assert r2_score(usual[1:] - usual[1:].mean(), found[1:] - found[1:].mean()) > 0.9
 
 
 def test_a_few_columns_are_found_among_hundreds(random):

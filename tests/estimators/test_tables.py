@@ -187,3 +187,11 @@ def test_bad_input_is_named_and_leaves_no_model(settings, change, message):
         model.fit(**{"X": [[0], [1]], "y": [0, 1], **change})
     with pytest.raises(NotFittedError):
         model.predict([[0]])
+
+
+def test_a_smooth_function_is_fitted_closely_from_few_rows(random):
+    X = random.uniform([1, 200], [3, 900], (1080, 2))
+    y = np.sqrt(X[:, 1]) / X[:, 0]
+    model = FCKANRegressor(random_state=0).fit(X[:80], y[:80])
+    assert np.sqrt(1 - model.score(X[80:], y[80:])) < 2e-3
+    assert (np.diff(model.predict([[2, 900], [2, 2000], [2, 3000]])) > 5).all()

@@ -37,7 +37,11 @@ def table(rows, seed, spread=1):
 def fitted(kind):
     frame, y = table(200, 0)
     estimator, target = {
-        "regressor": (FCKANRegressor, np.stack([1e4 + 50 * y, 1e-3 * y**2], 1)),
+        "regressor": (FCKANRegressor, np.stack([1e4 + 50 * y, 1e-3 * y.clip(min=1) - 1e-3], 1)),
+        "counts": (
+            functools.partial(FCKANRegressor, loss="poisson", monotonic_cst={"tail": 1}),
+            np.exp(np.c_[y, -y]),
+        ),
         "binary": (FCKANClassifier, y > 1),
         "classes": (FCKANClassifier, np.array(["low", HOSTILE, "high"])[np.digitize(y, [0.7, 2])]),
         "labels": (FCKANClassifier, np.stack([y > 1, y > 2], 1).astype(int)),
@@ -60,7 +64,7 @@ def assert_near(found, expected):
     assert (abs(found - expected).max(0) <= 1e-5 * abs(expected).max(0)).all()
 
 
-@pytest.mark.parametrize("kind", ["regressor", "binary", "classes", "labels"])
+@pytest.mark.parametrize("kind", ["regressor", "counts", "binary", "classes", "labels"])
 def test_c_predicts_as_the_estimator_does(tmp_path, kind):
     estimator = fitted(kind)
     assert any(each.knots for each in estimator.scales_) and any(each.period for each in estimator.features_)
@@ -79,7 +83,11 @@ def run_onnx(path, x):
 
 
 @pytest.mark.parametrize(
-    "kind", ["classes", *(pytest.param(k, marks=pytest.mark.slow) for k in ("regressor", "binary", "labels"))]
+    "kind",
+    [
+        "classes",
+        *(pytest.param(k, marks=pytest.mark.slow) for k in ("regressor", "counts", "binary", "labels")),
+    ],
 )
 def test_the_command_exports_a_saved_estimator(fckan, tmp_path, kind):  # noqa: F811
     estimator = fitted(kind)

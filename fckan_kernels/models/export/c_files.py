@@ -117,6 +117,6 @@ def _legend(pipeline: Pipeline) -> str:
     for k, column in enumerate(pipeline.columns):
         lines.append(f"x[{k}]: {quoted(column.name)}{_KINDS[column.kind]}")
         lines += [f"  {code}: {quoted(category)}" for code, category in enumerate(column.categories)]
-    meaning = "" if pipeline.link == "identity" else "the probability of "
+    meaning = "the probability of " if pipeline.classifies else ""
     lines += [f"y[{k}]: {meaning}{quoted(name)}" for k, name in enumerate(pipeline.outputs)]
     return "".join(f" * {line}".rstrip() + "\n" for line in lines)

@@ -16,6 +16,16 @@ def _raw(source: Source, feature: Feature) -> str:
     if feature.missing:
         return f"isnan({cell}) ? 1 : 0"
     value = f"(double){cell}"
+    if feature.mixture:
+        terms = (
+            f"{_double(weight)} * ((double)x[{k}] - {_double(centre)})"
+            for k, weight, centre in feature.mixture
+        )
+        cell = value = f"({' + '.join(terms)})"
+    if feature.first_day is not None:
+        value = f"(floor({value}) - {_double(feature.first_day)})"
+        if feature.period:
+            value = f"{value} - {_double(feature.period)} * floor({value} / {_double(feature.period)})"
     if feature.table:
         value = (
             f"@category({value}, {source.table('categories', feature.table, 'double')}, {len(feature.table)})"
@@ -60,6 +70,7 @@ def write_pipeline(source: Source, pipeline: Pipeline) -> None:
     source.each(
         outputs, f"out[o] = (out[o] + (double){last}[o]) * {arrays['unit']}[o] + {arrays['offset']}[o];"
     )
+    source.add(*(f"out[{k}] = fmax(out[{k}], 0);" for k, floor in enumerate(pipeline.floor) if floor == 0))
     _write_link(source, pipeline.link, outputs)
 
 
@@ -72,6 +83,5 @@ def _write_link(source: Source, link: str, outputs: int) -> None:
         source.each(outputs, "total += out[o] = exp(out[o] - top);")
         source.each(outputs, "y[o] = (float)(out[o] / total);")
     else:
-        source.each(
-            outputs, f"y[o] = (float){'(1 / (1 + exp(-out[o])))' if link == 'sigmoid' else 'out[o]'};"
-        )
+        value = {"sigmoid": "(1 / (1 + exp(-out[o])))", "exp": "exp(out[o])", "identity": "out[o]"}[link]
+        source.each(outputs, f"y[o] = (float){value};")

@@ -39,10 +39,18 @@ def _exact(value: Any) -> Tensor:
     return torch.tensor(value, dtype=torch.float64)
 
 
-def _raw(feature: Feature, cells: Tensor) -> Tensor:
+def _raw(feature: Feature, x: Tensor) -> Tensor:
+    cells = x[:, feature.column]
+    if feature.mixture:
+        _, weights, centres = zip(*feature.mixture, strict=True)
+        cells = ((x[:, feature.columns] - _exact(centres)) * _exact(weights)).sum(1)
     empty = cells.isnan()
     if feature.missing:
         return empty.double()
+    if feature.first_day is not None:
+        cells = cells.floor() - _exact(feature.first_day)
+        if feature.period:
+            cells = cells - _exact(feature.period) * (cells / _exact(feature.period)).floor()
     if feature.table:
         known = (cells >= 0) & (cells < len(feature.table))
         cells = _exact(feature.table)[torch.where(known, cells, _exact(len(feature.table) - 1)).long()]
@@ -69,8 +77,8 @@ class PipelineModule(nn.Module):
         self.frames = _exact([(s.offset, s.unit, s.low, s.high, *s.limits) for s in pipeline.scales]).T
 
     def forward(self, x: Tensor) -> Tensor:
-        pipeline, arrays = self.pipeline, self.arrays
-        raws = [_raw(feature, x[:, feature.column].double()) for feature in pipeline.features]
+        pipeline, arrays, cells = self.pipeline, self.arrays, x.double()
+        raws = [_raw(feature, cells) for feature in pipeline.features]
         bent = torch.stack([_bent(*pair) for pair in zip(pipeline.scales, raws, strict=True)], 1)
         offset, unit, low, high, least, most = self.frames.unbind()
         t = ((bent - offset) / unit).clamp(least, most)
@@ -79,8 +87,12 @@ class PipelineModule(nn.Module):
         y = arrays["bias"] + z @ arrays["scaled"] + (torch.stack(raws, 1) - arrays["centre"]) @ arrays["raw"]
         y = y + self.network(z[:, : self.network.in_features].clamp(*self.reaches.unbind()).float())
         y = y * arrays["unit"] + arrays["offset"]
+        if (pipeline.floor == 0).any():
+            y = torch.maximum(y, _exact(pipeline.floor))
+        if pipeline.link == "exp":
+            y = y.exp()
         if pipeline.link == "binary":
             y = torch.cat([-y, y], 1)
-        if pipeline.link != "identity":
+        if pipeline.classifies:
             y = y.softmax(1) if pipeline.link == "softmax" else y.sigmoid()
         return y.float()

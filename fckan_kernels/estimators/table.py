@@ -1,0 +1,18 @@
+"""What a fit starts from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..tables.columns import Array, Column
+from .holdout import Holdout
+
+
+class TrainingTable(NamedTuple):
+    columns: Sequence[Column]
+    cells: Array
+    y: Array
+    """`[rows, outputs]`. The stages of a fit expect values of order 1."""
+    weights: Array
+    holdout: Holdout
+    signs: Array
+    """For each column, 1 if the outputs may only rise along it, -1 if they may only fall, or else 0."""
