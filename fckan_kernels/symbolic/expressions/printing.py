@@ -10,9 +10,9 @@ from sympy.printing.latex import greek_letters_set
 
 from .program import Program, finish
 
-# Written out with more nodes than this, a formula's repeated parts get names, if they have so many.
+# In a formula of more than `READABLE` nodes, each repeated part of at least `WORTH_A_NAME` nodes gets a name.
 READABLE, WORTH_A_NAME = 400, 8
-# With more than this, sympy takes too long to print even the bare expression.
+# With more nodes than this, sympy takes too long to print even the bare expression.
 PRINTABLE = 5000
 _ESCAPES = {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
 _ESCAPES |= {character: "\\" + character for character in "#$%&_{}"}

@@ -10,14 +10,15 @@ from scipy.optimize import leastsq
 from ..expressions.program import Array, substitute
 from .library import LIBRARY, Shape, p, u
 
+# A curve is fitted on this many of its rows.
 POINTS = 192
 # One more unit of complexity has to divide the error by 1.5.
 PRICE = math.log(1.5)
 # Errors this many times below the tolerance count as equal.
 EXACT = 30
-# Once a shape fits, those more complex by over this much are not tried.
+# Once a shape fits, shapes whose complexity is higher by more than this are not tried.
 LOOK_AHEAD = 4
-# A shape that is flatter than this could only serve with huge constants that cancel.
+# A shape is skipped if it differs from its polynomial by less than this share: it would need huge constants.
 FLAT = 1e-5
 
 
@@ -97,7 +98,7 @@ def fit_shapes(
 
     An error is the root mean square of `weights · (shape - y)`. `thorough` adds the slowest shapes.
     """
-    # Evenly by rank, so that the points stand for the data, ends included.
+    # The points are evenly spaced in rank, so that they have the data's density and both its ends.
     rows = np.argsort(x)[np.linspace(0, len(x) - 1, min(POINTS, len(x))).round().astype(int)]
     middle, half = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2 or 1.0
     points = (x[rows] - middle) / half, y[rows], weights[rows] / math.sqrt(len(rows))
@@ -112,7 +113,7 @@ def fit_shapes(
         if latest.error <= tolerance:
             unbeatable = (latest.score(tolerance) - math.log(tolerance / EXACT)) / PRICE
             limit = min(limit, unbeatable, shape.complexity + LOOK_AHEAD)
-    # Simplicity may excuse a near miss, but an edge that fits nothing gets the nearest shape.
+    # Among the shapes that fit, or nearly, the simpler win. If none does, the nearest comes first.
     least = min(each.error for each in found)
     good = max(tolerance, 1.05 * least, min(2 * least, 3 * tolerance))
     return sorted(found, key=lambda each: (each.error > good, each.score(tolerance)))

@@ -12,9 +12,9 @@ from ..expressions.program import Array, Program, apply, finish, substitute
 from .curve import EXACT, FittedShape, fit_shapes
 from .graph import Curve, Fixed, Node, Operation, Sum
 
-# Several edges are written out one by one only if that is this many times closer than one shape for all.
+# Edges from the same node get a shape each only if that divides the error of one shared shape by this much.
 WORTH_SPLITTING = 3
-# Past this many curves no one reads the formula, so the shapes that double the time are left out.
+# With more curves than this, the shapes of an exponential are skipped: they double the time.
 THOROUGH_CURVES = 24
 
 
@@ -54,7 +54,7 @@ def _sensitivities(outputs: list[Sum], spreads: Array) -> dict[Sum, Array]:
             output.values.sum(), [each.values for each in sums], retain_graph=True, materialize_grads=True
         )
         squares += (torch.stack(slopes).cpu().numpy() / spread) ** 2
-    # Rows that hardly matter to the network still count a little: they may matter to the formula.
+    # Every row keeps a tenth of the mean weight, since the formula may be sensitive where the network is not.
     return dict(zip(sums, np.sqrt(0.9 * squares + 0.1 * squares.mean(1, keepdims=True)), strict=True))
 
 
@@ -68,7 +68,7 @@ def _effect(values: Array, weights: Array) -> float:
 
 
 class Draft:
-    """The outputs as a chain of definitions, in which each `OpenCurve` is still open.
+    """The outputs as a chain of definitions, in which no `OpenCurve` has its shape yet.
 
     `inputs` gives each input node's symbol, and `columns` that symbol's values, in any units.
     """
@@ -129,6 +129,7 @@ class Draft:
         return symbol
 
     def _live(self, node: Sum) -> Iterator[Node]:
+        """The parts of `node` that vary enough to move the outputs."""
         for part, factor in node.parts.items():
             if _effect(factor * _numpy(part), self._weights[node]) > self.tolerance / EXACT and self._root(
                 part
@@ -163,7 +164,7 @@ class Draft:
         return total + _mean(_numpy(node) - Program([total])(self._drafted)[0], self._weights[node])
 
     def _together(self, node: Sum, source: Node, parts: list[Node]) -> sympy.Expr:
-        """The share of `parts` in `node`, all functions of `source`.
+        """What `parts`, which are all functions of `source`, add to `node`.
 
         Two branches' edges, or a chain through a hidden node, are often elementary only as a whole.
         """

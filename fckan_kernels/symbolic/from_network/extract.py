@@ -40,7 +40,7 @@ def _in_units(values: Tensor, units: Any, name: str) -> tuple[np.ndarray, np.nda
 
 
 def _sample(tables: list[Tensor], count: int) -> np.ndarray:
-    """Up to about `count` rows in no order, among them those where some node is at its least or greatest.
+    """The rows where some node is at its least or greatest, and up to `count` random others.
 
     A fifth of the others are always left out, to measure the error on.
     """

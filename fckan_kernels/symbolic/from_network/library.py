@@ -1,4 +1,4 @@
-"""The elementary functions that an edge may be."""
+"""The shapes that are tried on an edge, and where the search for each one's numbers starts."""
 
 import dataclasses
 import math
@@ -41,14 +41,14 @@ def _signed(values: Any) -> np.ndarray:
 
 
 def _centred(rates: Any, centres: int = 19) -> np.ndarray:
-    """A feature at each of many places, in and near the data."""
+    """Starts that put the shape's centre at each of many places in and near the data."""
     starts = _grid(rates, np.linspace(-1.5, 1.5, centres))
     starts[:, 1] *= starts[:, 0]
     return starts
 
 
 def _within(low: float, high: float) -> np.ndarray:
-    """The data laid over each of many stretches of an interval, more of them near its ends."""
+    """Starts that map the data onto many parts of the interval, most of them near its ends."""
     ends = low + (high - low) * (1 + np.tanh(np.linspace(-3, 3, 17))) / 2
     first, last = (ends[k] for k in np.triu_indices(len(ends), 1))
     return np.stack([(last - first) / 2, (last + first) / 2, np.ones_like(first)], axis=1)
@@ -94,7 +94,7 @@ _COMPOSED = [
     _shape(5.5, u / (1 + exp(-u)), _centred(_signed(_RATES[:7]), 13)),
     _shape(5.5, u * exp(-(u**2)), _FEATURES),
     _shape(5.5, u * log(u), _POLES, POSITIVE),
-    # Under an exponential, as a product of several inputs has them, these become its factors.
+    # A network writes a product as the exponential of a sum, in which these logarithms are its factors.
     _shape(6, log(1 + u**2), _FEATURES),
     _shape(6, log(1 - u**2), _within(*UNIT), UNIT),
     _shape(6, log(sin(u)), _within(0, math.pi), (0, math.pi)),
@@ -112,7 +112,7 @@ def _plus(shape: Shape, degree: int) -> Shape:
 
 
 def _of_exponential(shape: Shape, sign: int) -> Shape:
-    """A sum of logarithms on the edges before makes this a function of a product, such as `exp(-E/T)`."""
+    """`shape` of an exponential. After a sum of logarithms, that is a function of a product."""
     slow = shape.starts[abs(shape.starts[:, 0]) < 8]
     starts = np.concatenate([slow * [1, 1, sign * rate] for rate in (0.5, 1.1, 1.9, 3)])
     name, complexity = f"{shape.name} of an exponential", max(shape.complexity, 3) + 3

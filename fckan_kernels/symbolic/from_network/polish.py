@@ -10,8 +10,7 @@ from torch import Tensor
 from ...training.least_squares.levenberg import Local, minimize
 from ..expressions.program import Array, Columns, Program
 
-# Fitting takes about this many rows' worth of noise out of an error, so that much of it is not held
-# against a formula.
+# Fitted constants absorb the noise of up to about this many rows, so that share of it counts as explainable.
 FITTED_ROWS = 40
 
 

@@ -9,11 +9,14 @@ from .curve import EXACT, PRICE, FittedShape
 from .draft import Draft, OpenCurve
 from .polish import Target
 
-# Each trial builds and polishes the whole formula, so only formulas short enough to read are searched.
-MAX_SLOTS = 16
+# Each trial builds and polishes the whole formula, so formulas with more curves than this are not searched.
+MAX_CURVES = 16
+# How many of a curve's best shapes are tried.
 RIVALS = 5
-# Unlike the model's own outputs, data can tell a true formula from one that is merely very close.
+# Errors this many times below the tolerance count as equal when the target is data. That is more than
+# `EXACT`, since data, unlike a model's outputs, can tell a true formula from one that is merely very close.
 EXACT_ON_DATA = 1000
+# The rows and polishing steps of one trial, and the most passes over all curves.
 ROWS, STEPS, ROUNDS = 1000, 20, 3
 
 
@@ -29,7 +32,7 @@ def search(draft: Draft, target: Target) -> list[sympy.Expr]:
     A trained edge is bent by its neighbours' errors, so the shape nearest to it need not be the true one.
     """
     choices = {curve: curve.options[0] for curve in draft.curves}
-    if len(choices) > MAX_SLOTS:
+    if len(choices) > MAX_CURVES:
         return draft.expressions(choices, merged=False)
     sample, floor = target.first(ROWS), (draft.tolerance / (EXACT_ON_DATA if target.noise else EXACT)) ** 2
 
@@ -49,12 +52,12 @@ def search(draft: Draft, target: Target) -> list[sympy.Expr]:
         return math.log((error - noise + floor) / (than - noise + floor)) / 2 + PRICE * complexity < -1e-3
 
     best = attempt(choices)
-    for _ in range(ROUNDS if len(choices) <= MAX_SLOTS // 2 else 1):
+    for _ in range(ROUNDS if len(choices) <= MAX_CURVES // 2 else 1):
         before = best
         for curve in choices:
             for rival in _rivals(curve, choices[curve]):
                 extra = rival.shape.complexity - choices[curve].shape.complexity
-                if not better(0, best[0], extra):  # not even a perfect fit would pay for it
+                if not better(0, best[0], extra):  # even a perfect fit would not be worth this complexity
                     continue
                 trial = attempt(choices | {curve: rival})
                 if math.isfinite(trial[0]) and better(trial[0], best[0], extra):

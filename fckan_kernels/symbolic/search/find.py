@@ -70,16 +70,19 @@ def _front(problem: Problem, trees: list[Scored], max_size: int) -> list[Scored]
 
 def _shortened(problem: Problem, sample: Sample, trees: list[Scored], limits: Limits) -> list[Scored]:
     """The trees without their parts that are below the tolerance, best first."""
-    # With these floors, a part is worth its price if it explains about the tolerance, and of two trees the
-    # closer one still wins down to a third of it.
-    coarse, fine = (sample.with_evidence(EVIDENCE, (share * limits.tolerance) ** 2) for share in (2, 1 / 3))
+    # With these three floors on the error: a part is worth its price if it explains about the tolerance; of
+    # two trees the closer wins down to a third of it; and rounding may cost a few hundredths of it.
+    coarse, fine, finest = (
+        sample.with_evidence(EVIDENCE, (share * limits.tolerance) ** 2) for share in (2, 1 / 3, 0.1)
+    )
     found = []
     for tree in trees:
         short = make_plain(
             refit(tree.root.copy(), coarse, min(tree.knee, len(sample.knees) - 1)), coarse, coefficients=False
         )
         if math.isfinite(short.cost) and problem.fits_limits(short.root, limits.max_size):
-            found.append(refit(short.root, sample, short.knee))
+            rounded = make_plain(refit(short.root, finest, short.knee), finest)
+            found.append(score(rounded.root, sample))
     return sorted(found, key=lambda each: score(each.root, fine).cost) or trees
 
 

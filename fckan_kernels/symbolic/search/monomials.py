@@ -11,7 +11,7 @@ from ..expressions.tree import Array
 from .screen import Bank
 
 COUNT = 6000
-# The most directions whose rows are kept in order, which shows a curve of any shape along them.
+# For this many directions the rows are kept sorted. Residuals that follow any curve are smooth in that order.
 SORTED = 1500
 
 
@@ -41,7 +41,8 @@ def _choices(signed: bool, has_zero: bool, binary: bool) -> tuple[float, ...]:
 class Monomials:
     """`exponents` (`[count, variables]`), their `prices`, and a `bank` of their values brought to about 1.
 
-    `directions` are those that are no power of another, with their `bends` and their `orders` of rows.
+    `directions` are the monomials that are no power of another. For each, `bends` has a parabola in its
+    logarithm, and `orders` has the rows sorted by it.
     """
 
     def __init__(self, sample: Sample) -> None:

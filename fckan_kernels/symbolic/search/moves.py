@@ -73,7 +73,7 @@ class Mover:
         return self.sample.evidence * np.log(errors) + price + numbers * prices.number_price(screen.error)
 
     def _directions(self, screen: Screen, effect: Array, gains: Array) -> list[tuple]:
-        """Those along which the residuals bend, follow a monomial, or are alike in neighbouring rows."""
+        """The directions along which the residuals bend, follow a monomial, or change smoothly."""
         table, evidence = self.monomials, self.sample.evidence
         bends = (
             evidence * np.log1p(-screen(table.bends, effect)[0].clip(0, 0.99)) + table.direction_prices / 2
@@ -131,7 +131,7 @@ class Mover:
             factor.power = float(np.clip(round(power), -2, 4) or np.sign(power) or 1)
         host = list(root.terms())[j]
         host.factors.append(factor)
-        # The term's own powers start where they make up for the new factor.
+        # The term's coefficient and exponents start where they cancel most of the new factor.
         release(host, self.sample)
         logs = (self.sample.logs - self.sample.centres[:, None])[host.free]
         rest = np.vstack([np.ones(self.sample.rows), logs]) * abs(effect)
@@ -289,7 +289,7 @@ class Mover:
             if site.term is not None and site.factor in (None, 0):
                 moves += self._additions(outer_free, site, screens["loose"], "loose")
 
-        # A factor of the whole formula is linear in the logarithm, however far off the formula still is.
+        # A new factor of the whole formula adds to its logarithm, which is linear however poor the fit.
         weights = sample.sensitivity(y, parent.knee) * abs(y)
         floored = np.maximum(abs(values), abs(y) / 10) + 1e-300
         misses = weights * np.log(abs(y) / floored + 1e-300).clip(-8, 8)

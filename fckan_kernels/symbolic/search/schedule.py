@@ -109,8 +109,7 @@ class Search:
                 view.add_curves(view.constant)
             if not view.exact:
                 view.offer(sparse.polynomials(view.mover, 0))
-            if power != -2:
-                view.add_function_sums()
+            view.add_function_sums()
             for _ in range(IN_A_VIEW if power != -2 else 0):
                 if not view.exact:
                     view.grow()

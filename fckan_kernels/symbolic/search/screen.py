@@ -21,7 +21,7 @@ class Bank:
 
 
 class Screen:
-    """What one more column would take off `residuals`, as the parameters of `jacobian` are fitted along."""
+    """How much one more column would reduce `residuals`, if the parameters of `jacobian` were refitted."""
 
     def __init__(self, jacobian: Array, residuals: Array) -> None:
         sizes = np.linalg.norm(jacobian, axis=1)

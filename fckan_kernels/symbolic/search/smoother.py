@@ -1,4 +1,4 @@
-"""A kernel regression, which tells what a table has in it before any formula does."""
+"""Model-free views of a table: a kernel regression's gradients, and a test for patterns in residuals."""
 
 import numpy as np
 from scipy.linalg import eigh

@@ -18,7 +18,7 @@ MAX_RADIANS = 170
 
 
 class Spread(NamedTuple):
-    """Where a monomial's values lie."""
+    """Where a monomial's values lie. The middle 90 % of them are between `low` and `high`."""
 
     least: float
     low: float
@@ -45,7 +45,7 @@ def _inside(end: float) -> Starts:
 
 
 def _shifts(m: Spread) -> tuple[Array, Array]:
-    """`1 + a·m`, and `a·m - 1` where it is the positive one, with their zeros near the data or far."""
+    """Lines `a·m ± 1` that are positive on the data, with their zeros at several distances from it."""
     gaps = np.array([0.01, 0.05, 0.2, 0.6, 2.0])
     if m.least <= 0:
         below = m.least - (m.greatest - m.least) * gaps
@@ -57,11 +57,13 @@ def _shifts(m: Spread) -> tuple[Array, Array]:
 
 
 def _crossings(m: Spread) -> tuple[Array, Array]:
+    """Lines that cross 0 inside the data."""
     zeros = np.linspace(m.low, m.high, 11)
     return 1 / abs(zeros), -np.sign(zeros)
 
 
 def _features(m: Spread) -> tuple[Array, Array]:
+    """Arguments for a bump or a step, at several places and widths."""
     rates, centres = np.meshgrid(np.array([2, 5, 12]) / (m.high - m.low), np.linspace(m.low, m.high, 9))
     return rates.ravel(), -(rates * centres).ravel()
 
@@ -122,7 +124,7 @@ class Template(NamedTuple):
 
 _ONE = (1, -1)
 TEMPLATES = [
-    Template(SUM, _shifts, added=(-1, 0.5)),
+    Template(SUM, _shifts, added=(-1, 0.5), powers=(1, -1, 2, -2, 3, 4)),
     Template(SUM, _crossings, powers=(1, 2)),
     Template(SUM, _features, added=(-1,), plus=1, squared=True, powers=(1,)),
     Template("exp", _rates(1, 1, 1), powers=(1, -1, 2, -2, 0.5)),
@@ -151,6 +153,7 @@ TEMPLATES = [
     Template("cosh", _rates(0.2, 5, 7), added=(1,), powers=_ONE),
     Template("arcsin", _inside(1), added=(1,), powers=_ONE),
     Template("arctan", _rates(0.3, 5, 5), added=(1,), powers=_ONE),
+    Template("arcsinh", _rates(0.3, 100, 8), added=(1,), powers=(1,)),
     Template("arctanh", _inside(1), added=(1,), powers=_ONE),
     Template("abs", _crossings, multiplies=False, added=(1,), powers=(1,)),
     Template("abs", _rates(1, 1, 1), multiplies=False, added=(1,), powers=(1,)),
@@ -187,10 +190,10 @@ class Families:
 
 
 def along(direction: Array, sample: Sample, functions: frozenset[str]) -> tuple[Families, Families]:
-    """The curves of powers of `direction`: the values of those to add, and the logarithms of the factors."""
+    """The curves of powers of `direction`: those to add, and then those to multiply by, as logarithms."""
     added: list[tuple[Family, Array]] = []
     factors: list[tuple[Family, Array]] = []
-    for power in (1, -1, 2, -2, 0.5):
+    for power in (1, -1, 2, -2, 0.5, 3, 4):
         exponents = power * direction + 0.0
         if (exponents[sample.has_zero] < 0).any() or (exponents[sample.signed] % 1).any():
             continue

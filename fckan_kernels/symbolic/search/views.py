@@ -12,26 +12,40 @@ Restore = Callable[[Product], Product]
 # Two gradients this near to parallel, by the sine of their angle, suggest that the inputs act as one.
 PARALLEL = 0.35
 # The powers of the target that are searched. 0 stands for its logarithm.
-POWERS = (2, -1, 0, -2)
+POWERS: tuple[int, ...] = (2, -1, 0, -2)
+# A target counts as having one sign if this share of its rows do. The others get no weight.
+ONE_SIGN = 0.9
 # Rows whose power of the target is past e to this power get no weight, since their squares would overflow.
 MAX_LOGARITHM = 100
 
 
+def _sign_carrier(sample: Sample) -> Array:
+    """The exponents, 0 or 1, of the product of signed variables whose sign `y` follows most often."""
+    options = np.array(
+        list(itertools.product(*(range(1 + each) for each in sample.signed.tolist()))), dtype=float
+    )
+    agreement = abs(np.sign(sample.monomials(options, options == 1)) @ np.sign(sample.y))
+    return options[agreement.argmax()] * (agreement.max() > (2 * ONE_SIGN - 1) * sample.rows)
+
+
 def targets(sample: Sample, knee: int) -> Iterator[tuple[int, Sample, Restore]]:
-    """Each of the `POWERS`, the sample with that of `y` as its target, and the way back to `y`."""
-    sign = np.sign(np.median(sample.y))
-    usable = sign * sample.y > 0
-    powers: tuple[int, ...] = POWERS
-    if usable.mean() < 0.9:  # a target of both signs still has a reciprocal
-        usable, powers = sample.y != 0, (-1,)
-    usual = np.median(abs(sample.y))
-    relative = np.where(usable, sign * sample.y / usual, 1)
-    precision = (usable * sample.sensitivity(sample.y, knee) * usual * relative) ** 2
+    """Each of the `POWERS`, the sample with that power of `y` as its target, and the way back to `y`.
+
+    `y` is first divided by the variables that give it its sign.
+    """
+    carrier = _sign_carrier(sample)
+    y = np.nan_to_num(sample.y / sample.monomials(carrier, carrier == 1), posinf=0, neginf=0)
+    unit = (np.sign(np.median(y)) or 1) * np.median(abs(y))
+    usable, powers = y / unit > 0, POWERS
+    if usable.mean() < ONE_SIGN:  # a target of both signs still has a reciprocal
+        usable, powers = y != 0, (-1,)
+    relative = np.where(usable, y / unit, 1)
+    precision = (usable * sample.sensitivity(sample.y, knee) * sample.y) ** 2
     for power in powers:
 
         def restore(root: Product, power: int = power) -> Product:
-            return root.constant(
-                sign * usual, Factor(SUM, [root], 1 / power) if power else Factor("exp", [root])
+            return Product.of(
+                unit, carrier, Factor(SUM, [root], 1 / power) if power else Factor("exp", [root])
             )
 
         # The weights make an error count as it did in y. They come from noisy values, so they are capped.
