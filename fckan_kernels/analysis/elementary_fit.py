@@ -7,12 +7,14 @@ from torch import Tensor
 
 from ..functions.elementary import Elementary
 from ..training.least_squares.levenberg import Local, minimize
+from ..training.output_units import spreads_of
 
-# The search sees this many of the points, and descends from this many of its starts.
+# How many of the points the search sees, how many of its starts are then fitted, and for how many steps.
 POINTS, DESCENTS, STEPS = 400, 4, 40
-# A sine nears a parabola as `a` grows without bound, until rounding drowns it. This cost of a² stops that.
+# The penalty on a². Without it, a sine fitted to a parabola lets `a` grow until rounding spoils the result.
 RIDGE = 1e-11
-# Of two equal fits the slower one wins, which on few distinct inputs is the true frequency.
+# The error counts this much more for each unit of `b`. On few distinct inputs many frequencies fit equally
+# well, and the lowest should win.
 SPEED_COST = 1e-3
 # The argument stays this far inside its domain, so that rounding cannot take it out.
 MARGIN = 1e-6
@@ -27,7 +29,7 @@ def _signed(values: Tensor) -> Tensor:
 
 
 def _domain(function: Elementary) -> tuple[float, float]:
-    """Where the argument may lie: a pole among the data is no fit to a finite curve."""
+    """The range that the argument must stay in. It has no pole, since the curve to fit is finite."""
     if function.exponent is not None and function.exponent < 0:
         return 0.0, math.inf
     return (-math.pi / 2, math.pi / 2) if function.name == "tan" else function.domain
@@ -39,7 +41,7 @@ def _starts(function: Elementary) -> Tensor:
     one, rates = _steps(1, 1, 1), _steps(-2, 4, 25).exp()
     if function.exponent == 1:
         return torch.cartesian_prod(one, 0 * one)
-    if math.isfinite(high):  # the data laid over each stretch of the domain, more of them near its ends
+    if math.isfinite(high):  # map the inputs to many parts of the domain, most of them near its ends
         first, last = torch.combinations(high * _steps(-4, 4, 25).tanh()).unbind(1)
         return torch.stack([last - first, last + first], dim=1) / 2
     if low == 0:
@@ -96,12 +98,12 @@ def fit_elementary(function: Elementary, t: Tensor, y: Tensor) -> tuple[float, f
     """`(a, b, c, d)` for the points `(t, y)`, which are float64 vectors on the CPU in any units."""
     with torch.device("cpu"):
         order = t.argsort()
-        if len(t) > POINTS:  # unevenly, or a fast wave could pass for a slow one on evenly spaced inputs
+        if len(t) > POINTS:  # thin them unevenly: on evenly spaced ones a fast wave can look like a slow one
             along = _steps(0, 1, POINTS)
             order = order[((along + along * (1 - along) / 4) * (len(t) - 1)).round().long()]
         t, y = t[order], y[order]
         centre, half_range = float(t[0] + t[-1]) / 2, float(t[-1] - t[0]) / 2 or 1.0
-        mean, spread = float(y.mean()), float(y.std(correction=0)) or 1.0
+        mean, spread = float(y.mean()), float(spreads_of(y[:, None]))
         t, y = (t - centre) / half_range, (y - mean) / spread
         found = (_descend(function, t, y, start) for start in _search(function, t, y))
         a, b, c, d = min(found, key=lambda each: each[0])[1].tolist()

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from ..nn.block import Block
 from ..nn.state.reparametrized import stored_parameters
 
-# Counting an edge's weights keeps curves tame and hidden nodes spread over their grids. On exp(sin πx + y²),
-# least squares converges in about 25 steps at 0.1, and in 45 at 0.01.
+# How much an edge's weights count in its size. They keep curves smooth and hidden nodes spread over their
+# grids. On exp(sin πx + y²), least squares converges in about 25 steps at 0.1, and in 45 at 0.01.
 RIDGE = 0.1
-# An edge smaller than this has ended. Here the penalty rounds off, so that its slope stays finite.
+# An edge smaller than this has ended. Below it the penalty is smoothed, so that its slope stays finite.
 VANISHED = 1e-4
 
 

@@ -13,9 +13,9 @@ from ..nn.nodes import InputAffine
 from ..nn.state.devices import on_cpu
 from ..nn.term import Term
 
-# Data this many times the bulk's width away from the bulk is an outlier.
+# A value is an outlier if it lies this many times the width of the middle 90 % beyond them.
 OUTLIER = 2.0
-# A column that spans fewer roundings than this is constant.
+# A column is constant if its range is below this many rounding errors of its values.
 CONSTANT_ROUNDINGS = 8
 
 
@@ -35,13 +35,14 @@ class Cover(NamedTuple):
         return self.misses(term.grid(u), *term.grid.function.bounds(term.grid.points).unbind(1))
 
 
-# Moving a model's curves changes its function. One that may have learned something is moved only if it is far
-# off, and a new one unless it is well placed. A hidden node may be as still as it likes: training moves it.
+# Moving a model's curves changes its function. A model that may have learned something is therefore moved
+# only if its inputs miss by `ROUGH`, and a new one already if they miss by `CLOSE`. A hidden node is not
+# rescaled for having a narrow range, since training widens it.
 ROUGH, CLOSE, HIDDEN = Cover(0.5, 0.15), Cover(0.98, 0.5), Cover(0.5, 0.0)
 
 
 def _centre_and_half_range(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Of each column, far outliers aside, in float64 on the CPU. A constant one has a half-range of 0."""
+    """Each column's centre and half-range without far outliers, in float64 on the CPU. A constant has 0."""
     ordered, rounding = on_cpu(x).sort(dim=0).values, torch.finfo(x.dtype).eps * CONSTANT_ROUNDINGS
     tail = len(x) // 20
     low, bulk_low, bulk_high, high = ordered[[0, tail, -1 - tail, -1]]
@@ -56,12 +57,15 @@ def _with_grids(block: Block) -> list[Term]:
 
 
 def _wired(block: Block, inputs: Tensor) -> Tensor:
+    """`inputs` (`[in]`, boolean) without those whose edges have all been removed."""
     return inputs if block.mask is None or block.spec.norm else inputs & block.mask.any(1)
 
 
 def missed_inputs(block: Block, x: Tensor, cover: Cover = ROUGH) -> Tensor:
-    """`[in]`: the columns of `x` that miss the block's grids, or if it has none, the few units about 0 in
-    which SiLU bends, wavelets start and the series vary. Behind a norm, none does."""
+    """`[in]`: the columns of `x` that miss the block's grids. None does if the block has a norm.
+
+    A block with no grid is taken to cover `DEFAULT_RANGE`, where SiLU bends, wavelets start and series vary.
+    """
     u = block.rescale(x)
     if block.spec.norm:
         return torch.zeros_like(u[0], dtype=torch.bool)
@@ -75,7 +79,7 @@ def rescale_inputs(block: Block, x: Tensor, chosen: Tensor) -> None:
     if block.input_affine is None:
         block.input_affine = InputAffine(block.in_features, **block.factory).train(block.training)
     affine, (centre, half_range) = block.input_affine, _centre_and_half_range(x[:, chosen])
-    # A constant column says nothing of its scale, but for its size.
+    # A constant column has no range, so its size stands in.
     scale = (1 / torch.where(half_range > 0, half_range, centre.abs().clamp(min=1))).to(affine.scale.dtype)
     affine.scale[chosen] = scale.to(x.device)
     affine.shift[chosen] = (-centre * scale).to(scale.dtype).to(x.device)
@@ -83,7 +87,7 @@ def rescale_inputs(block: Block, x: Tensor, chosen: Tensor) -> None:
 
 
 def _move_grid(term: Term, chosen: Tensor, zoom: Tensor, offset: Tensor) -> None:
-    """Have the `chosen` inputs draw at `u` what they drew at `u * zoom + offset`, which are `[in]`."""
+    """Move the `chosen` inputs' curves, to draw at `u` what they drew at `u * zoom + offset` (`[in]`)."""
     assert term.grid is not None
     points = on_cpu(term.grid.points)
     moved = moved_points(term.grid.function, points, on_cpu(zoom)[:, None], on_cpu(offset)[:, None])
@@ -96,7 +100,7 @@ def _scale_and_shift(block: Block, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _follow(block: Block, x: Tensor, chosen: Tensor, cover: Cover) -> None:
-    """Rescale the `chosen` inputs. Grids that were on their data stay on it, and the others go there."""
+    """Rescale the `chosen` inputs. Grids that covered their data still do, and the others move to it."""
     if chosen.any():
         terms = [] if block.spec.norm else _with_grids(block)
         placed = [~cover.misses_grid(term, block.rescale(x)) for term in terms]

@@ -1,4 +1,4 @@
-"""Measuring each output in its own spread, and the parameters that carry its units."""
+"""Each output's spread, and scaling a model's outputs to the units of its targets."""
 
 import torch
 from torch import Tensor, nn
@@ -9,10 +9,13 @@ from ..nn.block import Block
 from ..nn.nodes import Affine
 from ..nn.state.reparametrized import linear_parameter, stored_parameters
 
-# A new model's outputs spread between these.
+# The range of the standard deviations that a new model's outputs have.
 NEW_SPREAD = (0.03, 1.0)
-# Weights of order 1 reach targets whose spread is within this factor of 1, and mean within this many spreads.
+# Weights of order 1 can reach a target whose spread is within this factor of 1, and whose mean is within this
+# many spreads of 0.
 ORDINARY = 4.0
+# A model whose weights cannot scale its outputs gets a fixed scale only to shrink them below this factor.
+WORTH_AN_AFFINE = 0.9
 
 
 def moments(y: Tensor, shares: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -23,7 +26,7 @@ def moments(y: Tensor, shares: Tensor | None = None) -> tuple[Tensor, Tensor]:
 
 
 def spreads_of(y: Tensor, shares: Tensor | None = None) -> Tensor:
-    """What errors in each column of `y` are a share of: its standard deviation, or else its size."""
+    """The unit of errors in each column of `y`: its standard deviation, or its size if it is constant."""
     size = y.abs().amax(0)
     unit = torch.where(size > 0, size, 1)  # so that squares neither overflow nor vanish
     deviation = moments(y / unit, shares)[1]
@@ -70,32 +73,61 @@ def parameter_units(model: Network, spreads: Tensor) -> dict[nn.Parameter, Tenso
     return _for_each(_carriers(model) or {}, spreads if affine is None else spreads / affine.scale.abs())
 
 
+def output_bias(model: Network) -> nn.Parameter | None:
+    """The parameter that is added to the last stage's result, if there is one."""
+    stage = model.stages[-1]
+    last = stage.branches[0][-1]
+    return linear_parameter(stage if stage.combine or last.steps else last, "bias")
+
+
+def output_affine(model: Network) -> Affine:
+    """The fixed scale and shift of the model's outputs, which it gets now if it has none."""
+    stage = model.stages[-1]
+    if stage.output_affine is None:
+        stage.output_affine = Affine(model.out_features, **stage.branches[0][-1].factory).train(
+            stage.training
+        )
+    return stage.output_affine
+
+
+@torch.no_grad()
+def shrink_outputs(model: Network, factors: Tensor, means: Tensor) -> None:
+    """Multiply each output's distance from its mean by its factor."""
+    affine, carriers, bias = model.stages[-1].output_affine, _carriers(model), output_bias(model)
+    if affine is None and bias is not None and carriers and all(each.requires_grad for each in carriers):
+        for parameter, factor in _for_each(carriers, factors).items():
+            parameter.mul_(factor.to(parameter))
+        bias.add_(((1 - factors) * means).to(bias))
+    elif affine is not None or factors.min() < WORTH_AN_AFFINE:
+        affine = output_affine(model)
+        affine.scale.mul_(factors.to(affine.scale))
+        affine.shift.add_(((1 - factors) * (means - affine.shift.to(means))).to(affine.shift))
+
+
 @torch.no_grad()
 def match_outputs(model: Network, outputs: Tensor, y: Tensor, shares: Tensor, chosen: Tensor) -> None:
     """Give the `chosen` of the model's `outputs` the mean and the units of the targets `y`.
 
     A new model then starts from the same place whatever those are.
     """
-    stage, affine, carriers = model.stages[-1], model.stages[-1].output_affine, _carriers(model)
+    affine, carriers = model.stages[-1].output_affine, _carriers(model)
     (own_mean, own), mean, spreads = moments(outputs, shares), moments(y, shares)[0], spreads_of(y, shares)
     in_small_units = (own < NEW_SPREAD[0]) & (own > spreads / 10)
     gains = torch.where(chosen, spreads / torch.where(in_small_units, own, own.clamp(min=NEW_SPREAD[1])), 1)
     scale, shift = (1, 0) if affine is None else (affine.scale, affine.shift)
     offsets = torch.where(chosen, mean - shift - gains * (own_mean - shift), 0)
-    last = stage.branches[0][-1]
-    bias = linear_parameter(stage if stage.combine or last.steps else last, "bias")
+    bias = output_bias(model)
     far = bool((offsets.abs() > ORDINARY * spreads).any())
     if carriers is not None and not all(parameter.requires_grad for parameter in carriers):
         gains, offsets = torch.ones_like(gains), torch.where(chosen, mean - own_mean, 0)
     elif carriers is not None and (bias is not None or not far):
-        if bias is not None:  # it alone can draw a constant target
+        if bias is not None:  # a constant target needs the bias alone, so its gain is 0
             constant = chosen & (y == y[0]).all(0)
             gains, offsets = gains * ~constant, torch.where(constant, mean - shift, offsets)
         for parameter, factor in _for_each(carriers, gains).items():
             parameter.mul_(factor)
     elif far or (gains > ORDINARY).any() or (gains < 1 / ORDINARY).any():
-        if affine is None:
-            stage.output_affine = affine = Affine(model.out_features, **last.factory)
+        affine = output_affine(model)
         affine.shift.add_(offsets)
         affine.scale.mul_(gains)
         return

@@ -126,3 +126,17 @@ def test_the_result_says_whether_it_converged_and_still_unpacks_and_pickles():
     assert full.log_evidence > short.log_evidence
     rmse, steps = stored = pickle.loads(pickle.dumps(full))
     assert (rmse, steps) == (full.rmse, full.steps) and stored.std(x).equal(full.std(x))
+
+
+@pytest.mark.parametrize("combine", ["sum", "product"])
+def test_too_few_rows_for_a_narrow_bump_do_not_make_it_worse_than_the_mean(combine):
+    x, new, model = uniform(40, 5), uniform(1000, 5), fk.FCKAN([5, 3, 1], combine=combine).double()
+    y, expected = ((-3 * (each - 0.3).square().sum(1, keepdim=True)).exp().sqrt() for each in (x, new))
+    fk.fit(model, x, y, steps=60)
+    assert error_of(model, new, expected) < float((expected - y.mean()).square().mean().sqrt())
+
+
+def test_a_large_table_is_fitted_on_all_of_its_rows():
+    x, new, model = uniform(8000, 1), uniform(300, 1), fk.KAN([1, 1], dtype=torch.float64)
+    result = fk.fit(model, x, x**2 + 0.3 * torch.randn_like(x), steps=20)
+    assert error_of(model, new, new**2) < 0.012 and float(result.std(new).mean()) < 0.01

@@ -1,4 +1,4 @@
-"""The standard errors of a fitted model's outputs."""
+"""How far off a fitted model may be on new rows."""
 
 from typing import Any
 
@@ -16,23 +16,45 @@ from .squared_error import SquaredError
 # Laplace's approximation sees one minimum of many, and is too narrow where the parameters use up the rows. It
 # is widened by this times their share. Without it, 95 % bars cover 72 % at 50 rows and 81 % at 200.
 WIDENING = 1.5
-# Residuals are compared with their nearest neighbours' on at most this many rows.
-NEIGHBOUR_ROWS = 2000
+# The most rows that the misfit and the shrinking are estimated on.
+SAMPLE_ROWS = 2000
+# The outputs shrink by this times their variance on a row left out, times the squared share of the rows that
+# the parameters use up. The worst error on Hartmann's function at 50 rows falls from 2.0 spreads to 0.98.
+CAUTION = 14.0
+# Outputs that vary more between the rows than on them multiply that shrinking by at most this.
+MAX_WILDNESS = 5.0
+
+
+def _used_up(problem: Smoothed) -> Tensor:
+    return problem.determined.sum() / (problem.rows * len(problem.noise))
+
+
+@torch.no_grad()
+def shrinking_factors(problem: Smoothed) -> Tensor:
+    """`[out]`: the factors on the outputs' distances from their means that should predict best.
+
+    With few rows many weights fit equally well. Their average is flatter than the one that was found.
+    """
+    error, share = problem.error, _used_up(problem)
+    x, generator = error.sample(SAMPLE_ROWS).x, torch.Generator().manual_seed(0)
+    drawn = torch.randint(len(x), (SAMPLE_ROWS, x.shape[1]), generator=generator, device="cpu")
+    shuffled = x.gather(0, drawn.to(x.device))  # each column keeps its own values
+    signal, between = ((error.model(rows) / error.spreads).var(0, correction=0) for rows in (x, shuffled))
+    left_out = problem.noise * share / (1 - share).clamp(min=1e-3 / problem.rows)
+    doubt = CAUTION * share**2 * left_out * (between / signal).nan_to_num(1).clamp(1, MAX_WILDNESS)
+    return (signal / (signal + doubt)).nan_to_num(1)
 
 
 def _misfit_share(error: SquaredError) -> Tensor:
     """`[out]`: the share of the residuals' variance that is a shape that the model cannot draw."""
-    rows = error.shares.nonzero()[:, 0]
-    rows = rows[:: 1 + (len(rows) - 1) // NEIGHBOUR_ROWS]
-    x = error.x[rows].requires_grad_()
+    x = error.x.clone().requires_grad_()
     with torch.enable_grad():
         outputs = error.model(x)
         (slopes,) = torch.autograd.grad((outputs / error.spreads).sum(), x)
     # An input that matters little counts little in the distance.
-    places = (x - x.mean(0)).detach() * (slopes.square().mean(0) / x.detach().var(0, correction=0)).pow(
-        0.25
-    ).nan_to_num(0, 0)
-    return misfit_share(places, (outputs.detach() - error.y[rows]) * error.factors[rows], doubt=1)
+    x = x.detach()
+    rates = (slopes.square().mean(0) / x.var(0, correction=0)).pow(0.25).nan_to_num(0, 0)
+    return misfit_share((x - x.mean(0)) * rates, (outputs.detach() - error.y) * error.factors, doubt=1)
 
 
 class ErrorBars:
@@ -45,9 +67,8 @@ class ErrorBars:
         error = problem.error
         self.model, self.used, self.rows = error.model, error.used, error.rows
         self.dtype, self.device = torch.promote_types(like.dtype, torch.float32), like.device
-        used_up = problem.determined.sum() / (problem.rows * len(problem.noise))
-        self.root = problem.root() * error.units * (1 + WIDENING * used_up)
-        self.misfit = (_misfit_share(error) * problem.noise).sqrt() * error.spreads
+        self.root = problem.root() * (1 + WIDENING * _used_up(problem))
+        self.misfit = (_misfit_share(error.sample(SAMPLE_ROWS)) * problem.noise).sqrt() * error.spreads
         self.low, self.high = error.x[error.shares > 0].aminmax(dim=0)
         # Free curves fade out past their grids whatever their weights are. A formula holds there too.
         self.spreads = error.spreads * problem.prior.has_curves
@@ -57,9 +78,8 @@ class ErrorBars:
         rows, found = as_rows(x, "x", self.model.in_features).to(self.root.device), []
         for chunk in rows.split(self.rows):
             derivatives = jacobian(self.model, chunk)[1]
-            found.append(
-                standard_errors(derivatives if self.used is None else derivatives[..., self.used], self.root)
-            )
+            derivatives = derivatives if self.used is None else derivatives[..., self.used]
+            found.append(standard_errors(derivatives, self.root))
         widths = torch.where(self.high > self.low, self.high - self.low, self.high.abs().clamp(min=1))
         outside = ((rows - rows.clamp(self.low, self.high)) / widths).norm(dim=1, keepdim=True)
         total = torch.cat(found).hypot(self.misfit).hypot(self.spreads * 2 * outside**2 / (1 + outside))

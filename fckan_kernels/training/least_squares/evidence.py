@@ -1,7 +1,6 @@
 """Least squares under a prior, whose settings and noise are those with the most evidence (MacKay 1992)."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -13,18 +12,22 @@ from .squared_error import SquaredError
 
 # A new model gets two runs of this many steps, and the one with more evidence goes on.
 TRIAL_STEPS = 48
+# On a much larger table they see only this many rows, or this many for each parameter if that is more.
+TRIAL_ROWS, TRIAL_ROWS_PER_PARAMETER = 1000, 2
 # The noise's variance at the start of each, as a share of the target's. The smooth run finds simple shapes in
 # few rows, but may shrink a product to zero or take a fast wave for noise. The rough run does neither, but
 # may follow the noise. Together they have 0.71 of a Gaussian process's error, and the smooth one alone 0.79.
 SMOOTH, ROUGH = 0.2, 1e-5
+# With this many values for each parameter, the rough run starts as plain least squares instead.
+PLAIN_ROWS = 2
 # A rough run that leaves less variance than this, with half the values to spare, has found exact data.
 EXACT_VARIANCE = 1e-5
 # The noise's variance falls by at most this factor in one update, so that the weights can follow.
 PACE = 2.5
 # With more rows than this for each determined parameter there is less to fear, and the noise falls faster.
 AMPLE_ROWS = 4
-# The rounding of float64, and the least ratio of two outputs' variances that one linear system can hold.
-MIN_VARIANCE, MIN_VARIANCE_RATIO = 1e-28, 1e-8
+# The range of the noise's variance, and the least ratio of two outputs' that one linear system can hold.
+MIN_VARIANCE, MAX_VARIANCE, MIN_VARIANCE_RATIO = 1e-28, 4.0, 1e-8
 # The most steps between two updates. A short fit has fewer, so that it still gets `MIN_UPDATES`.
 STEPS_PER_UPDATE, MIN_UPDATES = 3, 16
 # A model that already fits gets this many updates before its first step, to recover the settings it had.
@@ -34,8 +37,7 @@ WARM_UPDATES = 20
 PATIENCE, TOLERANCE, TOLERANCE_PER_VALUE = 3, 0.3, 5e-4
 # A change of the weights whose squared length in standard errors is below this is not made to a fitted model.
 NEGLIGIBLE = 0.05
-# Corrections of a step's curve. Each costs an evaluation.
-# In 40 steps on x·y, 2 leave a fiftieth of the error of none.
+# How often a step is bent, at one evaluation each. In 40 steps on x·y, 2 leave a fiftieth of the error of 0.
 CORRECTIONS = 2
 # Plain least squares gets its standard errors under a prior of this strength.
 MIN_SMOOTHING = 1e-16
@@ -53,15 +55,17 @@ class Smoothed:
     """
 
     def __init__(self, error: SquaredError, prior: Prior) -> None:
-        self.error, self.prior, self.rows = error, prior, int((error.shares > 0).sum())
-        self.amplitudes, self.settings = (
-            prior.amplitudes(error.start),
-            torch.zeros_like(self.prior.features[0]),
-        )
-        self.precisions = self.prior.precisions(self.settings)
+        self.prior, self.amplitudes, self.steps = prior, prior.amplitudes(error.start), 0
+        self.settings = torch.zeros_like(prior.features[0])
+        self.precisions = prior.precisions(self.settings)
         self.variances = torch.full_like(error.spreads, SMOOTH)
-        self.steps, self.converged, self._history = 0, False, list[float]()
-        self._stepper = Stepper(remainder=self._remainder if error.is_held else None, corrections=CORRECTIONS)
+        self._stepper = Stepper(corrections=CORRECTIONS)
+        self.take_rows_of(error)
+
+    def take_rows_of(self, error: SquaredError) -> None:
+        self.error, self.rows = error, int((error.shares > 0).sum())
+        self._stepper.remainder = self._remainder if error.is_held else None
+        self.converged, self._history = False, list[float]()
 
     @property
     def point(self) -> Tensor:
@@ -87,54 +91,61 @@ class Smoothed:
         return value + self._penalty(self._linearized_at[0] + step), self.prior.transposed @ pull
 
     def _assess(self, by_output: bool = True) -> None:
-        """Set `determined`, `noise` and `log_evidence`, from the last curvature."""
+        """Set `determined`, `noise` and `log_evidence`, from the last curvature.
+
+        Without `by_output` it saves a Jacobian, and charges all outputs with as many parameters.
+        """
         error, variances = self.error, self._linearized_at[1]
         self._root = covariance_root(self.curvature + self.precisions.diag())
         self.determined = (1 - self.precisions * self._root.square().sum(0)).clamp(0, 1)
         squares = self.rows * error.of_outputs(self.point)
-        used = self.determined.sum() / len(squares)
-        if (
-            by_output and len(squares) > 1
-        ):  # each output uses as many parameters as its rows' leverages add up to
-            root, chunks = (
-                self.root(),
-                zip(
-                    error.derivatives(self.prior.point(self._linearized_at[0])),
-                    error.factors.split(error.rows),
-                    strict=True,
-                ),
-            )
-            leverages = torch.cat([(standard_errors(each, root) * f).square() for (_, each), f in chunks])
-            used = leverages.sum(0) * self.rows / variances
+        several = by_output and len(squares) > 1
+        used = self._used_by_outputs() if several else self.determined.sum() / len(squares)
         self.noise = squares / (self.rows - used).clamp(min=1e-3)
         misfit = (self.rows * (2 * math.pi * variances).log() + squares / variances).sum()
         complexity = -2 * self._root.diagonal().log().sum() - self.precisions.log().sum()
         penalty = self._penalty(self.amplitudes) + self.settings.square().sum()
         self.log_evidence = -float(misfit + complexity + penalty) / 2
 
+    def _used_by_outputs(self) -> Tensor:
+        """`[out]`: the effective number of parameters that each output uses, the sum of its leverages."""
+        error, root, (amplitudes, variances) = self.error, self.root(), self._linearized_at
+        chunks = error.derivatives(self.prior.point(amplitudes))
+        errors = torch.cat([standard_errors(each, root) for _, each in chunks])
+        return (errors * error.factors).square().sum(0) * self.rows / variances
+
     def root(self) -> Tensor:
-        """The `covariance_root` of a point of `error`."""
-        return (self.prior.matrix @ self._root.T).T
+        """The `covariance_root` of the weights that are in use."""
+        return (self.prior.matrix @ self._root.T).T * self.error.units
 
     def _set_variances(self, variances: Tensor) -> None:
-        bounded = variances.clamp(max(MIN_VARIANCE, MIN_VARIANCE_RATIO * float(variances.max())), 4)
-        self.variances = bounded
+        least = max(MIN_VARIANCE, MIN_VARIANCE_RATIO * float(variances.max()))
+        self.variances = variances.clamp(min(least, MAX_VARIANCE), MAX_VARIANCE)
 
     def _update_prior(self) -> None:
         self.settings = self.prior.updated(self.settings, self.amplitudes, self.determined)
         self.precisions = self.prior.precisions(self.settings)
 
     def roughen(self, steps: int) -> None:
-        """Take steps as if there were almost no noise."""
-        self.variances = torch.full_like(self.variances, ROUGH)
-        for _ in range(steps):
-            self._step()
+        """Take the first part of `steps` as if there were almost no noise."""
+        if self.rows * len(self.variances) >= PLAIN_ROWS * len(self.amplitudes):
+            self._minimize_plain(steps * 3 // 4)
+        else:
+            self.variances = torch.full_like(self.variances, ROUGH)
+            for _ in range(steps // 2):
+                self._step()
+
+    def _minimize_plain(self, steps: int) -> None:
+        error = self.error
+        remainder = error.remainder if error.is_held else None
+        point, self.steps = minimize(error.linearize, error.start, steps, remainder=remainder, corrections=CORRECTIONS)
+        self.amplitudes = self.prior.amplitudes(point)
 
     def recover_settings(self) -> None:
         """Find the settings and the noise under which the present weights are the likeliest."""
         self._set_variances(self.error.of_outputs(self.point))
         for k in range(WARM_UPDATES):
-            if renew := k % (WARM_UPDATES // 4) == 0:
+            if renew := k % 5 == 0:  # the curvature changes only with the noise, which soon settles
                 self._linearize(self.amplitudes)
             self._assess(by_output=renew)
             self._update_prior()
@@ -165,21 +176,17 @@ class Smoothed:
                     break
             self._assess()
             last = self._history = [*self._history[-PATIENCE:], self.log_evidence]
-            self.converged = (
-                len(last) > PATIENCE and max(last) - min(last) < TOLERANCE + TOLERANCE_PER_VALUE * values
-            )
+            tolerance = TOLERANCE + TOLERANCE_PER_VALUE * values
+            self.converged = len(last) > PATIENCE and max(last) - min(last) < tolerance
 
     def minimize_with(self, smoothing: float, steps: int) -> None:
         """Minimise `error` plus `smoothing` times the usual prior's penalty."""
         usual = self.precisions
         self.variances, self.precisions = torch.full_like(self.variances, self.rows), smoothing * usual
-        linearize: Callable[[Tensor], Local] = self._linearize
-        start, remainder = self.amplitudes, self._stepper.remainder
-        if not smoothing:  # the weights themselves are then the better coordinates to damp
-            linearize, start = self.error.linearize, self.error.start
-            remainder = self.error.remainder if self.error.is_held else None
-        found, self.steps = minimize(linearize, start, steps, remainder=remainder, corrections=CORRECTIONS)
-        self.amplitudes = found if smoothing else self.prior.amplitudes(found)
+        if smoothing:
+            self.amplitudes, self.steps = minimize(self._linearize, self.amplitudes, steps, remainder=self._stepper.remainder, corrections=CORRECTIONS)
+        else:
+            self._minimize_plain(steps)
         self.converged = self.steps < steps
         for _ in range(2):  # the same balance of data and prior, at the noise that the residuals show
             self.precisions = max(smoothing, MIN_SMOOTHING) * usual * self.rows / self.variances.mean()
@@ -192,19 +199,30 @@ class Smoothed:
         self._set_variances(self.noise)
 
 
+def _best_trial(error: SquaredError, prior: Prior, steps: int) -> Smoothed:
+    rough = Smoothed(error, prior)
+    rough.roughen(steps)
+    rough.recover_settings()
+    rough.advance(steps)
+    if rough.noise.max() < EXACT_VARIANCE and 2 * rough.determined.sum() < rough.rows * len(rough.noise):
+        return rough
+    smooth = Smoothed(error, prior)
+    smooth.advance(steps)
+    return max(rough, smooth, key=lambda run: run.log_evidence)
+
+
 def maximize_evidence(error: SquaredError, steps: int, warm: bool) -> Smoothed:
     """The run with the most evidence. A `warm` model already fits, and only goes on from there."""
-    prior, trial = Prior(error), min(steps, TRIAL_STEPS)
-    best = Smoothed(error, prior)
+    prior, enough = Prior(error), max(TRIAL_ROWS, TRIAL_ROWS_PER_PARAMETER * len(error.start))
+    if warm:
+        best = Smoothed(error, prior)
+        best.recover_settings()
+    elif (error.shares > 0).sum() > 1.5 * enough and steps > 1:
+        best = _best_trial(error.sample(enough), prior, min(steps * 3 // 4, TRIAL_STEPS))
+        best.take_rows_of(error)
+    else:
+        best = _best_trial(error, prior, min(steps, TRIAL_STEPS))
     start = best.amplitudes
-    best.roughen(0 if warm else trial // 2)
-    best.recover_settings()
-    if not warm:
-        best.advance(trial)
-        if best.noise.max() > EXACT_VARIANCE or 2 * best.determined.sum() > best.rows * len(best.noise):
-            smooth = Smoothed(error, prior)
-            smooth.advance(trial)
-            best = max(best, smooth, key=lambda run: run.log_evidence)
     best.advance(steps)
     if warm and (best.amplitudes - start) @ best.curvature @ (best.amplitudes - start) < NEGLIGIBLE:
         best.amplitudes = start

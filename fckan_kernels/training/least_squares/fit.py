@@ -12,7 +12,8 @@ from ...nn.state.devices import in_float64
 from ...nn.state.reparametrized import deep_copy
 from ..arguments import as_input, as_network, as_rows, cannot_hold
 from ..loop import predict
-from .error_bars import ErrorBars
+from ..output_units import shrink_outputs
+from .error_bars import ErrorBars, shrinking_factors
 from .evidence import Smoothed, maximize_evidence
 from .prior import Prior
 from .result import Fit as Fit  # pickles name it here
@@ -92,6 +93,8 @@ def fit(
         # A start in the data's units may be worse than the model was, and a few steps may not make up for it.
         if sparsity or not error.moved or error(point) <= error.initial_error:
             error.write(point, network)
+            if smoothing == "auto" and problem.prior.has_curves:
+                shrink_outputs(network, shrinking_factors(problem), error.shares @ y)
         else:
             converged, reason = False, f"{taken} steps did not improve on the model, which is left as it was."
         squares = (in_float64(predict(network, as_input(network, x))) - y).square().mean(1)

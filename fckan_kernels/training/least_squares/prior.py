@@ -14,6 +14,7 @@ from torch import Tensor
 from ...nn.block import Block
 from ...nn.state.reparametrized import linear_parameter
 from ...nn.term import Term
+from ..output_units import output_bias
 from .modes import curve_modes
 from .squared_error import SquaredError
 
@@ -44,9 +45,9 @@ class Prior:
         self.centre, self.usual = error.start.clone(), torch.full_like(error.start, FLAT)
         self._features: dict[Any, Tensor] = {}
         self._curves: list[tuple[Tensor, Tensor]] = []  # each edge's indices in a point, and its modes
-        indices, last = error.indices(), error.model.stages[-1]
+        indices = error.indices()
         first = [branch[0] for branch in error.model.stages[0].branches]
-        indices.pop(last.bias if last.combine else last.branches[0][-1].bias, None)
+        indices.pop(output_bias(error.model), None)
         for block in error.model.blocks():
             for numbers in () if block.fixed is None else block.fixed.numbers:
                 indices.pop(numbers, None)

@@ -8,11 +8,11 @@ from ..edge_penalty import RIDGE, VANISHED, edge_penalty, edge_penalty_slopes, p
 from .levenberg import Local, minimize
 from .squared_error import SquaredError
 
-# The penalty grows over the first steps: at full strength it would end edges before they found a use.
+# The penalty grows over this many steps. At full strength it would end edges before they had found a use.
 WARM_UP = 8
-# How many hidden nodes are taken out on trial, and the steps that the others get to make up for one.
+# How many hidden nodes are removed on trial, and how many steps the others get to make up for each.
 TRIALS, TRIAL_STEPS = 8, 25
-# An edge below this size is set to zero. The penalty leaves none between `VANISHED` and this for long.
+# An edge below this size is set to zero, and left out of the fit that follows.
 ENDED = 10 * VANISHED
 
 

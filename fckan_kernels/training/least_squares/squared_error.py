@@ -1,5 +1,6 @@
 """A network's mean squared error as a problem for Levenberg-Marquardt."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,19 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from ...nn import Network
-from ...nn.nodes import Affine
 from ...nn.state.reparametrized import deep_copy, linear_parameter, to_float64
 from ...nn.term import on_edges
 from ..input_units import follow_inputs
-from ..output_units import match_outputs, moments, parameter_units, spreads_of
+from ..output_units import match_outputs, moments, output_affine, parameter_units, spreads_of
 from .jacobian import add_gram, jacobian, trained
 from .levenberg import Local
 
-# A step solves a dense system: at this size, 130 MB a matrix and 17 million products for each target value.
+# A step solves a dense system. At this size a matrix takes 130 MB, and each target value 8 million products.
 MAX_PARAMETERS = 4096
-CHUNK_ELEMENTS = 2**22  # of the Jacobian, at a time
-# Squared errors as shares of a target's variance. Below the first a model has been fitted, and below the
-# second so closely that it is worth keeping even if its inputs miss its curves.
+# How many elements of the Jacobian are held at a time.
+CHUNK_ELEMENTS = 2**22
+# Squared errors, as shares of a target's variance. Below `FITTED` a model counts as fitted. Below `CLOSE` it
+# is kept as it is even if its inputs miss its curves.
 FITTED, CLOSE = 0.5, 0.01
 
 
@@ -89,8 +90,18 @@ class SquaredError:
         self.used = free.nonzero()[:, 0] if self.used is None else self.used[free]
         self.start, self.units = point[free], self.units[free]
 
+    def sample(self, count: int) -> "SquaredError":
+        """The error of the same model on `count` of the rows that count, always the same ones."""
+        rows, part = self.shares.nonzero()[:, 0], copy.copy(self)
+        rows = rows[
+            torch.randperm(len(rows), generator=torch.Generator().manual_seed(0), device="cpu")[:count]
+        ]
+        part.x, part.y, part.shares = self.x[rows], self.y[rows], self.shares[rows] / self.shares[rows].sum()
+        part.factors = part.shares.sqrt()[:, None] / self.spreads
+        return part
+
     def _take_units(self, dtype: torch.dtype) -> float:
-        """Move the copy to the data where it has nothing to lose, and return the error that it had."""
+        """Scale the copy to the units of the data, unless it already fits. Returns the error that it had."""
         outputs = self._outputs()
         errors = ((outputs - self.y) * self.factors).square().sum(0).nan_to_num(torch.inf, torch.inf)
         unfitted = (errors > FITTED) & ~self._fits_but_for_noise(outputs, errors)
@@ -107,14 +118,14 @@ class SquaredError:
         return float(errors.sum())
 
     def _fits_but_for_noise(self, outputs: Tensor, errors: Tensor) -> Tensor:
-        """A fit to a noisy target has its mean, and takes away just as much variance as it has itself."""
+        """Whether each output has its target's mean, and lowers the error by about its own variance."""
         (mean, deviation), wanted = moments(outputs, self.shares), moments(self.y, self.shares)[0]
         explained, centred = (deviation / self.spreads).square(), (mean - wanted).abs() < self.spreads / 20
         return centred & ((errors + explained - 1).abs() < explained / 2)
 
     @torch.no_grad()
     def _round_buffers(self, dtype: torch.dtype) -> None:
-        """To what the model can store, so that the fit makes up for the rounding."""
+        """Round the copy's buffers as the model will store them, so that the fit makes up for that."""
         for buffer in filter(torch.is_floating_point, self.model.buffers()):
             buffer.copy_(buffer.to(torch.promote_types(dtype, torch.float32)))
 
@@ -139,9 +150,8 @@ class SquaredError:
         if self.moved:
             for block, fitted_block in zip(model.blocks(), self.model.blocks(), strict=True):
                 block.adopt(fitted_block.spec)
-            stage = model.stages[-1]
-            if stage.output_affine is None and self.model.stages[-1].output_affine is not None:
-                stage.output_affine = Affine(model.out_features, **block.factory).train(stage.training)
+            if self.model.stages[-1].output_affine is not None:
+                output_affine(model)
             for name, buffer in self.model.named_buffers():
                 if not (own := model.get_buffer(name)).equal(buffer := buffer.to(own.dtype).to(own.device)):
                     own.copy_(buffer)
@@ -155,11 +165,11 @@ class SquaredError:
         return float(self.of_outputs(point).sum())
 
     def derivatives(self, point: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """For each chunk of rows, the outputs at `point` and their derivatives in its coordinates."""
+        """For each chunk of rows, the outputs at `point` and their derivatives in the weights in use."""
         self._set(point)
         for x in self.x.split(self.rows):
             outputs, found = jacobian(self.model, x)
-            yield outputs, (found if self.used is None else found.index_select(2, self.used)).mul_(self.units)
+            yield outputs, found if self.used is None else found.index_select(2, self.used)
 
     def linearize(self, point: Tensor, emphasis: Tensor | float = 1.0) -> Local:
         """The error near `point`, with each output's residuals multiplied by its `emphasis`."""
@@ -175,6 +185,7 @@ class SquaredError:
             gradient.addmv_(derivatives.T, residuals)
             add_gram(curvature, derivatives)
         self._last = point, residuals, derivatives, all_factors
+        gradient, curvature = gradient * self.units, curvature.mul_(self.units).mul_(self.units[:, None])
         return Local(value, gradient, curvature, lambda at: float((self.of_outputs(at) * emphasis**2).sum()))
 
     def remainder(self, step: Tensor) -> tuple[float, Tensor]:
@@ -182,8 +193,8 @@ class SquaredError:
         point, before, derivatives, factors = self._last
         self._set(point + step)
         residuals = ((self._outputs() - self.y) * factors).flatten()
-        unexplained = torch.addmv(residuals - before, derivatives, step, alpha=-1)
-        return float(residuals @ residuals), unexplained @ derivatives
+        unexplained = torch.addmv(residuals - before, derivatives, step * self.units, alpha=-1)
+        return float(residuals @ residuals), (unexplained @ derivatives) * self.units
 
     @property
     def is_held(self) -> bool:

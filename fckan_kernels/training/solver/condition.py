@@ -12,7 +12,7 @@ from .per_row import per_row_parameters, shared_columns
 
 Equation = Callable[[Any, Tensor], Tensor]
 
-# Beyond this many rows, as many residuals for each row are taken for a broadcast, whatever they hold.
+# A `[rows, rows]` result with more rows than this is taken for a broadcasting mistake, with no further test.
 MAX_SQUARE = 16
 # The equation may read data of its own for each row, so it is never given a part of its points. Its
 # Jacobian is held whole, 2 GB at this size.
@@ -120,7 +120,7 @@ class Condition:
         return {each for each, gradient in zip(self.trained, found, strict=True) if gradient is not None}
 
     def _check_rows(self, plain: Tensor, residuals: Tensor, copies: list[Tensor]) -> None:
-        """If rows are apart, a weight on a row's residuals scales that row's gradient and no other."""
+        """Raise if rows mix. Otherwise a weight on a row's residuals scales only that row's gradient."""
         (rows, count), generator = residuals.shape, torch.Generator().manual_seed(0)
         by_row, by_column = (
             (torch.rand(shape, generator=generator) + 0.5).to(residuals) for shape in ((rows, 1), (1, count))

@@ -49,7 +49,7 @@ def widened(model: nn.Module, trained: Sequence[Tensor]) -> Iterator[None]:
 
 
 def snapshot(model: nn.Module, constants: Sequence[Tensor]) -> Callable[[], None]:
-    """A function that puts today's values back."""
+    """A function that restores the values that the model and the constants now have."""
     state, values = copy.deepcopy(model.state_dict()), [each.detach().clone() for each in constants]
 
     def restore() -> None:

@@ -160,7 +160,7 @@ def _overflows(model: nn.Module, conditions: list[Condition]) -> bool:
 
 
 def _loss(model: nn.Module, conditions: list[Condition]) -> float:
-    """Of the weights as the user holds them."""
+    """The loss of the weights as the user's dtype holds them."""
     with widened(model, conditions[0].trained):
         return mean_square([each.residuals() for each in conditions])
 
