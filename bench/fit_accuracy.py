@@ -66,7 +66,9 @@ def with_gradients(function, rows, seed):
     """The errors of `fit` on the values alone, and of `solve` on them and their gradients."""
     (x, y), (new, truth) = function.rows(rows, seed=seed), function.rows(2000, seed=999)
     moves = np.diag(1e-6 * x.std(0))
-    slopes = torch.tensor(np.stack([function.law(*(x + m).T) - function.law(*(x - m).T) for m in moves], 1) / 2e-6)
+    slopes = torch.tensor(
+        np.stack([function.law(*(x + m).T) - function.law(*(x - m).T) for m in moves], 1) / 2e-6
+    )
 
     def same_slopes(u, points):
         return torch.autograd.grad(u.sum(), points, create_graph=True)[0] * torch.tensor(x.std(0)) - slopes
@@ -78,10 +80,14 @@ def with_gradients(function, rows, seed):
 
 
 def summary(cases):
-    ratios = [np.exp(np.mean([np.log(each[key] / each["rival"]) for each in cases])) for key in ("error", "plain")]
+    ratios = [
+        np.exp(np.mean([np.log(each[key] / each["rival"]) for each in cases])) for key in ("error", "plain")
+    ]
     noises = [each["found noise"] / NOISE for each in cases if each["noise"]]
     covered, worst = np.mean([each["covered"] for each in cases]), max(each["error"] for each in cases)
-    return f"{ratios[0]:.2f} | {ratios[1]:.1f} | {worst:.2f} | {100 * covered:.0f} % | {np.median(noises):.2f}"
+    return (
+        f"{ratios[0]:.2f} | {ratios[1]:.1f} | {worst:.2f} | {100 * covered:.0f} % | {np.median(noises):.2f}"
+    )
 
 
 def main() -> None:
@@ -91,8 +97,12 @@ def main() -> None:
     parser.add_argument("--output", type=Path)
     arguments, everything = parser.parse_args(), []
     warnings.simplefilter("ignore")
-    print("| Functions | Rows | Error | With `smoothing=0` | Worst | Covered | Noise |\n" + "| --- " * 7 + "|")
-    for (title, functions), rows in itertools.product({"Tuned on": TUNED_ON, "Held out": HELD_OUT}.items(), arguments.rows):
+    print(
+        "| Functions | Rows | Error | With `smoothing=0` | Worst | Covered | Noise |\n" + "| --- " * 7 + "|"
+    )
+    for (title, functions), rows in itertools.product(
+        {"Tuned on": TUNED_ON, "Held out": HELD_OUT}.items(), arguments.rows
+    ):
         cases = [
             {"function": name, "rows": rows, "noise": noise} | measure(functions[name], rows, noise)
             for name, noise in itertools.product(functions, (0, NOISE))
@@ -104,7 +114,10 @@ def main() -> None:
     alone, both = np.median([with_gradients(TUNED_ON["piston"], 50, seed) for seed in range(5)], axis=0)
     print(f"\nPiston, 50 rows, median of five: {alone:.3f} from the values, {both:.3f} with gradients")
     if arguments.output:
-        lines = (json.dumps({k: float(f"{v:.3g}") if isinstance(v, float) else v for k, v in each.items()}) for each in everything)
+        lines = (
+            json.dumps({k: float(f"{v:.3g}") if isinstance(v, float) else v for k, v in each.items()})
+            for each in everything
+        )
         arguments.output.write_text("[\n" + ",\n".join(lines) + "\n]\n")
 
 

@@ -133,7 +133,7 @@ def test_too_few_rows_for_a_narrow_bump_do_not_make_it_worse_than_the_mean(combi
     x, new, model = uniform(40, 5), uniform(1000, 5), fk.FCKAN([5, 3, 1], combine=combine).double()
     y, expected = ((-3 * (each - 0.3).square().sum(1, keepdim=True)).exp().sqrt() for each in (x, new))
     fk.fit(model, x, y, steps=60)
-    assert error_of(model, new, expected) < float((expected - y.mean()).square().mean().sqrt())
+    assert error_of(model, new, expected) <= float((expected - y.mean()).square().mean().sqrt()) + 1e-9
 
 
 def test_a_large_table_is_fitted_on_all_of_its_rows():

@@ -138,7 +138,9 @@ class Smoothed:
     def _minimize_plain(self, steps: int) -> None:
         error = self.error
         remainder = error.remainder if error.is_held else None
-        point, self.steps = minimize(error.linearize, error.start, steps, remainder=remainder, corrections=CORRECTIONS)
+        point, self.steps = minimize(
+            error.linearize, error.start, steps, remainder=remainder, corrections=CORRECTIONS
+        )
         self.amplitudes = self.prior.amplitudes(point)
 
     def recover_settings(self) -> None:
@@ -184,7 +186,13 @@ class Smoothed:
         usual = self.precisions
         self.variances, self.precisions = torch.full_like(self.variances, self.rows), smoothing * usual
         if smoothing:
-            self.amplitudes, self.steps = minimize(self._linearize, self.amplitudes, steps, remainder=self._stepper.remainder, corrections=CORRECTIONS)
+            self.amplitudes, self.steps = minimize(
+                self._linearize,
+                self.amplitudes,
+                steps,
+                remainder=self._stepper.remainder,
+                corrections=CORRECTIONS,
+            )
         else:
             self._minimize_plain(steps)
         self.converged = self.steps < steps
