@@ -2,8 +2,8 @@
 
     python -m bench.fit_accuracy [--rows 50 200] [--only NAME ...] [--output FILE]
 
-It prints the table of docs/fitting.md, and `--output` keeps every case as JSON. A Gaussian process takes
-about a minute on 2,000 rows.
+It prints the table of docs/fitting.md, and `--output` keeps every case as JSON. A Gaussian process is
+slow on 2,000 rows, so name a few functions there.
 """
 
 import argparse

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import fckan_kernels as fk
+from bench.surrogates import TUNED_ON
 from fckan_kernels.functions import BSpline
 from tests.symbolic.common import uniform
 
@@ -140,3 +141,11 @@ def test_a_large_table_is_fitted_on_all_of_its_rows():
     x, new, model = uniform(8000, 1), uniform(300, 1), fk.KAN([1, 1], dtype=torch.float64)
     result = fk.fit(model, x, x**2 + 0.3 * torch.randn_like(x), steps=20)
     assert error_of(model, new, new**2) < 0.012 and float(result.std(new).mean()) < 0.01
+
+
+def test_a_fit_that_passes_through_every_row_is_not_drawn_to_the_mean_for_that():
+    circuit = TUNED_ON["OTL circuit"]
+    (x, y), (new, expected) = circuit.rows(50, seed=5), map(torch.tensor, circuit.rows(500))
+    torch.manual_seed(5)
+    result = fk.fit(model := fk.KAN([6, 5, 1]).double(), x, y)
+    assert result.rmse < 0.01 * y.std() and error_of(model, new, expected[:, None]) < 0.03 * y.std()

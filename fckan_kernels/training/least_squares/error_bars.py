@@ -19,7 +19,7 @@ WIDENING = 1.5
 # The most rows that the misfit and the shrinking are estimated on.
 SAMPLE_ROWS = 2000
 # The outputs shrink by this times their variance on a row left out, times the squared share of the rows that
-# the parameters use up. The worst error on Hartmann's function at 50 rows falls from 2.0 spreads to 0.98.
+# the parameters use up. The worst error on Hartmann's function at 50 rows falls from 2.0 spreads to 0.97.
 CAUTION = 14.0
 # Outputs that vary more between the rows than on them multiply that shrinking by at most this.
 MAX_WILDNESS = 5.0
@@ -40,7 +40,7 @@ def shrinking_factors(problem: Smoothed) -> Tensor:
     drawn = torch.randint(len(x), (SAMPLE_ROWS, x.shape[1]), generator=generator, device="cpu")
     shuffled = x.gather(0, drawn.to(x.device))  # each column keeps its own values
     signal, between = ((error.model(rows) / error.spreads).var(0, correction=0) for rows in (x, shuffled))
-    left_out = problem.noise * share / (1 - share).clamp(min=1e-3 / problem.rows)
+    left_out = problem.left_out_variances()
     doubt = CAUTION * share**2 * left_out * (between / signal).nan_to_num(1).clamp(1, MAX_WILDNESS)
     return (signal / (signal + doubt)).nan_to_num(1)
 

@@ -11,12 +11,12 @@ from .prior import Prior
 from .squared_error import SquaredError
 
 # A new model gets two runs of this many steps, and the one with more evidence goes on.
-TRIAL_STEPS = 48
+TRIAL_STEPS = 72
 # On a much larger table they see only this many rows, or this many for each parameter if that is more.
 TRIAL_ROWS, TRIAL_ROWS_PER_PARAMETER = 1000, 2
 # The noise's variance at the start of each, as a share of the target's. The smooth run finds simple shapes in
 # few rows, but may shrink a product to zero or take a fast wave for noise. The rough run does neither, but
-# may follow the noise. Together they have 0.71 of a Gaussian process's error, and the smooth one alone 0.79.
+# may follow the noise. The better of the two has about a tenth less error than the smooth one alone.
 SMOOTH, ROUGH = 0.2, 1e-5
 # With this many values for each parameter, the rough run starts as plain least squares instead.
 PLAIN_ROWS = 2
@@ -113,6 +113,13 @@ class Smoothed:
         chunks = error.derivatives(self.prior.point(amplitudes))
         errors = torch.cat([standard_errors(each, root) for _, each in chunks])
         return (errors * error.factors).square().sum(0) * self.rows / variances
+
+    def left_out_variances(self) -> Tensor:
+        """`[out]`: about the variance of each output on a row that the fit had not seen."""
+        used = self.determined.sum() / len(self.noise)
+        # Where the model passes through every row, both the noise and the spare rows are near 0. Their ratio
+        # holds only for the noise that the curvature assumed, and above the rounding of `determined`.
+        return self.noise.minimum(self._linearized_at[1]) * used / (self.rows - used).clamp(min=0.01)
 
     def root(self) -> Tensor:
         """The `covariance_root` of the weights that are in use."""

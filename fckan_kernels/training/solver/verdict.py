@@ -17,8 +17,8 @@ from ..least_squares.posterior import covariance_root, standard_errors
 from .between import in_unit_box, midpoints, residuals_between
 from .condition import Condition
 
-# The largest standard error that passes at any point, as a share of the solution's spread. On 50 solves of
-# seven equations, answers within 1 % had at most 0.04, and those that were off by over 15 % at least 0.28.
+# The largest standard error that passes at any point, as a share of the solution's spread. On some 45
+# solves of seven equations, answers within 1 % had at most 0.05, and those off by over 15 % at least 0.28.
 MAX_ERROR = 0.1
 # A residual that is `BETWEEN` times as large between the points as on them must meet this stricter limit.
 BETWEEN, MAX_ERROR_BETWEEN = 30.0, 0.003
