@@ -34,6 +34,7 @@ def draw():
         ("sin(1.3*x1**2) + 2", [[-3, 3]]),
         ("log(x1) - 3*log(1 + x2**2)", [[1, 3]] * 2),
         ("log(x1**2 + 1.7*x2)", [[1, 3]] * 2),
+        ("x1*sqrt(x2**2 + x3**2)", [[0.1, 10, "log signed"]] * 3),
         ("x1*x2/(x1**2 - x3)", [[0.1, 10, "log signed"]] * 3),
         pytest.param("sqrt((x1 - x2)**2 + (x3 - x4)**2)", [[1, 5]] * 4, marks=pytest.mark.slow),
     ],

@@ -30,6 +30,11 @@ def test_replicates_of_a_law_are_trusted_and_their_scatter_is_in_the_error(draw)
     assert found.rmse[0] == pytest.approx(1, rel=0.25)
 
 
+def test_inputs_that_never_vary_give_the_mean():
+    found = fk.discover(np.ones((4, 2)), [1, 2, 3, 6])
+    assert found == [3] and found.trusted == [False]
+
+
 def test_one_spike_is_no_law():
     assert fk.discover(np.linspace(1, 5, 80), 1.0 * (np.arange(80) == 30), functions=[]).trusted == [False]
 

@@ -116,12 +116,13 @@ def find(
     seed: int,
 ) -> Found:
     """`x` is `[variables, rows]`, with the rows in the user's order."""
-    if not np.ptp(y):
-        value = float(y[0])
-        only = Candidate(
-            sympy.Integer(value) if value.is_integer() else sympy.Float(value), 0, 0.0, 0.0, output
-        )
-        return Found(only, [only], [], Verdict(True, "the target is the same in all the rows"))
+    if not (np.ptp(y) and np.ptp(x, axis=1).any()):
+        varies = bool(np.ptp(y))
+        value = float(np.average(y, weights=weights) if varies else y[0])
+        number = sympy.Integer(value) if value.is_integer() else sympy.Float(value)
+        only = Candidate(number, 0, float(varies), float(varies), output)
+        reason = "no input varies" if varies else "the target is the same in all the rows"
+        return Found(only, [only], [], Verdict(not varies, reason, varies))
     decades = max(math.floor(math.log10(abs(y).max())), -307)
     unit = 10.0**decades if abs(decades) > MAX_DECADES else 1.0
     order, y, weights, scatter = _replicates(x, y / unit, weights, seed)

@@ -118,7 +118,9 @@ class Problem:
         roots = any(not each.exp.is_Integer for each in rest.atoms(sympy.Pow))
         if roots or rest.has(sympy.Float, sympy.Function) or rest.count_ops() >= MAX_FACTORED:
             return expression
-        return min(scale * sympy.factor(rest), expression, key=sympy.count_ops)
+        return min(
+            scale * sympy.factor(rest), expression, key=lambda each: (each.count_ops(), len(str(each)))
+        )
 
     def expression(self, root: Product, knee: int) -> tuple[sympy.Expr, list[tuple[float, float]]]:
         """In sympy, with no more digits than matter, and each constant with its standard error."""
