@@ -20,11 +20,20 @@ def draw():
 @pytest.mark.parametrize("other_columns", [0, 1])
 def test_replicates_of_unrelated_points_are_no_law(draw, other_columns):
     x = np.column_stack([draw.uniform(1, 5, 8).repeat(5), draw.uniform(1, 2, (40, other_columns))])
-    assert fk.discover(x, draw.standard_normal(8).repeat(5), functions=[]).trusted == [False]
+    found = fk.discover(x, draw.standard_normal(8).repeat(5), functions=[])
+    assert found.trusted == [False] and found.held_out_error[0] > 0.5
 
 
-def test_replicates_of_a_law_are_trusted_and_their_scatter_is_in_the_error(draw):
-    x = np.arange(1.0, 9).repeat(10)
+def test_a_few_settings_with_many_replicates_still_give_a_formula(draw):
+    dose, switches = np.array([1.0, 2, 4, 8, 16]).repeat(30), draw.integers(0, 2, (60, 2))
+    found = fk.discover(dose, 7.3 * dose / (3.1 + dose) + 0.02 * draw.standard_normal(150), functions=[])
+    assert found.evaluate(np.array([12.0]))[0, 0] == pytest.approx(7.3 * 12 / 15.1, rel=0.01)
+    assert fk.discover(switches, switches @ [3.17, 2.41] + 0.77, functions=[]).held_out_error[0] < 1e-9
+
+
+@pytest.mark.parametrize("settings", [8, 40])
+def test_replicates_of_a_law_are_trusted_and_their_scatter_is_in_the_error(draw, settings):
+    x = np.linspace(1, 8, settings).repeat(80 // settings)
     found = fk.discover(x, 2.71 * x**2 + draw.standard_normal(80))
     assert found.trusted == [True] and found[0].as_coeff_Mul()[1] == x1**2
     assert found.rmse[0] == pytest.approx(1, rel=0.25)

@@ -16,12 +16,14 @@ from ..result import Candidate, Constant, origin, spreads
 from . import Limits, smoother
 from .problem import JUDGED_ROWS, Problem, searched_rows
 from .schedule import EVIDENCE, FINALISTS, Search
-from .verdict import Evidence, Verdict
+from .verdict import Assessment, Verdict
 
 # The most variables that are searched, and that a smooth fit chooses those from.
 MAX_VARIABLES, MAX_SMOOTHED = 10, 60
 # A target whose size is past this power of ten is searched in its own unit, or its squares could overflow.
 MAX_DECADES = 100
+# Replicates are averaged if that leaves this many rows. Fewer means would not show how noisy they are.
+MIN_MEANS = 30
 
 
 class Found(NamedTuple):
@@ -51,6 +53,8 @@ def _replicates(x: Array, y: Array, weights: Array, seed: int) -> tuple[Array, A
     The last result is the scatter of the rows about those means, as a share of the spread.
     """
     _, first, group = np.unique(x, axis=1, return_index=True, return_inverse=True)
+    if len(first) < MIN_MEANS:
+        first = group = np.arange(len(y))
     group, totals = group.ravel(), np.bincount(group.ravel(), weights)
     means = y[first] + np.bincount(group, weights * (y - y[first][group])) / totals
     scatter = math.sqrt(np.average(((y - means[group]) / spreads(y[None], weights)) ** 2, weights=weights))
@@ -88,14 +92,14 @@ def _shortened(problem: Problem, sample: Sample, trees: list[Scored], limits: Li
 
 def _choose(problem: Problem, trees: list[Scored], limits: Limits) -> tuple[list[Scored], Verdict]:
     """The trees that came into question, with the chosen one first, and the verdict on it."""
-    best = Evidence(problem, trees, limits.tolerance)
+    best = Assessment(problem, trees, limits.tolerance)
     verdict = best.verdict()
     if best.is_exact or (verdict.trusted and not best.is_trajectory):
         return trees[:FINALISTS], verdict
     finalists = [*trees[: FINALISTS // 2], *_front(problem, trees, limits.max_size)]
     finalists, seen = list({id(each): each for each in finalists}.values()), problem.seen
     short = _shortened(problem, seen, finalists, limits)
-    verdict = Evidence(problem, [*short, *trees], limits.tolerance).verdict()
+    verdict = Assessment(problem, [*short, *trees], limits.tolerance).verdict()
     if verdict.approximate:  # what is no law is wanted for its plain squared error
         short = _shortened(problem, seen.with_target(seen.y, seen.weights), [*short[:1], *finalists], limits)
     if not verdict.trusted:
@@ -138,7 +142,7 @@ def find(
             (problem, Search(problem.seen, limits.functions, limits.max_size).run(limits.give_up))
         )
     problem, beam = min(searched, key=lambda pair: score(pair[1].best.root, pair[0].seen).cost)
-    trees = beam.ranked()
+    trees = [each for each in beam.ranked() if not problem.interpolates(each.root)] or [beam.constant]
     while trees[1:] and not problem.fits_limits(trees[0].root, limits.max_size):
         del trees[0]
     finalists, verdict = _choose(problem, trees, limits)

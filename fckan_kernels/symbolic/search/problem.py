@@ -8,6 +8,7 @@ import sympy
 
 from ..expressions.convert import to_sympy
 from ..expressions.fitting import Evaluator, covariance, evaluate, fit
+from ..expressions.prices import price
 from ..expressions.program import ORIGINALS, Program, fewest_digits, finish, substitute
 from ..expressions.rounding import Scored, refit
 from ..expressions.sample import FLOOR, Sample
@@ -17,7 +18,7 @@ from .rewrites import familiar
 
 # The most rows that structures are chosen on, and that the final constants are fitted on.
 JUDGED_ROWS, FITTED_ROWS = 2000, 20_000
-# With fewer distinct rows than this, a fifth is too few to measure an error on and too many to spare. All
+# With fewer rows than this, a fifth is too few to measure an error on and too many to spare. All
 # are then searched, and errors come from cross-validation in this many folds.
 FEW_ROWS, FOLDS = 100, 10
 # A ratio of polynomials with fewer operations than this is also tried in factors.
@@ -38,7 +39,7 @@ def _evaluated(kind: type, *arguments: sympy.Expr) -> sympy.Expr:
 class Problem:
     """`y` in the variables `x - origins`. A variable that is never positive is searched as its negative.
 
-    The rows are distinct and shuffled, and `order` is where each stood in the user's table.
+    The rows are shuffled, and `order` is where each stood in the user's table.
     """
 
     def __init__(
@@ -63,6 +64,8 @@ class Problem:
             self.whole.take(slice(FITTED_ROWS)),
         )
         self.held = self.whole.take(slice(split, None)) if split < len(y) else None
+        counts = np.array([len(np.unique(column)) for column in self.seen.x])
+        self._indicators, self._fewest_values = counts <= 2, int(counts.min())
         self.in_order = self.whole.take(np.argsort(order)[:FITTED_ROWS])
 
     def error(self, values: Array, sample: Sample) -> float:
@@ -94,15 +97,39 @@ class Problem:
         divides = any((term.exponents[self.whole.signed] < 0).any() for term in evaluator.terms)
         return divides or any(each.min() < 0 < each.max() for each in below)
 
+    def _settings(self, root: Product) -> Array | None:
+        """For each searched row, a number for its values of the tree's variables. Replicates share one.
+
+        `None` if all those variables are indicators, which leave nothing to predict between their values.
+        """
+        used = self.seen.x[root.variables() & ~self._indicators]
+        return (
+            np.unique(self.seen.x[root.variables()], axis=1, return_inverse=True)[1].ravel()
+            if len(used)
+            else None
+        )
+
+    def interpolates(self, root: Product) -> bool:
+        """Whether it is more than a line, and has more fitted numbers than half of the distinct inputs."""
+        numbers = price(root, self.seen)[1]
+        if numbers <= max(2, self._fewest_values // 2):
+            return False
+        settings = self._settings(root)
+        return settings is not None and numbers > (settings.max() + 1) // 2
+
     def predictions(self, trees: Sequence[Scored]) -> tuple[Array, Sample]:
         """The first tree's values on rows that it was not fitted to, and those rows.
 
         In cross-validation each fold fits all of `trees` and chooses again, so that a lucky choice shows.
+        Replicates are held out together.
         """
-        if self.held is not None:
+        sample, settings = self.seen, self._settings(trees[0].root)
+        if self.held is not None and (settings is None or settings.max() + 1 >= searched_rows(FEW_ROWS)):
             return evaluate(trees[0].root, self.held), self.held
-        sample, values = self.whole, np.empty(self.whole.rows)
-        folds = np.arange(sample.rows) % FOLDS
+        values, folds = (
+            np.empty(sample.rows),
+            (np.arange(sample.rows) if settings is None else settings) % FOLDS,
+        )
         for fold in np.unique(folds):
             rest = sample.take(folds != fold)
             fitted = [refit(each.root.copy(), rest, each.knee) for each in trees]

@@ -29,7 +29,7 @@ MAX_STANDARD_ERROR = 0.02
 RESOLUTION = 1e-3
 # A formula has to explain this much more than its price, in -2 log(probability): odds of about 20,000 to 1.
 MIN_GAIN = 20.0
-# Imitations of a law are longer than laws. With noise, few formulas priced above this were right.
+# With noise, a formula with a higher price or more fitted numbers is taken for an imitation of the law.
 MAX_PRICE, MAX_NUMBERS = 110.0, 6
 # The least share of the probability that has to lie with formulas that agree with the best.
 CONFIDENCE = 0.9
@@ -86,7 +86,7 @@ def _widened(sample: Sample) -> Sample:
     return sample.with_variables(x, sample.signed, sample.has_zero)
 
 
-class Evidence:
+class Assessment:
     """What the rows say of the first of `trees`. The others are its rivals."""
 
     def __init__(self, problem: Problem, trees: list[Scored], tolerance: float) -> None:
@@ -181,7 +181,8 @@ class Evidence:
         return None
 
     def verdict(self) -> Verdict:
-        rows = self.distinct if self.is_exact else min(self.distinct, self.problem.seen.rows / self.length)
+        independent = self.problem.seen.rows / self.length
+        rows = self.distinct if self.is_exact else min(self.distinct, independent)
         gain = (rows - self.numbers) * -math.log(self.best.error) - self.best.price
         if self.noise > MAX_NOISE:
             return Verdict(
@@ -195,7 +196,7 @@ class Evidence:
             return Verdict(False, "it explains only a few extreme rows")
         if self.is_exact:
             return Verdict(True, "it is exact on rows that it was not fitted to")
-        if self.noise * math.sqrt(max(self.numbers, 1) / rows) > MAX_STANDARD_ERROR:
+        if self.noise * math.sqrt(max(self.numbers, 1) / independent) > MAX_STANDARD_ERROR:
             return Verdict(False, "the rows are too few for their noise to settle a formula's form")
         if self._worse_when_held_out():
             return Verdict(False, "it is much worse on rows that it was not fitted to")
