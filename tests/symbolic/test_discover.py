@@ -48,7 +48,7 @@ def test_laws_are_recovered_through_noise_as_often_as_the_docs_say():
     laws = [law for law in recovery.read_laws() if len(law["ranges"]) <= 3][-6:]  # all 32 take a minute
     attempts = [recovery.attempt(law, 0.02, rows=200) for law in laws]
     right, trusted = np.array([(right, found.trusted[0]) for found, right, _ in attempts]).T
-    assert right.mean() >= 0.8 and right[trusted].all() and trusted[right].mean() > 0.5
+    assert right.mean() >= 0.88 and right[trusted].all() and trusted[right].mean() > 0.5
 
 
 def test_the_plainest_form_is_printed_and_evaluates_as_printed(draw):
