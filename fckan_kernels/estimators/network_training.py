@@ -64,15 +64,6 @@ class Trial(NamedTuple):
     """Some of its training rows."""
     seen_outputs: Array
 
-    def plus(self, for_held: Array, for_seen: Array) -> "Trial":
-        """With more added to the outputs. Both arguments have a row for each of the table's."""
-        return Trial(
-            self.held,
-            self.held_outputs + for_held[self.held],
-            self.seen,
-            self.seen_outputs + for_seen[self.seen],
-        )
-
 
 class Trained(NamedTuple):
     network: Network

@@ -20,6 +20,7 @@ from .intervals import Residuals
 from .losses import Huber, Loss, SquaredError, Tweedie
 from .outliers import cap_far_targets
 from .scaling import moments, usual_moments
+from .stages import Fitted
 from .table import TrainingTable
 from .table_formula import table_formula
 
@@ -130,17 +131,22 @@ class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
         if self.loss == "squared_error":
             outputs = offset + self.target_unit_ * fitted.outputs
             self.target_offset_ = offset + _level(outputs, self._output_units()[2], y, shares)
-        pipeline = self.as_pipeline()
-        # With no held-out rows, only the linear part's error on new rows is known.
-        outputs = fitted.outputs if fitted.trials else fitted.left_out
-        self._residuals = Residuals.of(
+        self._residuals = self._measured_residuals(table, fitted)
+        return self
+
+    def _measured_residuals(self, table: TrainingTable, fitted: Fitted) -> Residuals:
+        pipeline, y, outputs = self.as_pipeline(), table.y, fitted.outputs
+        if (further := fitted.further_misses) is not None:
+            y, outputs = np.concatenate(y + pipeline.unit * further), np.tile(outputs, (len(further), 1))
+        elif not fitted.trials:  # only the linear part's error on new rows is known
+            outputs = fitted.left_out
+        return Residuals.of(
             y,
             outputs,
             fitted.trials,
             lambda sums: linked(pipeline.link, pipeline.in_units(sums)),
             table.holdout,
         )
-        return self
 
     def _link(self) -> tuple[list[str], str]:
         return self.target_names_, "exp" if self._log_link else "identity"

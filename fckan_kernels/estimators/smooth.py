@@ -10,40 +10,44 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.special import softmax
+from torch import Tensor
 
 from ..nn import KAN, Network
 from ..nn.spec import NetworkSpec, StageSpec
 from ..tables.columns import Array
 from ..training import predict
-from ..training.least_squares import fit
-from .holdout import MIN_HELD_OUT, Holdout
-from .network_training import Trial, drawing
+from ..training.least_squares import Fit, fit
+from .holdout import Mask
+from .network_training import drawing
 
-# The hidden nodes and the grid's intervals of each network, whose splines have the order `ORDER`. On the test
-# functions the first alone has 0.51 of a Gaussian process's error, and the three together 0.45.
-SHAPES, ORDER = ((5, 3), (3, 4), (2, 7)), 5
-# The most steps on the training rows, and then on all rows.
-FIRST_STEPS, LAST_STEPS = 48, 90
+# The hidden nodes, grid intervals and spline order of each network. Unlike shapes fail on unlike functions: on
+# eight test functions the first alone has 1.06 of a Gaussian process's error, and all together 0.65.
+SHAPES = ((5, 3, 5), (3, 4, 5), (5, 1, 5), (2, 7, 5), (6, 7, 3))
+# The most steps of a fit. The first network takes `FIRST_STEPS` more before it sees its held-out rows.
+STEPS, FIRST_STEPS = 90, 48
 # A network's weight is e to the power of this times its log evidence for each value. At the full evidence one
 # network would take all the weight. One with less weight than `MIN_WEIGHT` is left out.
 SHARPNESS, MIN_WEIGHT = 6.0, 0.02
 # The sizes of table that are tried.
 MIN_ROWS, MAX_ROWS, MAX_INPUTS, MAX_OUTPUTS = 12, 2000, 16, 3
 # Adam's squared error, as a share of the variance, must be below (n / rows) ** 1.5, since few rows explain a
-# large error and many do not. n is the first of these if inputs hardly repeat a value, flags aside, as in a
-# simulation. Otherwise it is the second.
-# An error below `SMALL_ERROR` is always enough.
+# large error and many do not. n is `DISTINCT_ROWS` if the inputs, flags aside, hardly repeat a value, as in a
+# simulation, and otherwise `TIED_ROWS`. An error below `SMALL_ERROR` is always enough.
 DISTINCT_ROWS, TIED_ROWS, SMALL_ERROR = 120, 20, 0.003
 # The first network's held-out squared error must be below this many times Adam's: the first number if the
-# noise that it estimates is under a quarter of Adam's error, and otherwise the second.
-PROMISING, DOUBTFUL = 3.0, 0.7
+# noise that it estimates is under half of Adam's error, and otherwise the second.
+PROMISING, DOUBTFUL = 3.0, 1.0
 # With less noise than this, as a share of the spread, no further network is fitted.
-EXACT = 1e-6
+EXACT = 1e-5
+# Nor is one on a table of `AMPLE_ROWS` or more, once the best two are within `AGREEMENT` in log evidence for
+# each value. Both have then reached the noise.
+AMPLE_ROWS, AGREEMENT = 150, 0.1
 
 
 class Solved(NamedTuple):
     network: Network
-    trials: list[Trial]
+    further_misses: Array
+    """`[copies, rows, outputs]`. Added to the training rows' residuals, they give ones like new rows'."""
 
 
 def worth_trying(z: Array, y: Array, errors: Array) -> bool:
@@ -77,50 +81,67 @@ def _weighted_sum(networks: Sequence[Network], weights: Array, mean: Array, spre
     return joined
 
 
-def solve(
-    z: Array,
-    y: Array,
-    weights: Array,
-    holdout: Holdout,
-    misses: Array,
-    tried: Sequence[Trial],
-    random: np.random.RandomState,
-) -> Solved | None:
-    """A network from `z` to `y`, or `None` if held-out rows favour the model that has the `misses` there.
+def _further_misses(
+    networks: Sequence[Network], fits: Sequence[Fit], shares: Array, x: Tensor, y: Array, drawn: Tensor
+) -> Array:
+    """As `Solved` has them, from the fits' noise and from their standard errors on the `drawn` rows.
 
-    That model held out the rows of its trials `tried`, and the first network is judged on the same rows.
+    The networks come too close to the training rows for those residuals alone to say much.
+    """
+    fitted, new = (np.stack([predict(each, rows).numpy() for each in networks], -1) for rows in (x, drawn))
+    fitted, means = fitted @ shares, new @ shares
+    errors = np.stack([each.std(drawn).numpy() for each in fits], -1)
+    variances = np.square(errors) @ shares**2 + np.square(new - means[..., None]) @ shares
+    noise = np.square(np.stack([np.asarray(each.noise) for each in fits], -1)) @ shares
+    growth = np.sqrt(noise / (np.square(y - fitted).mean(0) + 1e-300))
+    # Each copy of a training row takes the standard error of a drawn row whose prediction has a like rank.
+    random, copies = np.random.default_rng(0), -(-2 * len(drawn) // len(y))
+    ranks = (fitted.argsort(0).argsort(0) + random.random((copies, *y.shape))) * len(drawn) / len(y)
+    ordered = np.take_along_axis(np.sqrt(variances), means.argsort(0), 0)
+    sizes = ordered[ranks.astype(int), np.arange(y.shape[1])]
+    return (y - fitted) * (growth - 1) + sizes * random.normal(size=sizes.shape)
+
+
+def _beats(network: Network, x: Tensor, y: Array, weights: Array, held: Mask, misses: Array) -> bool:
+    """Fit `network` without the `held` rows, and say whether they favour it to one with these `misses`."""
+    noise = fit(network, x[~held], y[~held], steps=FIRST_STEPS, weights=weights[~held]).noise
+    own, other = (
+        np.average(np.square(each[held]).mean(1), weights=weights[held])
+        for each in (y - predict(network, x).numpy(), misses)
+    )
+    return bool(own < other * (PROMISING if np.square(np.asarray(noise)).mean() < other / 2 else DOUBTFUL))
+
+
+def solve(
+    z: Array, y: Array, weights: Array, held: Mask, misses: Array, drawn: Array, random: np.random.RandomState
+) -> Solved | None:
+    """A network from `z` to `y`, or `None` if the `held` rows favour the model that has the `misses` there.
+
+    `drawn` are new rows like those of `z`.
     """
     mean, spread = y.mean(0), y.std(0) + 1e-300
-    x, scaled = torch.from_numpy(np.ascontiguousarray(z)), (y - mean) / spread
+    x, y = torch.from_numpy(np.ascontiguousarray(z)), (y - mean) / spread
     networks: list[Network] = []
-    evidences, trials = [], []
-    for nodes, intervals in SHAPES:
-        training, held = map(np.flatnonzero, holdout.split(max(0.15, (MIN_HELD_OUT + 0.5) / len(y)), random))
-        if tried and not networks:
-            training, held = tried[0].seen, tried[0].held
-        if not len(held):
-            return None
+    fits: list[Fit] = []
+    for nodes, intervals, order in SHAPES:
         with drawing(random.randint(2**31 - 1)):
             widths = [z.shape[1], nodes + 2 * (y.shape[1] - 1), y.shape[1]]
-            network = KAN(widths, grid_size=intervals, spline_order=ORDER, device="cpu", dtype=torch.float64)
-        first = fit(network, x[training], scaled[training], steps=FIRST_STEPS, weights=weights[training])
-        outputs = mean + spread * predict(network, x).numpy()
-        if not networks:
-            own, other = (
-                np.square(each[held]).mean(1) @ weights[held] / weights[held].sum()
-                for each in (y - outputs, misses)
-            )
-            noise = np.square(np.asarray(first.noise) * spread).mean()
-            if not own < other * (PROMISING if noise < other / 4 else DOUBTFUL):
-                return None
-        final = fit(network, x, scaled, steps=LAST_STEPS, weights=weights)
+            network = KAN(widths, grid_size=intervals, spline_order=order, device="cpu", dtype=torch.float64)
+        if not networks and not _beats(network, x, y, weights, held, misses / spread):
+            return None
         networks.append(network)
-        evidences.append(final.log_evidence / y.size)
-        trials.append(Trial(held, outputs[held], training, outputs[training]))
-        if np.asarray(final.noise).max() < EXACT:
+        fits.append(fit(network, x, y, steps=STEPS, weights=weights))
+        evidences = np.array([each.log_evidence for each in fits]) / y.size
+        agree = len(y) >= AMPLE_ROWS and (evidences > evidences.max() - AGREEMENT).sum() > 1
+        if agree or np.asarray(fits[-1].noise).max() < EXACT:
             break
-    shares = softmax(SHARPNESS * np.array(evidences))
-    kept = np.flatnonzero(shares >= MIN_WEIGHT)
-    joined = _weighted_sum([networks[k] for k in kept], shares[kept] / shares[kept].sum(), mean, spread)
-    # A network with little weight would make the intervals too wide.
-    return Solved(joined.eval(), [trials[k] for k in kept if shares[k] >= shares.max() / 3])
+    kept = np.flatnonzero(softmax(SHARPNESS * evidences) >= MIN_WEIGHT)
+    networks, fits, shares = (
+        [networks[k] for k in kept],
+        [fits[k] for k in kept],
+        softmax(SHARPNESS * evidences[kept]),
+    )
+    further = spread * _further_misses(
+        networks, fits, shares, x, y, torch.from_numpy(np.ascontiguousarray(drawn))
+    )
+    return Solved(_weighted_sum(networks, shares, mean, spread).eval(), further)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..models.pipeline import Feature, LinearPath, Scale, reaches, scaled_values
+from ..models.pipeline import Feature, LinearPath, Scale, feature_values, reaches, scaled_values
 from ..nn import Network
 from ..tables.columns import Array
 from ..training import predict
@@ -15,7 +15,7 @@ from .derived import derived_features
 from .distribution import Distribution
 from .features import choose_features, without_shares
 from .fitting import Fitting
-from .holdout import Codes
+from .holdout import MIN_HELD_OUT, Codes
 from .linear import fit_linear
 from .losses import Loss, SquaredError
 from .network_training import Problem, Trial, train
@@ -47,6 +47,8 @@ class Fitted(NamedTuple):
     """The outputs of the linear part alone, fitted without each row."""
     trials: list[Trial]
     """Their outputs include the linear part's."""
+    further_misses: Array | None = None
+    """For networks from `smooth`, which have no `trials`."""
 
 
 class Encoded(NamedTuple):
@@ -99,8 +101,11 @@ def _smoothed(
     linear, units = fitted.linear, np.array([0 if scale.bends else scale.unit for scale in fitted.scales])
     linear = replace(linear, scaled=np.r_[-(linear.raw * units[:, None])[:inputs], linear.scaled[inputs:]])
     start = linear(r, z)
+    judged = np.zeros(len(y), dtype=bool)
+    judged[fitted.trials[0].held if fitted.trials else random.permutation(len(y))[:MIN_HELD_OUT]] = True
+    drawn = scaled_values(fitted.scales, feature_values(fitted.features, fitted.distribution.draw()))
     solved = smooth.solve(
-        z[:, :inputs], y - start, table.weights, table.holdout, y - guesses, fitted.trials, random
+        z[:, :inputs], y - start, table.weights, judged, y - guesses, drawn[:, :inputs], random
     )
     if solved is None:
         return fitted
@@ -109,7 +114,8 @@ def _smoothed(
         scales=[replace(scale, reach=None) for scale in fitted.scales],
         linear=linear,
         outputs=start + predict(solved.network, torch.from_numpy(z[:, :inputs])).numpy(),
-        trials=[trial.plus(start, start) for trial in solved.trials],
+        trials=[],
+        further_misses=solved.further_misses,
     )
 
 
@@ -167,11 +173,18 @@ def fit_stages(table: TrainingTable, loss: Loss, settings: Settings, random: np.
     outputs = start + predict(network, torch.from_numpy(z[:, read])).numpy()
     shift = loss.mean_shift(outputs, y * zoom, weights)
     linear = linear.times(1, shift).reordered(order)
-    trials = [trial.plus(left_out, start) for trial in trials]
+    trials = [
+        Trial(held, held_outputs + left_out[held], seen, seen_outputs + start[seen])
+        for held, held_outputs, seen, seen_outputs in trials
+    ]
     distribution = Distribution.of(table.cells, sample)
     fitted = Fitted(
         network, features, scales, linear, zoom, distribution, history, outputs + shift, left_out, trials
     )
-    if settings.any_shape and type(loss) is SquaredError and not signs.any() and len(y) <= smooth.MAX_ROWS:
+    # The evidence takes the rows to be independent.
+    plain = (
+        type(loss) is SquaredError and not signs.any() and table.holdout.groups is table.holdout.times is None
+    )
+    if settings.any_shape and plain and len(y) <= smooth.MAX_ROWS:
         return _smoothed(fitted, table, r[:, order], z[:, order], random)
     return fitted
