@@ -17,10 +17,11 @@ from ..nn.spec import NetworkSpec, StageSpec
 from ..tables.columns import Array
 from ..training import predict
 from ..training.least_squares import Fit, fit
+from .derived import CORRELATED
 from .holdout import Mask
 from .network_training import drawing
 
-# The hidden nodes, grid intervals and spline order of each network. Unlike shapes fail on unlike functions: on
+# The hidden nodes, grid intervals and spline order of each network. Each shape misses some functions: on
 # eight test functions the first alone has 1.06 of a Gaussian process's error, and all together 0.65.
 SHAPES = ((5, 3, 5), (3, 4, 5), (5, 1, 5), (2, 7, 5), (6, 7, 3))
 # The most steps of a fit. The first network takes `FIRST_STEPS` more before it sees its held-out rows.
@@ -29,7 +30,7 @@ STEPS, FIRST_STEPS = 90, 48
 # network would take all the weight. One with less weight than `MIN_WEIGHT` is left out.
 SHARPNESS, MIN_WEIGHT = 6.0, 0.02
 # The sizes of table that are tried.
-MIN_ROWS, MAX_ROWS, MAX_INPUTS, MAX_OUTPUTS = 12, 2000, 16, 3
+MIN_ROWS, MAX_ROWS, MAX_INPUTS, MAX_OUTPUTS = 24, 2000, 16, 3
 # Adam's squared error, as a share of the variance, must be below (n / rows) ** 1.5, since few rows explain a
 # large error and many do not. n is `DISTINCT_ROWS` if the inputs, flags aside, hardly repeat a value, as in a
 # simulation, and otherwise `TIED_ROWS`. An error below `SMALL_ERROR` is always enough.
@@ -37,6 +38,8 @@ DISTINCT_ROWS, TIED_ROWS, SMALL_ERROR = 120, 20, 0.003
 # The first network's held-out squared error must be below this many times Adam's: the first number if the
 # noise that it estimates is under half of Adam's error, and otherwise the second.
 PROMISING, DOUBTFUL = 3.0, 1.0
+# If that noise is above this share of the variance, the table is left to Adam.
+NOISY = 0.1
 # With less noise than this, as a share of the spread, no further network is fitted.
 EXACT = 1e-5
 # Nor is one on a table of `AMPLE_ROWS` or more, once the best two are within `AGREEMENT` in log evidence for
@@ -55,6 +58,10 @@ def worth_trying(z: Array, y: Array, errors: Array) -> bool:
     rows, inputs = z.shape
     if not (rows >= MIN_ROWS and inputs <= MAX_INPUTS and y.shape[1] <= MAX_OUTPUTS):
         return False
+    # These networks have no prior against reading the small difference between two such inputs.
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if (np.triu(abs(np.atleast_2d(np.corrcoef(z.T))), 1) > CORRELATED).any():
+            return False
     counts = np.array([len(np.unique(column)) for column in z.T])
     distinct = counts.max() > 2 and ((counts <= 2) | (counts > 0.85 * rows)).all()
     limit = max(((DISTINCT_ROWS if distinct else TIED_ROWS) / rows) ** 1.5, SMALL_ERROR)
@@ -104,12 +111,15 @@ def _further_misses(
 
 def _beats(network: Network, x: Tensor, y: Array, weights: Array, held: Mask, misses: Array) -> bool:
     """Fit `network` without the `held` rows, and say whether they favour it to one with these `misses`."""
-    noise = fit(network, x[~held], y[~held], steps=FIRST_STEPS, weights=weights[~held]).noise
+    noise = fit(
+        network, x[torch.from_numpy(~held)], y[~held], steps=FIRST_STEPS, weights=weights[~held]
+    ).noise
     own, other = (
         np.average(np.square(each[held]).mean(1), weights=weights[held])
         for each in (y - predict(network, x).numpy(), misses)
     )
-    return bool(own < other * (PROMISING if np.square(np.asarray(noise)).mean() < other / 2 else DOUBTFUL))
+    variance = np.square(np.asarray(noise)).mean()
+    return bool(variance < NOISY and own < other * (PROMISING if variance < other / 2 else DOUBTFUL))
 
 
 def solve(

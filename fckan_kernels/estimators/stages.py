@@ -127,7 +127,10 @@ def fit_stages(table: TrainingTable, loss: Loss, settings: Settings, random: np.
     if derived := derived_features(table, sample, misses, random):
         more, values = zip(*derived, strict=True)
         encoded = encoded.beside(Encoded.of(list(more), np.transpose(values), sample))
-        linear, guesses, misses = _linear_part(table, encoded, sample, loss)
+        if any(feature.mixture for feature in more):
+            linear, guesses, misses = _linear_part(table, encoded, sample, loss)
+        else:  # the network learns the effect of days as well alone, which saves a solve
+            linear = linear.padded(len(more))
     features, scales, r, z, counts = encoded
 
     factor, shift, zoom = loss.calibrate(guesses, y[sample], weights[sample])

@@ -155,6 +155,11 @@ class LinearPath:
     def times(self, factor: Array | float, plus: Array | float = 0.0) -> Self:
         return type(self)(self.bias * factor + plus, self.scaled * factor, self.raw * factor, self.centre)
 
+    def padded(self, count: int) -> Self:
+        """With `count` more features, which have no slope."""
+        scaled, raw = (np.pad(each, ((0, count), (0, 0))) for each in (self.scaled, self.raw))
+        return type(self)(self.bias, scaled, raw, np.pad(self.centre, (0, count)))
+
     def without(self, features: NDArray[np.bool_]) -> Self:
         kept = ~features[:, None]
         return type(self)(self.bias, self.scaled * kept, self.raw * kept, self.centre)
