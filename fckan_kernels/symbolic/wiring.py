@@ -16,6 +16,8 @@ from .expressions.program import Program, function_of
 from .expressions.tree import Array
 
 MAX_LAYERS, MAX_WIDTH = 32, 256
+# The share of its largest value that is added to a base to keep it from 0. float32 rounds at about 1e-7.
+ZERO_MARGIN = 1e-4
 Node: TypeAlias = sympy.Expr | tuple[sympy.Expr, sympy.Expr]
 
 
@@ -40,6 +42,8 @@ class Wiring:
     def __init__(self, columns: Mapping[str, Array], constants: Mapping[str, float]) -> None:
         self.inputs = list(map(sympy.Symbol, columns))
         self._known: dict[sympy.Symbol, Any] = dict(zip(self.inputs, columns.values(), strict=True))
+        if not isinstance(constants, Mapping):
+            raise TypeError(f"expected constants to map each name to its starting value, got {constants!r}")
         for name, value in constants.items():
             if str(name) in columns:
                 raise ValueError(f"expected {name!r} to be an input or a constant, but it is both")
@@ -66,7 +70,20 @@ class Wiring:
             raise ValueError(
                 f"expected {str(formula)!r} to be finite on x, but at row {undefined[0]} it is not"
             )
-        return expression
+        return expression.replace(lambda part: part.is_Pow, self._trainable_at_zero)
+
+    def _trainable_at_zero(self, part: sympy.Expr) -> sympy.Expr:
+        """The power `part`, in a form whose named exponent trains even if its base is 0 in some rows.
+
+        An exponent trains as a multiple of the base's logarithm, which 0 does not have. So the power keeps
+        its starting exponent, and is multiplied by a power of a slightly larger base that starts as 1.
+        """
+        base, exponent = part.args
+        if exponent.free_symbols and not exponent.has(*self.inputs):
+            values, start = self.values(base), float(self.values(exponent)[0])
+            if start > 0 and values.min() == 0 < values.max():
+                return base**start * (base + ZERO_MARGIN * float(values.max())) ** (exponent - start)
+        return part
 
     def _edge(self, part: sympy.Expr) -> Edge:
         """The edge for a term without its constant factor."""
@@ -81,7 +98,7 @@ class Wiring:
         elif part.exp.has(*self.inputs) or (part.exp.free_symbols and (self.values(argument) > 0).all()):
             # In this form the exponent is one of the numbers that train.
             function, argument = ELEMENTARY["exp"], part.exp * sympy.Function("log")(argument)
-        elif exponent := self.values(part.exp)[0]:
+        elif exponent := float(self.values(part.exp)[0]):
             function = power(exponent)
         else:
             return Edge(argument, b=0.0, c=1.0)

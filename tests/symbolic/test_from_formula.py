@@ -54,6 +54,25 @@ def test_named_constants_are_where_the_numbers_start():
     assert fk.fit(model, t, 3 * t**1.4 + 1).rmse < 1e-6
 
 
+@pytest.mark.parametrize(("start", "exponent"), [(1, 1.7), (2, 1.5)])
+def test_a_named_exponent_trains_on_a_base_that_starts_at_zero(start, exponent):
+    t = torch.linspace(0, 5, 60, dtype=torch.float64)[:, None]
+    model = fk.from_formula("c * t^n", t, names=["t"], constants={"c": 1, "n": start}, free=False)
+    torch.testing.assert_close(model(t), t**start)
+    assert fk.fit(model, t, 2 * t**exponent).rmse < 1e-3
+
+
+def test_a_root_that_leaves_its_domain_is_read_back():
+    t = torch.linspace(0, 5, 60)[:, None]
+    model = fk.from_formula("sqrt(x1 - 1e-4)", t + 1, free=False)
+    assert fk.formula(model, t).relative_error[0] < 1e-3
+
+
+def test_constants_without_values_are_refused():
+    with pytest.raises(TypeError, match="starting value"):
+        fk.from_formula("k * x1", torch.ones(3), constants=["k"])
+
+
 @pytest.mark.parametrize(
     ("constants", "message"), [({"t": 1}, "it is both"), ({"k": np.nan}, "finite number")]
 )

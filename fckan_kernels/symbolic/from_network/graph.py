@@ -133,12 +133,18 @@ def _layers(model: Network, inputs: dict[Any, int], outputs: dict[Any, int]) -> 
     return layers
 
 
-def _fixed(step: Step, sources: list[Sum], tensors: list[Any]) -> list[Sum]:
+def _fixed(step: Step, sources: list[Sum], tensors: list[Any], place: str) -> list[Sum]:
     nodes = [Sum(torch.zeros_like(sources[0].values), {})] * step.width
     edges = zip(step.setting.edges, tensors[0].tolist(), tensors[1].tolist(), strict=True)
     for (function, source, target), (a, b, c, d), (centre, rate) in edges:
         inner = (sources[source] + -centre) * (rate * b) + c
-        edge = inner if function.exponent == 1 else Sum.of(Fixed(function(inner.values), function, inner))
+        values, (low, high) = function(inner.values), function.domain
+        if function.exponent == 1:
+            edge = inner
+        elif low < inner.values.min() and inner.values.max() < high:
+            edge = Sum.of(Fixed(values, function, inner))
+        else:  # outside its domain the edge is constant, where the function itself would be undefined
+            edge = Sum.of(Curve(values, inner, f"the {function.name} edge to node {target} of {place}"))
         nodes[target] += edge * a + d
     return nodes
 
@@ -162,7 +168,7 @@ def _nodes(step: Step, inputs: list[list[Sum]], tensors: list[Any], place: str) 
         case "linear":
             return _biased((_total(map(operator.mul, x, row)) for row in tensors[0].T.tolist()), tensors[1])
         case "fixed":
-            return _fixed(step, x, tensors)
+            return _fixed(step, x, tensors, place)
         case "products":
             first = 2 * step.width - len(x)
             return x[:first] + list(map(operator.mul, x[first::2], x[first + 1 :: 2]))
