@@ -25,8 +25,8 @@ from .readable_sum import readable_sum
 # The search for a law runs in full on a table of at most this many variables, or if the estimator's error is
 # under this share of the spread. Otherwise it ends unless its first formulas halve the readable sum's error.
 FEW_VARIABLES, CLOSE_FIT = 3, 0.05
-# The search's formula, if it is no law, replaces a sum that is no closer only if it has at most this many
-# operations and constants. A longer one has to divide the sum's error by `MUCH_CLOSER`.
+# An untrusted formula from the search is preferred to the readable sum if it is about as close, and has at
+# most this many operations and constants. A longer one has to divide the sum's error by `MUCH_CLOSER`.
 READABLE_SIZE, READABLE_CONSTANTS, MUCH_CLOSER = 12, 3, 2
 
 

@@ -123,6 +123,7 @@ def search_table(
     from .expressions.printing import symbol
     from .search.find import find
 
+    weights = weights / weights.max(0)  # their sum could overflow
     symbols = list(map(symbol, column_names(names, len(names), distinct=True)))
     with threadpool_limits(1, "blas"):  # the matrices are small, and threads would change their rounding
         found = [find(x.T, each, weights[:, k], symbols, k, limits, seed) for k, each in enumerate(y.T)]

@@ -48,6 +48,19 @@ def test_one_spike_is_no_law():
     assert fk.discover(np.linspace(1, 5, 80), 1.0 * (np.arange(80) == 30), functions=[]).trusted == [False]
 
 
+def test_an_outlier_gets_no_pole(draw):
+    x = np.linspace(1, 9, 60)
+    y = np.where(np.arange(60) == 20, 400, 2 * x + 0.05 * draw.standard_normal(60))
+    found = fk.discover(x, y, functions=[])
+    assert abs(found.evaluate(np.linspace(1, 9, 100_000))).max() < 400 and found.trusted == [False]
+
+
+def test_the_unit_of_the_weights_does_not_matter(draw):
+    x = draw.uniform(1, 5, 60)
+    found = fk.discover(x, x**2 + 0.1 * draw.standard_normal(60), weights=np.full(60, 1e307), functions=[])
+    assert found.trusted == [True] and found.rmse[0] == pytest.approx(0.1, rel=0.3)
+
+
 def test_a_tiny_target_is_judged_like_any_other(draw):
     x = draw.uniform(1, 5, 80)
     found = fk.discover(x, 1e-300 * np.stack([2.3 * x**2, draw.uniform(1, 2, 80)], 1), functions=[])
@@ -85,3 +98,12 @@ def test_a_trajectorys_derivative_gives_its_law_without_the_error_of_differencin
     terms = found[0].expand().as_coefficients_dict()
     assert found.trusted == [True] and set(terms) == {x2, sympy.sin(x1)}
     assert [float(terms[x2]), float(terms[sympy.sin(x1)])] == pytest.approx([-0.2, -2.3], rel=0.02)
+
+
+def test_a_coarse_trajectory_gets_no_wave_that_follows_the_error_of_differencing():
+    t = np.linspace(0, 20, 400)
+    u = solve_ivp(
+        lambda _, u: [u[1], 1.5 * (1 - u[0] ** 2) * u[1] - u[0]], (0, 20), [1, 0], t_eval=t, rtol=1e-9
+    ).y.T
+    found = fk.discover(u, np.gradient(u[:, 1], t), functions=["sin"])
+    assert found.trusted == [True] and set(found[0].expand().as_coefficients_dict()) == {x1, x2, x1**2 * x2}

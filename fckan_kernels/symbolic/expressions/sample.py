@@ -20,7 +20,7 @@ def warped(values: Array, knee: float) -> Array:
 
 
 def _knees(y: Array) -> list[float]:
-    """Those to try, from absolute noise to noise that is relative to even the least value."""
+    """The knees to try, from absolute noise to noise that is relative to even the least value."""
     sizes = abs(y[y != 0]).clip(1e-100 * abs(y).max())
     if not len(sizes):
         return [math.inf]

@@ -111,9 +111,10 @@ class Beam:
         return envelope
 
     def offer(self, roots: Iterable[Product]) -> None:
-        """Keep the best of these first guesses, the best when length counts for more, and the last two.
+        """Keep a few of these first guesses, which come longest first.
 
-        The last are the shortest, and may only win once their exponents are plain.
+        Those kept are the best at three weights on the price, and the two shortest, which may only win once
+        their exponents are rounded.
         """
         guesses = (score(root, self.sample) for root in roots if prices.size(root) <= self.max_size + 15)
         found = [refit(each.root, self.sample, each.knee, 4) for each in guesses if math.isfinite(each.cost)]
@@ -177,7 +178,7 @@ class Beam:
                 return
 
     def regrow(self, tree: Scored) -> None:
-        """Grow each plain sum of the tree without the other factors, which may imitate a single move."""
+        """Grow each plain sum in the tree alone. Its other factors may be imitating one simpler factor."""
         for k, factor in enumerate(tree.root.factors if len(tree.root.factors) > 1 else ()):
             if not self.exact and factor.function == SUM and not any(term.factors for term in factor.terms):
                 root = tree.root.copy()

@@ -24,6 +24,9 @@ MAX_VARIABLES, MAX_SMOOTHED = 10, 60
 MAX_DECADES = 100
 # Replicates are averaged if that leaves this many rows. Fewer means would not show how noisy they are.
 MIN_MEANS = 30
+# The most held-out error, as a share of the spread, of an untrusted formula that keeps its pole. A pole that
+# was fitted to one outlier has about 1.
+MAX_POLE_ERROR = 0.5
 
 
 class Found(NamedTuple):
@@ -72,12 +75,16 @@ def _front(problem: Problem, trees: list[Scored], max_size: int) -> list[Scored]
     return [tree for _, tree in front]
 
 
-def _shortened(problem: Problem, sample: Sample, trees: list[Scored], limits: Limits) -> list[Scored]:
+def _shortened(
+    problem: Problem, sample: Sample, trees: list[Scored], limits: Limits, is_trajectory: bool = False
+) -> list[Scored]:
     """The trees without their parts that are below the tolerance, best first."""
-    # With these three floors on the error: a part is worth its price if it explains about the tolerance; of
-    # two trees the closer wins down to a third of it; and rounding may cost a few hundredths of it.
+    # Each of these samples ignores errors below a multiple of the tolerance. `coarse` decides which parts
+    # stay, `fine` ranks the trees, and `finest` rounds their numbers. On a trajectory, a tree that is closer
+    # than the tolerance may only be following the error of differencing, so that gains it little.
     coarse, fine, finest = (
-        sample.with_evidence(EVIDENCE, (share * limits.tolerance) ** 2) for share in (2, 1 / 3, 0.1)
+        sample.with_evidence(EVIDENCE, (share * limits.tolerance) ** 2)
+        for share in (2, 1 if is_trajectory else 1 / 3, 0.1)
     )
     found = []
     for tree in trees:
@@ -90,6 +97,13 @@ def _shortened(problem: Problem, sample: Sample, trees: list[Scored], limits: Li
     return sorted(found, key=lambda each: score(each.root, fine).cost) or trees
 
 
+def _has_doubtful_pole(problem: Problem, tree: Scored, tolerance: float) -> bool:
+    """Whether it has a pole between the rows, and does not both fit closely and predict held-out rows."""
+    return problem.has_pole(tree.root) and not (
+        tree.error < tolerance**2 and problem.error(*problem.predictions([tree])) < MAX_POLE_ERROR
+    )
+
+
 def _choose(problem: Problem, trees: list[Scored], limits: Limits) -> tuple[list[Scored], Verdict]:
     """The trees that came into question, with the chosen one first, and the verdict on it."""
     best = Assessment(problem, trees, limits.tolerance)
@@ -98,14 +112,12 @@ def _choose(problem: Problem, trees: list[Scored], limits: Limits) -> tuple[list
         return trees[:FINALISTS], verdict
     finalists = [*trees[: FINALISTS // 2], *_front(problem, trees, limits.max_size)]
     finalists, seen = list({id(each): each for each in finalists}.values()), problem.seen
-    short = _shortened(problem, seen, finalists, limits)
+    short = _shortened(problem, seen, finalists, limits, best.is_trajectory)
     verdict = Assessment(problem, [*short, *trees], limits.tolerance).verdict()
-    if verdict.approximate:  # what is no law is wanted for its plain squared error
+    if verdict.approximate:  # an approximation is fitted by absolute error, even if the noise is relative
         short = _shortened(problem, seen.with_target(seen.y, seen.weights), [*short[:1], *finalists], limits)
     if not verdict.trusted:
-        short = [
-            each for each in short if each.error < limits.tolerance**2 or not problem.has_pole(each.root)
-        ] or short
+        short = [each for each in short if not _has_doubtful_pole(problem, each, limits.tolerance)] or short
     return short[:FINALISTS], verdict
 
 
@@ -148,7 +160,7 @@ def find(
     finalists, verdict = _choose(problem, trees, limits)
 
     def report(choices: list[Scored]) -> tuple[Candidate, list[Constant]]:
-        """Of the first of `choices`. Its held-out error is measured before it is fitted to all the rows."""
+        """The first of `choices` fitted to all the rows, with the held-out error from before that fit."""
         root = problem.final(choices[0])
         errors = (
             problem.error(evaluate(root, problem.whole), problem.whole),

@@ -20,7 +20,8 @@ FIRST, IN_A_VIEW, LATER, LAST = 3, 2, 10, 2
 FINALISTS = 8
 # Residuals whose `pattern` is below this many standard deviations are taken for noise.
 NO_PATTERN = 3.5
-# An exact tree that keeps this squared error without one of its parts is tried in other forms without it.
+# If an exact tree without one of its parts has a squared error below this, that shorter tree is tried with
+# other powers, which may make it exact too.
 NEARLY_EXACT = 1e-4
 
 

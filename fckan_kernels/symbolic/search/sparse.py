@@ -21,9 +21,9 @@ from .screen import Bank, Screen
 
 # The most terms in a sum. Up to half as many, `PATHS` sums of each length are extended side by side.
 MAX_TERMS, PATHS = 12, 5
-# Terms that look alike may only fit as a pair. So all pairs of this many of the cheapest are tried as well,
-# in sums of up to this many terms. They are added to the best sums, and to each of the cheapest terms, of
-# which there are `ANCHORS` divided by the number of variables.
+# Terms that look alike may only fit as a pair. So all pairs of the `PAIRED` cheapest terms are tried as well,
+# in sums of up to `PAIRED_UP_TO` terms. The best pair is added to each of the best sums, and to each of the
+# `ANCHORS / variables` cheapest terms.
 PAIRED, PAIRED_UP_TO, ANCHORS = 350, 4, 24
 # How many candidates of each kind a regression has, and how many monomials may multiply a function.
 CANDIDATES, WITH_FUNCTIONS = 1500, 300

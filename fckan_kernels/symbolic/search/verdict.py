@@ -22,8 +22,8 @@ from .schedule import NO_PATTERN, pattern
 EXACT, ROUNDED = 1e-10, 1e-5
 # More noise than this share of the spread hides whatever a formula leaves out.
 MAX_NOISE = 0.2
-# The largest standard error of a formula's values, as a share of the spread. Over a typical range, different
-# forms with the same constants to fit, such as a power and a logarithm, can be about this close.
+# The largest standard error of a trusted formula's values, as a share of the spread. Different forms, such
+# as a fitted power and a fitted logarithm, can be about this close to each other over a typical range.
 MAX_STANDARD_ERROR = 0.02
 # Inputs count as the same if they differ by less than this share of their range.
 RESOLUTION = 1e-3
@@ -110,9 +110,9 @@ class Assessment:
         self.is_exact = self.held_out < (ROUNDED if few_numbers or not self.patterned else EXACT)
 
     def _is_series(self) -> bool:
-        """Whether it has the marks of an imitation: odd powers of a repeated variable, or many powers of one.
+        """Whether the formula looks like a series that imitates the law, by its many or unusual powers.
 
-        A bare power law may have any exponents.
+        A variable that appears only once, as in a power law, may have any exponent.
         """
         root = self.best.root
         exponents, free = (
