@@ -90,6 +90,43 @@ def test_a_missing_condition_is_not_converged():
         fk.solve(curve(), [(TIMES, lambda u, t: d(u, t) - t.cos())], steps=20)
 
 
+@pytest.mark.parametrize(
+    "conditions",
+    [
+        [(TIMES, decay)],
+        [(TIMES, lambda u, t: d(d(u, t), t) + u), START],
+        [(torch.linspace(0, 1, 5), decay), START],
+        [(TIMES[::4], lambda u, t: d(u, t) - TIMES[::4].cos()), START],
+    ],
+)
+def test_an_open_solution_is_not_converged_however_small_its_residual(conditions):
+    model = fk.KAN([1, 1], grid_size=15, spline_order=7, grid_range=(0, 1)).double()
+    with pytest.warns(ConvergenceWarning, match="missing|more points"):
+        assert fk.solve(model, conditions, steps=20).rmse < 1e-7
+
+
+def test_a_pendulum_that_drifts_on_too_coarse_a_grid_is_not_converged():
+    model, conditions, error = in_time("pendulum", grid_size=30)
+    with pytest.warns(ConvergenceWarning, match="finer grid"):
+        fk.solve(model, conditions, time=0, steps=30)
+    assert error() > 0.1
+
+
+def test_a_right_answer_with_a_large_residual_is_converged():
+    model, x = fk.KAN([1, 1]), torch.linspace(0, 1, 40)[:, None]
+    inside = x, lambda u, x: d(d(u, x), x) + math.pi**2 * (math.pi * x).sin()
+    result = fk.solve(model, [inside, ([0.0, 1.0], lambda u, x: u)], steps=20)
+    assert result.converged and result.rmse > 0.1 and (model(x) - (math.pi * x).sin()).abs().max() < 0.01
+
+
+def test_from_a_final_state_time_runs_backwards():
+    model = fk.KAN([1, 1], grid_size=30, spline_order=7, grid_range=(0, 20), base=False).double()
+    times = torch.linspace(0, 20, 150, dtype=torch.float64)[:, None]
+    conditions = [(times, lambda u, t: d(u, t) + u * (1 - u)), ([20.0], lambda u, t: u - 1e-3)]
+    assert fk.solve(model, conditions, time=0, steps=60).converged
+    assert (model(times) - 1 / (1 + 999 * (times - 20).exp())).abs().max() < 1e-3
+
+
 def test_a_curved_boundary_is_not_checked_off_its_curve():
     angles, square = torch.arange(24) * math.pi / 12, torch.cartesian_prod(*[torch.linspace(-1, 1, 12)] * 2)
     inside = square[square.norm(dim=1) < 1], lambda u, x: sum(d(d(u, x)[:, k], x)[:, k] for k in (0, 1)) + 4
@@ -133,6 +170,24 @@ def test_constants_that_only_act_together_are_not_answers(noise):
             curve(), [*conditions, ([0.0], lambda u, t: u - size)], constants=[a, b, size], steps=30
         )
     assert [math.isinf(each.standard_error) for each in result.constants] == [True, True, False]
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_constants_that_multiply_every_term_are_not_answers(noise):
+    a, b = torch.tensor(1.0), torch.tensor(0.5)
+    measured = torch.exp(-2 * TIMES) + noise * torch.randn_like(TIMES)
+    conditions = [(TIMES, lambda u, t: a * d(u, t) + b * u), (TIMES, lambda u, t: u - measured)]
+    with pytest.warns(ConvergenceWarning, match=r"constants\[0\] and constants\[1\]:"):
+        result = fk.solve(curve(), conditions, constants=[a, b], steps=20)
+    assert all(math.isinf(each.standard_error) for each in result.constants)
+
+
+def test_a_constant_that_multiplies_one_equation_may_be_set_by_another():
+    conductivity = torch.tensor(1.0)
+    inside = TIMES, lambda u, x: conductivity * d(d(u, x), x)
+    flux, ends = ([0.0], lambda u, x: conductivity * d(u, x) - 3), ([0.0, 1.0], lambda u, x: u - 2 * x)
+    result = fk.solve(curve(), [inside, flux, ends], constants=[conductivity], steps=30)
+    assert result.converged and float(conductivity) == pytest.approx(1.5, rel=1e-4)
 
 
 def test_time_must_be_one_of_the_inputs():

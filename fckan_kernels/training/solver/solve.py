@@ -137,7 +137,7 @@ def solve(
     ]
     result.converged = not verdict.fault
     result.reason = (
-        verdict.fault or f"The residuals leave a standard error of at most {verdict.error:.0e} of the spread."
+        verdict.fault or f"The residuals could move the solution by {verdict.error:.0e} of its spread."
     )
     if verdict.fault:
         warnings.warn(f"solve has not converged. {verdict.fault}", ConvergenceWarning, stacklevel=4)
