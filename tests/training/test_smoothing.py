@@ -149,3 +149,17 @@ def test_a_fit_that_passes_through_every_row_is_not_drawn_to_the_mean_for_that()
     torch.manual_seed(5)
     result = fk.fit(model := fk.KAN([6, 5, 1]).double(), x, y)
     assert result.rmse < 0.01 * y.std() and error_of(model, new, expected[:, None]) < 0.03 * y.std()
+
+
+def test_a_fit_that_is_exact_to_rounding_has_converged():
+    x = torch.rand(100, 2, dtype=torch.float64)
+    model = fk.from_formula("1.2 * sin(1.7 * a) * exp(0.8 * b)", x, names=["a", "b"]).double()
+    result = fk.fit(model, x, (2 * x[:, 0]).sin() * x[:, 1].exp(), steps=40)
+    assert result.converged and result.rmse < 1e-14
+
+
+def test_a_model_that_was_made_in_inference_mode_is_fitted():
+    with torch.inference_mode():
+        model, x = fk.KAN([1, 2, 1]), 300 + torch.rand(50, 1)
+        result = fk.fit(model, x, (x - 300).exp(), steps=10)
+        assert result.rmse < 0.01 and result.std(x).max() < 0.1

@@ -18,8 +18,8 @@ from .squared_error import SquaredError
 WIDENING = 1.5
 # The most rows that the misfit and the shrinking are estimated on.
 SAMPLE_ROWS = 2000
-# The outputs shrink by this times their variance on a row left out, times the squared share of the rows that
-# the parameters use up. The worst error on Hartmann's function at 50 rows falls from 2.0 spreads to 0.97.
+# How strongly outputs are drawn to their mean. It multiplies their variance on an unseen row, and the squared
+# ratio of effective parameters to rows. The worst error on Hartmann at 50 rows is 0.97 spreads, not 2.0.
 CAUTION = 14.0
 # Outputs that vary more between the rows than on them multiply that shrinking by at most this.
 MAX_WILDNESS = 5.0
@@ -70,7 +70,7 @@ class ErrorBars:
         self.root = problem.root() * (1 + WIDENING * _used_up(problem))
         self.misfit = (_misfit_share(error.sample(SAMPLE_ROWS)) * problem.noise).sqrt() * error.spreads
         self.low, self.high = error.x[error.shares > 0].aminmax(dim=0)
-        # Free curves fade out past their grids whatever their weights are. A formula holds there too.
+        # Free curves fade out past their grids, so their error grows there. A pure formula's does not.
         self.spreads = error.spreads * problem.prior.has_curves
 
     @torch.inference_mode(False)

@@ -24,7 +24,7 @@ PLAIN_ROWS = 2
 EXACT_VARIANCE = 1e-5
 # The noise's variance falls by at most this factor in one update, so that the weights can follow.
 PACE = 2.5
-# With more rows than this for each determined parameter there is less to fear, and the noise falls faster.
+# With more rows than this for each determined parameter, overfitting is unlikely, so the noise falls faster.
 AMPLE_ROWS = 4
 # The range of the noise's variance, and the least ratio of two outputs' that one linear system can hold.
 MIN_VARIANCE, MAX_VARIANCE, MIN_VARIANCE_RATIO = 1e-28, 4.0, 1e-8
@@ -35,9 +35,9 @@ WARM_UPDATES = 20
 # The fit ends when this many updates together have changed the log evidence by less than `TOLERANCE`, plus
 # `TOLERANCE_PER_VALUE` for each target value.
 PATIENCE, TOLERANCE, TOLERANCE_PER_VALUE = 3, 0.3, 5e-4
-# A change of the weights whose squared length in standard errors is below this is not made to a fitted model.
+# A fitted model keeps its weights if their squared change, measured in standard errors, would be below this.
 NEGLIGIBLE = 0.05
-# How often a step is bent, at one evaluation each. In 40 steps on x·y, 2 leave a fiftieth of the error of 0.
+# `Stepper.corrections`. After 40 steps on x·y, the error with two is a fiftieth of that with none.
 CORRECTIONS = 2
 # Plain least squares gets its standard errors under a prior of this strength.
 MIN_SMOOTHING = 1e-16
@@ -51,7 +51,7 @@ class Smoothed:
         noise: The same as the residuals show it, which `variances` follows at a limited pace.
         determined: The share of each coordinate that the data decides. Its sum is the effective number of
             parameters.
-        curvature: That of the data's part, where it was last linearized.
+        curvature: The curvature of the data's part of the loss, at the point last linearized.
     """
 
     def __init__(self, error: SquaredError, prior: Prior) -> None:
@@ -93,7 +93,7 @@ class Smoothed:
     def _assess(self, by_output: bool = True) -> None:
         """Set `determined`, `noise` and `log_evidence`, from the last curvature.
 
-        Without `by_output` it saves a Jacobian, and charges all outputs with as many parameters.
+        Without `by_output` it saves a Jacobian by assuming that all outputs use equally many parameters.
         """
         error, variances = self.error, self._linearized_at[1]
         self._root = covariance_root(self.curvature + self.precisions.diag())
@@ -186,7 +186,9 @@ class Smoothed:
             self._assess()
             last = self._history = [*self._history[-PATIENCE:], self.log_evidence]
             tolerance = TOLERANCE + TOLERANCE_PER_VALUE * values
-            self.converged = len(last) > PATIENCE and max(last) - min(last) < tolerance
+            settled = len(last) > PATIENCE and max(last) - min(last) < tolerance
+            # Once the error is only rounding, the evidence jumps about and would never settle.
+            self.converged = settled or bool(self.noise.max() < MIN_VARIANCE)
 
     def minimize_with(self, smoothing: float, steps: int) -> None:
         """Minimise `error` plus `smoothing` times the usual prior's penalty."""

@@ -92,9 +92,12 @@ def fit(
         )
         # A start in the data's units may be worse than the model was, and a few steps may not make up for it.
         if sparsity or not error.moved or error(point) <= error.initial_error:
-            error.write(point, network)
-            if smoothing == "auto" and problem.prior.has_curves:
-                shrink_outputs(network, shrinking_factors(problem), error.shares @ y)
+            factors = shrinking_factors(problem) if smoothing == "auto" and problem.prior.has_curves else None
+            # A model that was made in inference mode can be written only in that mode.
+            with torch.inference_mode(next(network.parameters()).is_inference()):
+                error.write(point, network)
+                if factors is not None:
+                    shrink_outputs(network, factors, error.shares @ y)
         else:
             converged, reason = False, f"{taken} steps did not improve on the model, which is left as it was."
         squares = (in_float64(predict(network, as_input(network, x))) - y).square().mean(1)

@@ -34,7 +34,7 @@ FLAT = -14.0
 BY_TENSOR, BY_INPUT, BY_NODE, BY_ORDER, BY_CONSTANT = 2.5, 2.5, 1.0, 1.2, 2.0
 # The same for a setting that changes `DECAY`, and for one that adds to the log precision with each order.
 DECAY_BY_TENSOR, DECAY_BY_INPUT, DECAY_BY_NODE, EXPONENTIAL_DECAY = 1.5, 0.5, 0.2, 0.6
-# An update pays this much for moving a setting, relative to the setting's own prior.
+# The damping of an update of the settings, relative to the precision of their own prior.
 INERTIA = 0.7
 
 
