@@ -1,9 +1,9 @@
 """How weights start. A term's spec names one of `INITIALIZERS`.
 
-By default each edge starts as a random multiple of `tanh`, as closely as its basis can represent that, plus
-small random waves. A layer then passes small signals on with a slope of about 1 and squeezes large ones, so a
-deep network's activations stay inside its grids and still tell its inputs apart. Independent random
-coefficients cannot do both.
+In a whole network each edge starts as a random multiple of `tanh`, as closely as its basis can represent
+that, plus small random waves. A layer then passes small signals on with a slope of about 1 and squeezes large
+ones, so a deep network's activations stay inside its grids and still tell its inputs apart. Independent
+random coefficients cannot do both. A single layer has another start, which is in `layer_init`.
 """
 
 import functools
@@ -39,6 +39,11 @@ MULTIPLIED_BASE_GAIN = 0.1
 # `BASE_GAIN` for a SiLU term with no curves beside it. From a gain of √2 on, a chain of those grows without
 # bound.
 LONE_BASE_GAIN = 1.4
+# The name of `layer_init`'s initialiser.
+AS_ELU = "elu"
+
+Shapes = Callable[[Tensor], Tensor]
+"""The curves that an edge starts as a mixture of, along a new last dimension."""
 
 
 class TermWeights(Protocol):
@@ -51,6 +56,8 @@ class TermWeights(Protocol):
     weight: nn.Parameter | None
     base_weight: nn.Parameter | None
     scaler: nn.Parameter | None
+    scale: nn.Parameter
+    translation: nn.Parameter
 
 
 class BlockBias(Protocol):
@@ -59,8 +66,10 @@ class BlockBias(Protocol):
     bias: nn.Parameter | None
 
 
-class StageBias(Protocol):
+class StageWeights(Protocol):
     combine: str | None
+    branches: Any
+    coefficients: nn.Parameter | None
     bias: nn.Parameter | None
 
 
@@ -87,29 +96,29 @@ def assign(parameter: Tensor, value: Tensor) -> None:
     parameter.copy_(value)
 
 
-def _normal_points(spread: float) -> Tensor:
+def normal_points(spread: float) -> Tensor:
     return spread * torch.special.ndtri(torch.linspace(0.002, 0.998, 250, dtype=torch.float32, device="cpu"))
 
 
-def _shapes(x: Tensor) -> Tensor:
-    """The curves that an edge starts as a mixture of, along a new last dimension."""
-    wobbles = [torch.cos(x), torch.cos(2 * x), torch.sin(2.5 * x)]
-    return torch.stack(
-        [torch.tanh(STEEPNESS * x) / STEEPNESS, *(WOBBLE * wobble for wobble in wobbles)], dim=-1
-    )
+def wobbles(x: Tensor) -> list[Tensor]:
+    return [WOBBLE * wave for wave in (torch.cos(x), torch.cos(2 * x), torch.sin(2.5 * x))]
 
 
-def _shapes_on_grid(function: GridBasis, in_features: int) -> Tensor:
-    """`_shapes` at each curve's centre, `[in, coefficients, shapes]`: equally smooth on any grid."""
+def _tanh_shapes(x: Tensor) -> Tensor:
+    return torch.stack([torch.tanh(STEEPNESS * x) / STEEPNESS, *wobbles(x)], dim=-1)
+
+
+def shapes_on_grid(function: GridBasis, in_features: int, shapes: Shapes) -> Tensor:
+    """`shapes` at each curve's centre, `[in, coefficients, shapes]`: equally smooth on any grid."""
     sizes = function.sizes(in_features)[:, None].float()
     gaps = sizes + function.spline_order - 1
     step = 2 * REACH / (sizes if isinstance(function, LocalBasis) else gaps)
     offsets = torch.arange(function.coefficients, device="cpu") - gaps / 2
     fade = ((gaps / 2 + 1 - offsets.abs()) * step / FADE).clamp(0, 1)
-    return _shapes(offsets * step) * fade[..., None]
+    return shapes(offsets * step) * fade[..., None]
 
 
-def _values(function: Basis, x: Tensor, grid: Tensor | None = None) -> Tensor:
+def basis_values(function: Basis, x: Tensor, grid: Tensor | None = None) -> Tensor:
     values = function.evaluate(x[:, None], grid)
     if values.shape != (len(x), 1, function.coefficients):
         raise ValueError(
@@ -119,24 +128,34 @@ def _values(function: Basis, x: Tensor, grid: Tensor | None = None) -> Tensor:
     return values[:, 0].double().nan_to_num(0, 0, 0)
 
 
+def draw_on_grid(function: GridBasis, in_features: int, shapes: Shapes, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The `[in, coefficients, shapes]` that draw `shapes` up to a factor, and what they draw at `x`."""
+    plain = function.for_hidden_inputs()
+    grid = plain.initial_grid(1).float()
+    low, high = plain.bounds(grid)[0].tolist()
+    stretch = (high - low) / (2 * REACH)  # the next layer's grid is as wide as this one
+    values = basis_values(plain, (low + high) / 2 + x * stretch, grid)
+    drawn = values @ shapes_on_grid(plain, 1, shapes)[0].double()
+    return shapes_on_grid(function, in_features, shapes) * stretch, drawn
+
+
+def ridge_fit(values: Tensor, wanted: Tensor) -> Tensor:
+    """The `[coefficients, shapes]` with which the columns of `values` draw those of `wanted`."""
+    gram = values.T @ values
+    ridge = 1e-3 * gram.diagonal() + 1e-30
+    return torch.linalg.solve(gram + ridge.diag(), values.T @ wanted.double())
+
+
 def _shape_coefficients(function: Basis, in_features: int) -> Tensor:
-    """The coefficients that draw `_shapes`, `[in or 1, coefficients, shapes]`."""
-    x, stretch = _normal_points(SPREAD), 1.0
+    """The coefficients that draw `_tanh_shapes`, `[in or 1, coefficients, shapes]`."""
+    x = normal_points(SPREAD)
     if isinstance(function, GridBasis):
-        plain = function.for_hidden_inputs()
-        grid = plain.initial_grid(1).float()
-        low, high = plain.bounds(grid)[0].tolist()
-        stretch = (high - low) / (2 * REACH)  # the next layer's grid is as wide as this one
-        drawn = _values(plain, (low + high) / 2 + x * stretch, grid) @ _shapes_on_grid(plain, 1)[0].double()
-        coefficients = _shapes_on_grid(function, in_features)
+        coefficients, drawn = draw_on_grid(function, in_features, _tanh_shapes, x)
     else:
-        wide = _normal_points(1)
-        values = _values(function, wide)
-        gram = values.T @ values
-        ridge = 1e-3 * gram.diagonal() + 1e-30
-        fitted = torch.linalg.solve(gram + ridge.diag(), values.T @ _shapes(wide).double())
-        drawn, coefficients = _values(function, x) @ fitted, fitted[None].float()
-    return coefficients * stretch * float(_shapes(x).norm()) / (float(drawn.norm()) or 1)
+        wide = normal_points(1)
+        fitted = ridge_fit(basis_values(function, wide), _tanh_shapes(wide))
+        coefficients, drawn = fitted[None].float(), basis_values(function, x) @ fitted
+    return coefficients * float(_tanh_shapes(x).norm()) / (float(drawn.norm()) or 1)
 
 
 def _random_basis(term: TermWeights, function: Basis, slope: float) -> Tensor:
@@ -149,7 +168,7 @@ def _random_basis(term: TermWeights, function: Basis, slope: float) -> Tensor:
 
 
 def _steepness(function: Wavelet, spread: float) -> float:
-    u = _normal_points(spread)
+    u = normal_points(spread)
     return float((function.formula(u).nan_to_num(0, 0, 0).diff() / u.diff()).square().mean().sqrt()) or 1
 
 
@@ -159,7 +178,7 @@ def _random_wavelet(term: TermWeights, function: Wavelet, slope: float) -> Tenso
     # A wavelet that is flat near 0, as `shannon` is, can only carry a signal further out.
     flat = _steepness(function, 1) > 1.5 * _steepness(function, SPREAD)
     spread = 1 if flat else SPREAD
-    values = function.formula(_normal_points(spread)).nan_to_num(0, 0, 0)
+    values = function.formula(normal_points(spread)).nan_to_num(0, 0, 0)
     # Sized by its slope alone, a wavelet that oscillates, as `meyer` does, would have outputs so small that
     # the signal fades from layer to layer. So the size of its values sets a floor.
     size = slope * max(1 / _steepness(function, spread), 0.25 / (float(values.square().mean().sqrt()) or 1))
@@ -170,13 +189,17 @@ def _random_wavelet(term: TermWeights, function: Wavelet, slope: float) -> Tenso
     return weight - weight.mean(0) * (1 - allowed / constant) if constant > allowed else weight
 
 
+def base_factors(term: TermWeights, like: Tensor) -> Tensor | float:
+    """The factor on each input's base weights: below 1 for a wide grid, whose input has large values."""
+    if not isinstance(term.function, GridBasis):
+        return 1
+    ends = torch.tensor(term.function.grid_range, dtype=like.dtype, device=like.device).view(-1, 2)
+    return (REACH / ends.abs().amax(1, keepdim=True)).clamp(max=1)
+
+
 def _fill_base(term: TermWeights, parameter: Tensor, gain: float) -> None:
     weight = unit_noise(parameter, term.in_features, term.out_features) * gain / math.sqrt(term.in_features)
-    # An input with a wide grid has large values, so it gets smaller weights.
-    if isinstance(term.function, GridBasis):
-        ends = torch.tensor(term.function.grid_range, dtype=weight.dtype, device=weight.device).view(-1, 2)
-        weight *= (REACH / ends.abs().amax(1, keepdim=True)).clamp(max=1)
-    assign(parameter, weight)
+    assign(parameter, weight * base_factors(term, weight))
 
 
 def _start(term: TermWeights, multiplied: bool) -> None:
@@ -209,7 +232,16 @@ def block_bias(block: BlockBias) -> None:
             nn.init.zeros_(block.bias)
 
 
-def stage_bias(stage: StageBias) -> None:
+@torch.no_grad()
+def stage_coefficients(stage: StageWeights) -> None:
+    """Start the `learned` combiner as a sum in a layer that starts as ELU, and else as `quadratic`."""
+    if stage.coefficients is not None:
+        values = torch.ones(stage.coefficients.shape, device=stage.coefficients.device)
+        values[1:] = all(branch[-1].terms[0].spec.init != AS_ELU for branch in stage.branches)
+        assign(stage.coefficients, values)
+
+
+def stage_bias(stage: StageWeights) -> None:
     if stage.bias is not None:
         if combiner(stage.combine).flat_at_zero:
             nn.init.uniform_(stage.bias, -1.5 * SPREAD, 1.5 * SPREAD)
@@ -217,7 +249,7 @@ def stage_bias(stage: StageBias) -> None:
             nn.init.zeros_(stage.bias)
 
 
-# `models.initializers` adds the initialisers of the published models.
+# `layer_init` adds the initialiser of single layers, and `models.initializers` those of the published models.
 INITIALIZERS: dict[str, Callable[[TermWeights], None]] = {
     "default": functools.partial(_start, multiplied=False),
     "bounded": functools.partial(_start, multiplied=True),

@@ -8,6 +8,7 @@ import torch
 from ..functions import Function, GridBasis
 from ..functions.grid_basis import DEFAULT_ORDER, DEFAULT_RANGE, DEFAULT_SIZE, GridRange, GridSize
 from ..limits import whole_number
+from .layer_init import starting_as_elu
 from .layout import Width, network_spec, parse_functions
 from .network import Network
 
@@ -72,6 +73,8 @@ class _Configured(Network):
             norm=norm,
             dropout=dropout,
         )
+        if kind in ("KANLayer", "FCKANLayer"):
+            spec = starting_as_elu(spec)
         super().__init__(spec, device=device, dtype=dtype)
 
 

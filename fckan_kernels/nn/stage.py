@@ -11,7 +11,7 @@ from .._torch import is_replica
 from ..functions.combiners import combiner
 from ..plan import Lowerable, Lowering, lower_child
 from .block import Block, link_shared
-from .init import stage_bias
+from .init import stage_bias, stage_coefficients
 from .nodes import Affine
 from .spec import StageSpec
 from .state.parameters import parameter
@@ -80,8 +80,7 @@ class Stage(Lowerable):
         )
 
     def reset_parameters(self) -> None:
-        if self.coefficients is not None:
-            nn.init.ones_(self.coefficients)
+        stage_coefficients(self)
         if self.mixing is not None:
             nn.init.kaiming_uniform_(self.mixing, a=math.sqrt(5))
         stage_bias(self)

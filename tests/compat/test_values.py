@@ -50,7 +50,7 @@ def test_values_on_knots(backend, kind, order, uneven):
 
 @pytest.mark.parametrize("function", WAVELETS)
 def test_a_wavelet_scale_of_zero(backend, function):
-    layer = fk.KANLayer(3, 2, function, device=device_of(backend))
+    layer = fk.KAN([3, 2], function, device=device_of(backend))  # its translations are 0, near `x`
     with torch.no_grad():
         next(layer.blocks()).terms[0].scale[:2] = torch.tensor([[0.0, -0.0], [1e-42, -1e-9]])
     x = 1e-4 * torch.randn(8, 3, device=device_of(backend))

@@ -31,7 +31,9 @@ def test_a_layer_computes_the_users_formula():
     torch.testing.assert_close(layer(x), torch.einsum("big,igo->bo", Steps().formula(x), weight))
     for wavelet in (Cauchy(), NegatedDoG()):  # the second must not reach its parent's kernel
         layer = fk.KANLayer(3, 2, wavelet, base=False)
-        torch.testing.assert_close(layer(x), wavelet.formula(x) @ next(layer.blocks()).terms[0].weight)
+        term = next(layer.blocks()).terms[0]
+        edges = wavelet.formula((x[..., None] - term.translation) / term.scale) * term.weight
+        torch.testing.assert_close(layer(x), edges.sum(1))
 
 
 @each_function

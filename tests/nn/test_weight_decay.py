@@ -29,7 +29,7 @@ def test_only_weights_decay_in_any_model():
 
 
 def test_pruned_and_parametrized_parameters_keep_their_group_and_frozen_ones_have_none():
-    layer = fk.KANLayer(3, 2, "dog")
+    layer = fk.KAN([3, 2], "dog")
     term = next(layer.blocks()).terms[0]
     prune.identity(term, "weight")
     prune.identity(term, "translation")
@@ -39,7 +39,7 @@ def test_pruned_and_parametrized_parameters_keep_their_group_and_frozen_ones_hav
 
 
 def test_decay_leaves_a_wavelets_scale_alone():
-    layer = fk.KANLayer(3, 2, "dog")
+    layer = fk.KAN([3, 2], "dog")
     term, optimizer = next(layer.blocks()).terms[0], torch.optim.SGD(fk.param_groups(layer, 0.5), lr=1)
     weight = term.weight.detach().clone()
     (0 * layer(torch.randn(4, 3))).sum().backward()
