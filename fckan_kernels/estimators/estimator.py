@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from .. import analysis
-from ..models.pipeline import Pipeline
+from ..models.pipeline import Pipeline, unbounded
 from ..models.stored import Stored
 from ..nn.layers import Functions
 from ..nn.layout import Width
@@ -28,7 +28,7 @@ from .holdout import Holdout
 from .losses import Loss
 from .ranges import Ranges
 from .settings import FUNCTIONS, SPLINE_ORDER, Settings, check_settings
-from .stages import Fitted, fit_stages
+from .stages import Fitted, fit_stages, with_forecast
 from .table import TrainingTable
 from .table_formula import table_formula
 
@@ -135,10 +135,10 @@ class FCKANEstimator(BaseEstimator):
         """A `Pipeline`'s `outputs` and `link`."""
         return self.target_names_, "identity"
 
-    def _output_units(self) -> tuple[Array, Array, Array]:
-        """A `Pipeline`'s `offset`, `unit` and `floor`."""
+    def _output_units(self) -> tuple[Array, Array, Array, Array]:
+        """A `Pipeline`'s `offset`, `unit`, `floor` and `ceiling`."""
         count = self.model_.out_features
-        return np.zeros(count), np.ones(count), np.full(count, -np.inf)
+        return np.zeros(count), np.ones(count), *unbounded(count)
 
     def _validated(self, X: Any, y: Any, sample_weight: Any, groups: Any, time: Any) -> Examples:
         self.__dict__.pop("model_", None)  # a failed fit must not leave an old model with new columns
@@ -165,7 +165,10 @@ class FCKANEstimator(BaseEstimator):
     def _fit(self, table: TrainingTable, loss: Loss) -> Fitted:
         """Sets the fitted attributes that both estimators have."""
         settings = Settings.of(self.get_params(), *table.cells.shape)
-        fitted = fit_stages(table, loss, settings, check_random_state(self.random_state))
+        random = check_random_state(self.random_state)
+        fitted = fit_stages(table, loss, settings, random)
+        if is_regressor(self) and table.holdout.times is not None:  # for the intervals
+            fitted = with_forecast(fitted, table, loss, settings, random)
         self.features_, self.scales_, self.linear_ = fitted.features, fitted.scales, fitted.linear
         history = fitted.history
         self.loss_curve_, self.n_iter_, self.alpha_ = history.curve, history.epochs, history.alpha

@@ -12,6 +12,8 @@ Codes = NDArray[np.intp]
 
 # Fewer held-out rows than this say nothing, so none are held out.
 MIN_HELD_OUT = 5
+# For early stopping, the times are cut into this many spans with equal numbers of rows.
+SPANS = 40
 
 
 def _of_each_stratum(strata: Codes, share: float, random: np.random.RandomState) -> Mask:
@@ -50,6 +52,22 @@ class Holdout(NamedTuple):
         assert self.groups is not None
         return random.permutation(self.groups.max() + 1)[self.groups]
 
+    def _spans(self, count: int) -> Codes:
+        assert self.times is not None
+        return np.sort(self.times).searchsorted(self.times) * count // len(self.times)
+
+    def for_stopping(self, random: np.random.RandomState) -> Self:
+        """One whose `split` holds out whole groups, or else whole spans of time but never the last.
+
+        A network that is stopped on the latest rows hardly learns them, though they matter most to a
+        forecast. That took R² from 0.66 to 0.2 on daily demand for electricity.
+        """
+        if self.times is None or self.groups is not None:
+            return self._replace(times=None)
+        spans, order = self._spans(SPANS), random.permutation(SPANS).astype(float)
+        order[spans.max()] = -1
+        return self._replace(times=order[spans])
+
     def split(self, share: float, random: np.random.RandomState) -> tuple[Mask, Mask]:
         """The training rows, and about `share` of the rows to judge by, or none.
 
@@ -70,7 +88,7 @@ class Holdout(NamedTuple):
         if self.groups is not None:
             return self._shuffled_groups(random) % count
         if self.times is not None:
-            return np.sort(self.times).searchsorted(self.times) * count // len(self.times)
+            return self._spans(count)
         return random.randint(count, size=len(self.strata))
 
     def independent_rows(self, weights: Array) -> float:

@@ -164,10 +164,15 @@ class Tweedie(Loss):
         return np.average(self._deviances(torch.from_numpy(logs), torch.from_numpy(y)).numpy(), 0, weights)
 
     def least_squares(self, outputs: Array | None, y: Array, weights: Array) -> tuple[Array, Array]:
-        """A step of Fisher scoring, as for any generalised linear model."""
+        """A step of Newton's method, or of Fisher scoring for the rows where that is shorter.
+
+        Either alone overshoots by far for a row whose target is many times its mean, or a small part of it.
+        """
         top = np.log(y.max(0) + 1)
         means = (y + 1) / 2 if outputs is None else np.exp(outputs.clip(top - MAX_LOG, top))
-        return np.log(means) + y / means - 1, weights * (means ** (2 - self.power)).mean(1)
+        excess, expected = y / means - 1, means ** (2 - self.power)
+        curvature = (expected * (1 + (self.power - 1) * excess.clip(min=0))).max(1, keepdims=True)
+        return np.log(means) + expected * excess / curvature, weights * curvature[:, 0]
 
     def calibrate(self, left_out: Array, y: Array, weights: Array) -> Calibration:
         """The linear part is damped where that fits the left-out rows better."""

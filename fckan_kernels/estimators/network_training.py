@@ -103,7 +103,7 @@ def train(problem: Problem, settings: Settings, random: np.random.RandomState) -
         seed = random.randint(2**31 - 1)
         model = _build(problem, settings, [width] if sizes is None else sizes, seed).to(settings.device)
         fits.append(fit := Fitting(model, problem.loss, settings, spreads, doubts, seed, constrain))
-        training, held = problem.holdout.split(share, random)
+        training, held = problem.holdout.for_stopping(random).split(share, random)
         if held.any():
             others, judged = (
                 random.permutation(np.flatnonzero(training[problem.origins])),

@@ -1,5 +1,6 @@
 """Regression on one target or several."""
 
+import math
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -9,7 +10,7 @@ import pandas as pd
 import torch
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from ..models.pipeline import linked
+from ..models.pipeline import linked, unbounded
 from ..nn.spec import one_of
 from ..symbolic import Formulas
 from ..tables.cells import cell_error
@@ -25,6 +26,9 @@ from .table import TrainingTable
 from .table_formula import table_formula
 
 LOSSES = ("squared_error", "huber", "poisson", "gamma", "tweedie")
+# Under a logarithm, predictions stay within this factor of those for the training rows. With no bound, one
+# misplaced decimal point multiplied a diamond's price by 1e14.
+MAX_FACTOR = 4.0
 
 
 def _capped(table: TrainingTable, targets: pd.DataFrame) -> Array:
@@ -50,6 +54,11 @@ def _level(outputs: Array, floor: Array, y: Array, shares: Array) -> Array:
     return shift
 
 
+def _log_bounds(outputs: Array) -> Array:
+    """`[2, targets]`: the least and the greatest logarithm that is predicted, given the training rows'."""
+    return np.stack([outputs.min(0) - math.log(MAX_FACTOR), outputs.max(0) + math.log(MAX_FACTOR)])
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
     """An FC-KAN for regression, on raw columns and targets. `FCKANEstimator` lists the other arguments.
@@ -71,7 +80,7 @@ class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
     power: float = 1.5
 
     # Estimators from earlier releases lack these fitted attributes.
-    _log_link = False
+    _log_bounds = None
     _never_negative = np.False_
     _residuals = None
 
@@ -100,12 +109,12 @@ class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
         Args:
             sample_weight: How much each row counts. For a rate, such as claims a year, it is the exposure.
             groups: What rows belong to, such as a person. Early stopping then holds out whole groups.
-            time: Each row's date or time. Early stopping then holds out the latest rows. Both are the name of
-                one of `X`'s columns, or have a value for each row.
+            time: Each row's date or time. Early stopping then holds out whole spans of time, and intervals
+                are sized for a forecast. Both are the name of a column of `X`, or have a value for each row.
         """
         examples = self._validated(X, y, sample_weight, groups, time)
         power, targets = self.tweedie_power(), examples.targets[examples.weights > 0]
-        self._target_shape, self._log_link = np.asarray(y).shape[1:], power is not None
+        self._target_shape = np.asarray(y).shape[1:]
         y = np.zeros(examples.targets.shape)
         y[examples.weights > 0] = numeric_targets(targets)
         table = self._table(examples, y)
@@ -128,8 +137,9 @@ class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
             loss = Tweedie(power, scaled, shares)
         fitted = self._fit(table._replace(y=scaled), loss)
         self.target_offset_, self.target_unit_ = offset, unit / fitted.zoom
+        outputs = offset + self.target_unit_ * fitted.outputs
+        self._log_bounds = None if power is None else _log_bounds(outputs)
         if self.loss == "squared_error":
-            outputs = offset + self.target_unit_ * fitted.outputs
             self.target_offset_ = offset + _level(outputs, self._output_units()[2], y, shares)
         self._residuals = self._measured_residuals(table, fitted)
         return self
@@ -151,9 +161,13 @@ class FCKANRegressor(RegressorMixin, MultiOutputMixin, FCKANEstimator):
     def _link(self) -> tuple[list[str], str]:
         return self.target_names_, "exp" if self._log_link else "identity"
 
-    def _output_units(self) -> tuple[Array, Array, Array]:
-        floor = np.where(self._never_negative, np.zeros_like(self.target_unit_), -np.inf)
-        return self.target_offset_, self.target_unit_, floor
+    def _output_units(self) -> tuple[Array, Array, Array, Array]:
+        floor, ceiling = unbounded(len(self.target_unit_)) if self._log_bounds is None else self._log_bounds
+        return self.target_offset_, self.target_unit_, np.where(self._never_negative, 0, floor), ceiling
+
+    @property
+    def _log_link(self) -> bool:
+        return self._log_bounds is not None
 
     def predict(self, X: Any) -> Array:
         """The mean of each target, in its own units and in the shape that `fit` was given."""

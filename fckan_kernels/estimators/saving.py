@@ -31,7 +31,7 @@ OPTIONAL = ("_ranges", "_residuals")
 FITTED = (
     *("n_features_in_", "feature_names_in_", "target_names_", "loss_curve_", "n_iter_", "alpha_"),
     *("target_offset_", "target_unit_", "_target_shape", "classes_", "_multilabel", "_label_dtype"),
-    *("_log_link", "_never_negative", "_independent_rows"),
+    *("_log_bounds", "_never_negative", "_independent_rows"),
 )
 
 

@@ -18,8 +18,9 @@ SHORT_STEP = 0.4
 # An input follows another if this share of its steps is short once the rows are sorted by the other.
 # Unrelated inputs give about 0.2, and the month along a monthly series gives 11 in 12.
 SHORT_SHARE = 0.75
-# Cycles are regular if the standard deviation of their lengths is below this share of their mean.
-IRREGULARITY = 0.25
+# Values form a cycle if their correlation with those of one period later is above this, and with those of
+# half a period later is negative.
+REPEATS = 0.8
 # An input with fewer different values than this is no time: it has rows from the whole cycle at each value.
 FEWEST_TIMES = 24
 # Inputs that are correlated with the time by more than this, such as the year, move to the end with it.
@@ -29,15 +30,20 @@ COPIED_SHARE, FEW_COPIES = 0.1, 200
 
 
 def _period(times: Array, values: Array) -> float:
-    """The time that `values` take from low to high and back, or 0 unless they do so regularly throughout."""
+    """The time that `values` take from low to high and back, or 0 unless they repeat after that time."""
     low, high = np.quantile(values, (0.3, 0.7))
     outer = (values <= low) | (values >= high)
     turns = times[outer][1:][np.diff(values[outer] >= high)]
     lengths = turns[2:] - turns[:-2]
     if not len(lengths):
         return 0.0
-    period, idle = float(lengths.mean()), max(turns[0] - times[0], times[-1] - turns[-1])
-    return period if lengths.std() < IRREGULARITY * period and idle < period else 0.0
+    period = float(lengths.mean())
+    early = times <= times[-1] - period
+    lagged = np.array([np.interp(times[early] + lag, times, values) for lag in (0, period / 2, period)])
+    if not np.ptp(lagged, axis=1).all():
+        return 0.0
+    _, half, whole = np.corrcoef(lagged)[0]
+    return period if half < 0 and whole > REPEATS else 0.0
 
 
 def _longest_cycle(z: Array, correlations: Array) -> tuple[float, int]:
@@ -61,7 +67,8 @@ def rows_past_the_ends(
         reaches: `[2, inputs]`, the ends of each input.
         shuffled: Some of the rows, in no order.
     """
-    searched = z[shuffled[:SEARCHED_ROWS]]
+    # Unrounded, the cosine of the day of the week has hundreds of values, and would pass for a time.
+    searched = z[shuffled[:SEARCHED_ROWS]].round(8)
     centred = searched - searched.mean(0)
     centred /= np.maximum(np.linalg.norm(centred, axis=0), 1e-12)
     correlations = centred.T @ centred

@@ -6,13 +6,23 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..models.pipeline import Feature, LinearPath, Scale, feature_values, reaches, scaled_values
+from ..models.pipeline import (
+    Feature,
+    LinearPath,
+    Pipeline,
+    Scale,
+    feature_values,
+    reaches,
+    scaled_values,
+    unbounded,
+)
 from ..nn import Network
 from ..tables.columns import Array
 from ..training import predict
 from . import screening, smooth
-from .derived import derived_features
+from .derived import COMPONENTS, derived_features
 from .distribution import Distribution
+from .ensemble import part_width
 from .features import choose_features, without_shares
 from .fitting import Fitting
 from .holdout import MIN_HELD_OUT, Codes
@@ -27,6 +37,8 @@ from .table import TrainingTable
 
 # The linear part is solved, and features are screened, on a sample of this many rows at most.
 SAMPLED_ROWS = 100_000
+# The share of the rows that `with_forecast` predicts from the earlier ones.
+FORECAST_SHARE = 0.2
 
 
 class Fitted(NamedTuple):
@@ -127,9 +139,9 @@ def fit_stages(table: TrainingTable, loss: Loss, settings: Settings, random: np.
     if derived := derived_features(table, sample, misses, random):
         more, values = zip(*derived, strict=True)
         encoded = encoded.beside(Encoded.of(list(more), np.transpose(values), sample))
-        if any(feature.mixture for feature in more):
+        if any(len(feature.mixture) > COMPONENTS for feature in more):
             linear, guesses, misses = _linear_part(table, encoded, sample, loss)
-        else:  # the network learns the effect of days as well alone, which saves a solve
+        else:  # a few columns already span their mixtures, and the network learns the days' effects alone
             linear = linear.padded(len(more))
     features, scales, r, z, counts = encoded
 
@@ -184,10 +196,31 @@ def fit_stages(table: TrainingTable, loss: Loss, settings: Settings, random: np.
     fitted = Fitted(
         network, features, scales, linear, zoom, distribution, history, outputs + shift, left_out, trials
     )
-    # The evidence takes the rows to be independent.
-    plain = (
-        type(loss) is SquaredError and not signs.any() and table.holdout.groups is table.holdout.times is None
-    )
-    if settings.any_shape and plain and len(y) <= smooth.MAX_ROWS:
+    # The networks of `smooth` take the rows to be independent, and their curves run on past the last time.
+    series = len(repeated) or any(column.kind == "date" for column in table.columns)
+    independent = not series and table.holdout.groups is table.holdout.times is None
+    plain = settings.any_shape and type(loss) is SquaredError and not signs.any()
+    if plain and independent and len(y) <= smooth.MAX_ROWS:
         return _smoothed(fitted, table, r[:, order], z[:, order], random)
     return fitted
+
+
+def with_forecast(
+    fitted: Fitted, table: TrainingTable, loss: Loss, settings: Settings, random: np.random.RandomState
+) -> Fitted:
+    """`fitted`, with a trial that forecasts the table's latest rows in place of its own `trials`.
+
+    Every stage is fitted again without those rows, since the linear part and the days' effects know them too.
+    """
+    training, held = table.holdout.split(FORECAST_SHARE, random)
+    early = table.where(training)
+    if not (held.any() and np.ptp(early.y, axis=0).all()) or np.isnan(early.cells).all():
+        return fitted
+    hidden = (
+        [part_width(len(early.y))] if settings.hidden_layer_sizes is None else settings.hidden_layer_sizes
+    )
+    past = fit_stages(early, loss, replace(settings, hidden_layer_sizes=hidden), random)
+    units = 0 * past.zoom, fitted.zoom / past.zoom, *unbounded(len(past.zoom))
+    model = Pipeline(past.network, table.columns, past.features, past.scales, past.linear, *units, (), "")
+    rows = np.flatnonzero(held)
+    return fitted._replace(trials=[Trial(rows, model(table.cells[rows]), rows, fitted.outputs[rows])])

@@ -1,10 +1,10 @@
 """What a fit starts from."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ..tables.columns import Array, Column
-from .holdout import Holdout
+from .holdout import Holdout, Mask
 
 
 class TrainingTable(NamedTuple):
@@ -16,3 +16,11 @@ class TrainingTable(NamedTuple):
     holdout: Holdout
     signs: Array
     """For each column, 1 if the outputs may only rise along it, -1 if they may only fall, or else 0."""
+
+    def where(self, rows: Mask) -> Self:
+        return self._replace(
+            cells=self.cells[rows],
+            y=self.y[rows],
+            weights=self.weights[rows],
+            holdout=self.holdout.where(rows),
+        )

@@ -168,6 +168,11 @@ class LinearPath:
         return type(self)(self.bias, self.scaled[order], self.raw[order], self.centre[order])
 
 
+def unbounded(outputs: int) -> tuple[Array, Array]:
+    """A `Pipeline`'s `floor` and `ceiling` that leave every output as it is."""
+    return np.full(outputs, -np.inf), np.full(outputs, np.inf)
+
+
 def linked(link: str, outputs: Array) -> Array:
     """Means or probabilities, one for each of `outputs`. For `binary`, that of the second class."""
     if link == "identity":
@@ -185,7 +190,8 @@ class Pipeline:
     Attributes:
         columns: How each of the table's columns is read.
         features, scales: In pairs. The linear part reads them all, and the network the first ones.
-        offset, unit, floor: An output is `offset + unit * (network + linear)`, or `floor` if that is more.
+        offset, unit, floor, ceiling: An output is `offset + unit * (network + linear)`, kept between the
+            last two.
         outputs: The names of the predictions: targets, or classes.
         link: From outputs to predictions: `identity`, `exp`, `sigmoid` or `softmax`; or `binary`, from
             one log-odds to two probabilities.
@@ -199,6 +205,7 @@ class Pipeline:
     offset: Array
     unit: Array
     floor: Array
+    ceiling: Array
     outputs: Sequence[str]
     link: str
 
@@ -239,7 +246,7 @@ class Pipeline:
     def in_units(self, sums: Array) -> Array:
         """The outputs, given the `sums` of the network and the linear part."""
         with np.errstate(over="ignore"):
-            return np.maximum(self.offset + self.unit * sums, self.floor)
+            return (self.offset + self.unit * sums).clip(self.floor, self.ceiling)
 
     def decode(self, r: Array, z: Array) -> Array:
         """The outputs for rows that are already encoded."""

@@ -5,10 +5,14 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import r2_score, recall_score
+from sklearn.linear_model import LinearRegression, TweedieRegressor
+from sklearn.metrics import mean_tweedie_deviance, r2_score, recall_score
 
 import fckan_kernels as fk
-from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor
+from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor, TableWarning
+from fckan_kernels.estimators.losses import Tweedie
+
+from ..export.compiled import call
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -35,6 +39,32 @@ def test_a_rate_is_learned_with_exposure_as_the_weight(random, loss, tmp_path):
     fk.save(model.set_params(loss="huber"), tmp_path / "model")
     for twin in (fk.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert (twin.predict(X) == found).all()
+
+
+def test_a_misplaced_decimal_point_cannot_explode_a_logarithm(random, tmp_path):
+    X = random.uniform(1, 2, (300, 1)).astype(np.float32)
+    model = FCKANRegressor(3, loss="gamma", max_iter=20, random_state=0).fit(X, np.exp(3 * X[:, 0]))
+    fk.save(model, tmp_path / "model")
+    fk.export_c(fk.load(tmp_path / "model"), tmp_path / "net.c")
+    slips, usual = np.float32([[-15], [15]]), model.predict(X)
+    with pytest.warns(TableWarning, match="far outside"):
+        found = model.predict(slips)
+    assert found == pytest.approx([usual.min() / 4, usual.max() * 4])
+    assert call(tmp_path / "net.c", slips, level="-O0")[:, 0].numpy() == pytest.approx(found, rel=1e-5)
+
+
+@pytest.mark.parametrize("power", [1, 1.5, 2])
+def test_the_linear_part_nears_the_least_deviance_of_very_skewed_amounts(random, power):
+    x = np.c_[np.ones(2000), random.normal(size=2000)]
+    y = np.exp(x[:, 1:] + random.normal(0, 2, (2000, 1)))
+    y, weights, outputs = y / y.mean(), np.ones(2000), None
+    loss = Tweedie(power, y, weights)
+    for _ in range(loss.solves):
+        targets, shares = loss.least_squares(outputs, y, weights)
+        outputs = LinearRegression().fit(x, targets, shares).predict(x)
+    best = TweedieRegressor(power=power, alpha=0).fit(x[:, 1:], y[:, 0]).predict(x[:, 1:])
+    found, least = (mean_tweedie_deviance(y, each, power=power) for each in (np.exp(outputs), best))
+    assert found < 1.01 * least
 
 
 @pytest.mark.parametrize("size", [10, 1e5])

@@ -107,6 +107,17 @@ def test_a_table_without_a_cycle_gets_no_extra_rows(random):
     assert not len(rows_past_the_ends(z, np.stack([z.min(0), z.max(0)]), np.arange(500))[0])
 
 
+def test_a_cycle_is_told_from_a_wander_and_from_the_week_alone(random):
+    def extra_rows(*columns):
+        z = np.transpose(columns)
+        return len(rows_past_the_ends(z, np.stack([z.min(0), z.max(0)]), random.permutation(len(z)))[0])
+
+    days = np.arange(18_000.0, 19_100)
+    assert extra_rows(days, np.sin(days * 2 * np.pi / 365))
+    assert not extra_rows(days, np.interp(days, np.linspace(days[0], days[-1], 7), [0, 9, 3, 5, -9, 6, 2]))
+    assert not extra_rows(*(np.sin(2 * np.pi * (days / 7 + phase)) for phase in (0, 0.25)))
+
+
 def test_the_year_after_the_last_is_the_last_plus_the_trend(random):
     years = np.repeat(np.arange(2000.0, 2008), 30)
     model = FCKANRegressor(random_state=0).fit(years[:, None], np.sin(years) + random.normal(0, 0.1, 240))

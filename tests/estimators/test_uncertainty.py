@@ -56,6 +56,26 @@ def test_held_out_rows_share_no_group_and_come_later():
         assert (times[held].min() > times[training].max()) == by_time
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_early_stopping_holds_out_whole_days_and_trains_on_the_last(seed):
+    random, days = np.random.RandomState(seed), np.repeat(np.arange(200.0), 5)
+    training, held = Holdout(np.zeros(1000, int), times=days).for_stopping(random).split(0.15, random)
+    assert held.mean() == pytest.approx(0.15, abs=0.03)
+    assert not np.isin(days[held], days[training]).any()
+    assert training[-25:].all()
+
+
+def test_intervals_with_time_allow_for_a_level_that_keeps_changing():
+    random, day, covered = np.random.default_rng(0), np.arange(600.0), []
+    for seed in range(4):
+        X = np.c_[day, random.normal(size=600)]
+        y = X[:, 1] + random.normal(size=30).repeat(20) + random.normal(0, 0.1, 600)
+        model = FCKANRegressor(random_state=seed).fit(X[:500], y[:500], time=day[:500])
+        low, high = model.predict_interval(X[500:]).T
+        covered.append(((low <= y[500:]) & (y[500:] <= high)).mean())
+    assert np.mean(covered) > 0.8, covered
+
+
 def band_width(model):
     (axes,) = model.plot(columns=["size"]).axes
     x, y = axes.collections[0].get_paths()[0].vertices.T

@@ -70,7 +70,10 @@ def write_pipeline(source: Source, pipeline: Pipeline) -> None:
     source.each(
         outputs, f"out[o] = (out[o] + (double){last}[o]) * {arrays['unit']}[o] + {arrays['offset']}[o];"
     )
-    source.add(*(f"out[{k}] = fmax(out[{k}], 0);" for k, floor in enumerate(pipeline.floor) if floor == 0))
+    for function, bounds in (("fmax", pipeline.floor), ("fmin", pipeline.ceiling)):
+        for k, bound in enumerate(bounds.tolist()):
+            if math.isfinite(bound):
+                source.add(f"out[{k}] = {function}(out[{k}], {_double(bound)});")
     _write_link(source, pipeline.link, outputs)
 
 

@@ -87,8 +87,10 @@ class PipelineModule(nn.Module):
         y = arrays["bias"] + z @ arrays["scaled"] + (torch.stack(raws, 1) - arrays["centre"]) @ arrays["raw"]
         y = y + self.network(z[:, : self.network.in_features].clamp(*self.reaches.unbind()).float())
         y = y * arrays["unit"] + arrays["offset"]
-        if (pipeline.floor == 0).any():
+        if max(pipeline.floor) > -math.inf:
             y = torch.maximum(y, _exact(pipeline.floor))
+        if min(pipeline.ceiling) < math.inf:
+            y = torch.minimum(y, _exact(pipeline.ceiling))
         if pipeline.link == "exp":
             y = y.exp()
         if pipeline.link == "binary":
