@@ -197,3 +197,11 @@ def input_gradient(
 ) -> Tensor:
     """The backward pass for `x` alone, as one node that can be differentiated in turn."""
     return _derivative((x, grad, *tensors), (plan.token, 0, dtype, "yn" + "n" * len(tensors)), forced)[_X]
+
+
+def weight_gradients_by_row(
+    plan: Plan, grad: Tensor, x: Tensor, tensors: Sequence[Tensor], needed: Sequence[bool], forced: str | None
+) -> Gradients:
+    """The backward pass of each row alone: `[rows, *shape]` for each of `tensors` that is `needed`."""
+    settings = plan.token, 0, grad.dtype, "nn" + encode_needs(needed)
+    return _derivative((x[:, None], grad[:, None], *tensors), settings, forced)[2:]
