@@ -18,6 +18,9 @@ from .placement import Placement, spread_sample, widened_bounds
 SAMPLES, SAMPLES_EACH = 256, 6
 # The weight in the fit of a probe, against 1 for a sample. Probes only settle what the data leaves open.
 PRIOR = 1e-2
+# The same for a spline's probe beyond the data. A closely fitted spline can be a hundred times as large there
+# as on the data, and at PRIOR those probes moved a model's outputs by 0.5 of their half-range, not 0.02.
+PRIOR_BEYOND = 1e-6
 # The fit's ridge. Overlapping bumps are nearly dependent, and without one get huge weights that cancel.
 SPLINE_RIDGE, BUMP_RIDGE = 1e-15, 1e-8
 # Limits how far a weight may move to make up for its neighbours' rounding to half precision.
@@ -49,7 +52,7 @@ def _design(curves: Curves, at: Tensor, sizes: Tensor, roots: Tensor) -> Any:
     columns, values = curves.basis(at)
     if columns is None:
         columns = torch.arange(coefficients).expand_as(values)
-    values = values * (columns < sizes[:, None, None]) * roots[:, None]
+    values = values * (columns < sizes[:, None, None]) * roots[..., None]
     columns = columns + coefficients * torch.arange(inputs)[:, None, None]
     starts = np.arange(0, values.numel() + 1, values.shape[2])
     entries = (values.flatten().numpy(), columns.flatten().numpy(), starts)
@@ -108,14 +111,18 @@ def transfer(old: Curves, new: Placement, ordered: Tensor, dtype: torch.dtype) -
     if new.shift is not None:
         return _shifted(old, new, new.shift, old_live)
     at = _probes(new)
-    roots, samples = torch.ones_like(at[0]), 0
+    roots, samples = torch.ones_like(at), 0
     if new.exact_on is not None:
         at = at.clamp(*new.exact_on.T[..., None])
     else:
         wanted = max(SAMPLES, SAMPLES_EACH * new.function.coefficients)
         data = spread_sample(ordered, wanted, tails=True)
+        low, high = ordered[:, :1], ordered[:, -1:]
+        # A constant input's one value is kept in any case, and weaker probes would only add rounding.
+        beyond = ((at < low) | (at > high)) & (low < high) & isinstance(new.function, BSpline)
+        roots = (roots * PRIOR**0.5).masked_fill(beyond, PRIOR_BEYOND**0.5)
         at, samples = torch.cat([at, data], dim=1), data.shape[1]
-        roots = torch.cat([roots * PRIOR**0.5, torch.full_like(data[0], (wanted / samples) ** 0.5)])
+        roots = torch.cat([roots, torch.full_like(data, (wanted / samples) ** 0.5)], dim=1)
     median = ordered[:, ordered.shape[1] // 2]
     on_data = (new.bounds - median[:, None]).prod(1) <= (1e-3 * new.bounds.diff()[:, 0]) ** 2
     weight = old.weight.new_empty(inputs, new.function.coefficients, outputs)
@@ -124,12 +131,12 @@ def transfer(old: Curves, new: Placement, ordered: Tensor, dtype: torch.dtype) -
     step = max(1, CHUNK_POINTS // at.shape[1])
     for start, after, before in zip(itertools.count(0, step), fresh.split(step), old.split(step)):
         some = slice(start, start + step)
-        drawn, source = _design(before, at[some], old_live[some], roots), before.weight
+        drawn, source = _design(before, at[some], old_live[some], roots[some]), before.weight
         if samples:
             # If the grid moves onto data that the old curves do not reach, the new curves are zero.
             reached = np.abs(drawn.data.reshape(*at[some].shape, -1)[:, -samples:]).max((1, 2)) > VANISHED
             source = source * (torch.from_numpy(reached) | ~on_data[some])[:, None, None]
-        solved, bands = _solve(_design(after, at[some], new_live[some], roots), drawn, source, ridge)
+        solved, bands = _solve(_design(after, at[some], new_live[some], roots[some]), drawn, source, ridge)
         solved = solved.reshape(after.weight.shape)
         after.weight.copy_(_rounded(solved, bands, dtype) if dtype.itemsize < 4 else solved)
     return weight
