@@ -88,6 +88,11 @@ def _weighted_sum(networks: Sequence[Network], weights: Array, mean: Array, spre
     return joined
 
 
+def _unexplained(result: Fit) -> Array:
+    """Each output's noise, together with what the network did not draw."""
+    return np.hypot(np.asarray(result.noise), np.asarray(result.misfit))
+
+
 def _further_misses(
     networks: Sequence[Network], fits: Sequence[Fit], shares: Array, x: Tensor, y: Array, drawn: Tensor
 ) -> Array:
@@ -99,7 +104,7 @@ def _further_misses(
     fitted, means = fitted @ shares, new @ shares
     errors = np.stack([each.std(drawn).numpy() for each in fits], -1)
     variances = np.square(errors) @ shares**2 + np.square(new - means[..., None]) @ shares
-    noise = np.square(np.stack([np.asarray(each.noise) for each in fits], -1)) @ shares
+    noise = np.square(np.stack([_unexplained(each) for each in fits], -1)) @ shares
     growth = np.sqrt(noise / (np.square(y - fitted).mean(0) + 1e-300))
     # Each copy of a training row takes the standard error of a drawn row whose prediction has a like rank.
     random, copies = np.random.default_rng(0), -(-2 * len(drawn) // len(y))
@@ -111,14 +116,12 @@ def _further_misses(
 
 def _beats(network: Network, x: Tensor, y: Array, weights: Array, held: Mask, misses: Array) -> bool:
     """Fit `network` without the `held` rows, and say whether they favour it to one with these `misses`."""
-    noise = fit(
-        network, x[torch.from_numpy(~held)], y[~held], steps=FIRST_STEPS, weights=weights[~held]
-    ).noise
+    result = fit(network, x[torch.from_numpy(~held)], y[~held], steps=FIRST_STEPS, weights=weights[~held])
     own, other = (
         np.average(np.square(each[held]).mean(1), weights=weights[held])
         for each in (y - predict(network, x).numpy(), misses)
     )
-    variance = np.square(np.asarray(noise)).mean()
+    variance = np.square(_unexplained(result)).mean()
     return bool(variance < NOISY and own < other * (PROMISING if variance < other / 2 else DOUBTFUL))
 
 
@@ -143,7 +146,7 @@ def solve(
         fits.append(fit(network, x, y, steps=STEPS, weights=weights))
         evidences = np.array([each.log_evidence for each in fits]) / y.size
         agree = len(y) >= AMPLE_ROWS and (evidences > evidences.max() - AGREEMENT).sum() > 1
-        if agree or np.asarray(fits[-1].noise).max() < EXACT:
+        if agree or _unexplained(fits[-1]).max() < EXACT:
             break
     kept = np.flatnonzero(softmax(SHARPNESS * evidences) >= MIN_WEIGHT)
     networks, fits, shares = (

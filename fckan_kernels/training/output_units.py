@@ -1,4 +1,7 @@
-"""Each output's spread, and scaling a model's outputs to the units of its targets."""
+"""Each output's spread, and scaling a model's outputs to the units of its targets or its equations."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +20,10 @@ ORDINARY = 4.0
 # A model whose weights cannot scale its outputs gets a fixed scale only to shrink them below this factor.
 WORTH_AN_AFFINE = 0.9
 
+# Parameters that a model's outputs are proportional to. Each comes with the output that its elements feed, or
+# -1 for none, as a tensor that broadcasts to it.
+Carriers = dict[nn.Parameter, Tensor]
+
 
 def moments(y: Tensor, shares: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The mean and the standard deviation of each column of `y`, whose rows count by `shares` (`[rows]`)."""
@@ -33,15 +40,12 @@ def spreads_of(y: Tensor, shares: Tensor | None = None) -> Tensor:
     return unit * torch.where(deviation > 4 * torch.finfo(y.dtype).eps, deviation, 1)
 
 
-def _carriers(model: Network) -> dict[nn.Parameter, Tensor] | None:
-    """The parameters that the last stage's result is proportional to, or `None` if it has no such set.
-
-    Each comes with the output that its elements feed, or -1 for none, as a tensor that broadcasts to it.
-    """
+def _carriers(model: Network) -> Carriers | None:
+    """Those of the last stage's result, or `None` if it has no such set."""
     stage = model.stages[-1]
     kind, outputs = combiner(stage.combine), torch.arange(model.out_features)
     named: list[tuple[nn.Module, str, Tensor]] = [(stage, "bias", outputs)]
-    found: dict[nn.Parameter, Tensor] = {}
+    found: Carriers = {}
     ends: list[Block] = [branch[-1] for branch in stage.branches]
     if kind.coefficients or kind.mixes:
         named += [(stage, "coefficients", outputs), (stage, "mixing", outputs[:, None])]
@@ -62,15 +66,55 @@ def _carriers(model: Network) -> dict[nn.Parameter, Tensor] | None:
     return found
 
 
-def _for_each(carriers: dict[nn.Parameter, Tensor], values: Tensor) -> dict[nn.Parameter, Tensor]:
+def for_each(carriers: Carriers, values: Tensor) -> dict[nn.Parameter, Tensor]:
+    """For each element of the `carriers`, its output's entry in `values`, or 1."""
     padded = torch.cat([values, values.new_ones(1)])
     return {parameter: padded[fed.to(padded.device)] for parameter, fed in carriers.items()}
+
+
+@torch.no_grad()
+def scale_outputs(carriers: Carriers, gains: Tensor) -> None:
+    for parameter, gain in for_each(carriers, gains).items():
+        parameter.mul_(gain.to(parameter.device))
+
+
+@contextmanager
+def outputs_scaled(carriers: Carriers, gains: Tensor) -> Iterator[None]:
+    """Inside, the outputs are multiplied by `gains`."""
+    before = {each: each.data for each in carriers}
+    try:
+        for parameter, gain in for_each(carriers, gains).items():
+            parameter.data = parameter.data * gain.to(parameter)
+        yield
+    finally:
+        for parameter, data in before.items():
+            parameter.data = data
+
+
+@torch.no_grad()
+def trained_carriers(model: nn.Module, x: Tensor) -> Carriers:
+    """Carriers that all train, of any module in float64. They may be empty.
+
+    A network's come from its structure. Otherwise each submodule's parameters are doubled on trial, and those
+    that double the outputs on `x` count as feeding the first output.
+    """
+    found = _carriers(model) if isinstance(model, Network) else None
+    if found and all(each.requires_grad for each in found):
+        return found
+    doubled = 2 * model(x)
+    for module in model.modules():
+        for recurse in (False, True):
+            if found := {each: torch.tensor(0) for each in module.parameters(recurse) if each.requires_grad}:
+                with outputs_scaled(found, x.new_full((1,), 2)):
+                    if torch.allclose(model(x), doubled, rtol=1e-9, atol=0):
+                        return found
+    return {}
 
 
 def parameter_units(model: Network, spreads: Tensor) -> dict[nn.Parameter, Tensor]:
     """The natural size of the parameters that carry the units of outputs with these `spreads`."""
     affine = model.stages[-1].output_affine
-    return _for_each(_carriers(model) or {}, spreads if affine is None else spreads / affine.scale.abs())
+    return for_each(_carriers(model) or {}, spreads if affine is None else spreads / affine.scale.abs())
 
 
 def output_bias(model: Network) -> nn.Parameter | None:
@@ -95,8 +139,7 @@ def shrink_outputs(model: Network, factors: Tensor, means: Tensor) -> None:
     """Multiply each output's distance from its mean by its factor."""
     affine, carriers, bias = model.stages[-1].output_affine, _carriers(model), output_bias(model)
     if affine is None and bias is not None and carriers and all(each.requires_grad for each in carriers):
-        for parameter, factor in _for_each(carriers, factors).items():
-            parameter.mul_(factor.to(parameter))
+        scale_outputs(carriers, factors.to(bias))
         bias.add_(((1 - factors) * means).to(bias))
     elif affine is not None or factors.min() < WORTH_AN_AFFINE:
         affine = output_affine(model)
@@ -124,8 +167,7 @@ def match_outputs(model: Network, outputs: Tensor, y: Tensor, shares: Tensor, ch
         if bias is not None:  # a constant target needs the bias alone, so its gain is 0
             constant = chosen & (y == y[0]).all(0)
             gains, offsets = gains * ~constant, torch.where(constant, mean - shift, offsets)
-        for parameter, factor in _for_each(carriers, gains).items():
-            parameter.mul_(factor)
+        scale_outputs(carriers, gains)
     elif far or (gains > ORDINARY).any() or (gains < 1 / ORDINARY).any():
         affine = output_affine(model)
         affine.shift.add_(offsets)

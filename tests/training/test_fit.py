@@ -1,4 +1,5 @@
 import copy
+import math
 
 import pytest
 import torch
@@ -45,6 +46,21 @@ def test_the_jacobian_is_autograds(name):
     torch.testing.assert_close(slopes.flatten(0, 1), expected)
 
 
+@pytest.mark.parametrize("change", ["none", "frozen layer", "hook", "removed edge", "tied layers"])
+def test_the_jacobian_is_the_same_by_the_kernel_and_by_vmap(change):
+    model, x = shaken(fk.KAN([2, 2, 2])), uniform(5, 2)
+    first, second = model.blocks()
+    if change == "frozen layer":
+        first.requires_grad_(False)
+    elif change == "hook":
+        model.register_forward_hook(lambda module, arguments, y: y.sin())
+    elif change == "removed edge":
+        fk.edge(model, 0, 0, 1).remove()
+    elif change == "tied layers":
+        second.terms[0].weight = first.terms[0].weight
+    torch.testing.assert_close(jacobian(model, x), jacobian(torch.nn.Sequential(model), x))
+
+
 def test_levenberg_marquardt_reaches_the_bottom_of_rosenbrocks_valley():
     def residuals(at):
         return torch.stack([10 * (at[1] - at[0] ** 2), 1 - at[0]])
@@ -62,7 +78,7 @@ def test_levenberg_marquardt_reaches_the_bottom_of_rosenbrocks_valley():
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 10))])
-def test_trained_pruned_and_refined_it_reaches_3e_4_and_gives_the_formula(seed):
+def test_trained_pruned_and_refined_it_reaches_3e_5_and_gives_the_formula(seed):
     torch.manual_seed(seed)
     x, test_x = torch.rand(2, 1000, 2) * 2 - 1
     y, test_y = (torch.exp(torch.sin(torch.pi * each[:, :1]) + each[:, 1:] ** 2) for each in (x, test_x))
@@ -71,10 +87,21 @@ def test_trained_pruned_and_refined_it_reaches_3e_4_and_gives_the_formula(seed):
     model = fk.prune(model, x)
     fk.fit_grid(model, x)
     fk.refine(model, x, grid_size=20)
-    fk.fit(model, x, y, steps=20)
+    assert fk.fit(model, x, y, steps=20).rmse < 3e-5
     assert [block.out_features for block in model.blocks()] == [1, 1]
-    assert (model(test_x) - test_y).square().mean().sqrt() < 3e-4
+    assert (
+        model(test_x) - test_y
+    ).square().mean().sqrt() < 1e-4  # a few new rows are past the training range
     assert repr(fk.formula(model, x)) == "[exp(x2**2 + sin(pi*x1))]"
+
+
+def test_on_exact_data_smoothing_costs_no_steps():
+    x, ratios = uniform(500, 2), []
+    for _ in range(3):
+        model = fk.KAN([2, 3, 1], dtype=torch.float64)
+        plain, auto = (fk.fit(copy.deepcopy(model), x, x.prod(1), steps=24, smoothing=s) for s in (0, "auto"))
+        ratios.append(auto.rmse / plain.rmse)
+    assert math.prod(ratios) ** (1 / 3) < 1.3
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (0, 1e-4), (0, 1e5), (1000, 1)])

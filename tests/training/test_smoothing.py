@@ -1,6 +1,7 @@
 """`fit` chooses its smoothing by evidence, and knows its error."""
 
 import copy
+import math
 import pickle
 
 import numpy as np
@@ -107,10 +108,36 @@ def test_a_fast_wave_is_not_taken_for_noise():
     assert error_of(model, new, (30 * new).sin()) < 0.05
 
 
-def test_pure_noise_gives_the_mean():
-    x, model = uniform(60, 3), fk.KAN([3, 3, 1], dtype=torch.float64)
-    fk.fit(model, x, 5 + torch.randn(60, dtype=x.dtype), steps=60)
-    assert error_of(model, uniform(300, 3), 5) < 0.4
+@pytest.mark.parametrize(("rows", "build"), [(20, fk.KAN), (200, fk.KAN), (60, fk.FCKAN)])
+def test_pure_noise_gives_the_mean(rows, build):
+    x, y, model = uniform(rows, 3), 5 + torch.randn(rows, dtype=torch.float64), build([3, 3, 1]).double()
+    result = fk.fit(model, x, y, steps=30)
+    assert error_of(model, uniform(300, 3), y.mean()) < rows**-0.5
+    assert float(result.noise) == pytest.approx(float(y.std()), rel=0.15)
+    assert fk.fit(model, x, x[:, 0] ** 2, steps=30).rmse < 0.01  # the model has kept its curves
+
+
+def test_a_weak_signal_is_kept_beside_an_output_of_pure_noise():
+    x, new, model = uniform(400, 1), uniform(300, 1), fk.KAN([1, 2, 2], dtype=torch.float64)
+    y = torch.cat([0.6 * x, 0 * x], 1) + torch.randn(400, 2, dtype=x.dtype)
+    fk.fit(model, x, y, steps=30)
+    assert error_of(model, new, torch.cat([0.6 * new, 0 * new], 1)) < 0.12
+
+
+def test_a_shape_that_the_model_cannot_draw_is_misfit_and_not_noise():
+    x, new, model = uniform(1000, 2), uniform(500, 2), fk.KAN([2, 1], dtype=torch.float64)
+    y, expected = (each[:, :1] + 0.15 * each.prod(1, keepdim=True) for each in (x, new))
+    result = fk.fit(model, x, y + 0.07 * torch.randn_like(y), steps=20)
+    assert float(result.noise.hypot(result.misfit)) == pytest.approx(math.hypot(0.07, 0.05), rel=0.05)
+    assert float(result.noise) == pytest.approx(0.07, rel=0.1)
+    assert ((model(new) - expected).abs() < 1.96 * result.std(new)).double().mean() > 0.9
+
+
+def test_the_error_bars_cover_a_misfit_that_neighbours_in_six_dimensions_hardly_share():
+    (x, y), (new, expected) = (TUNED_ON["Hartmann-6"].rows(count, seed=count) for count in (1400, 500))
+    result = fk.fit(model := fk.KAN([6, 4, 1]).double(), x, y, steps=70)
+    misses = model(torch.tensor(new)).detach()[:, 0] - torch.tensor(expected)
+    assert (misses.abs() < 1.96 * result.std(new)[:, 0]).double().mean() > 0.88
 
 
 def test_an_overfitted_model_is_smoothed():

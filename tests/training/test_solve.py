@@ -83,7 +83,14 @@ def test_an_unknown_constant_is_found_from_noisy_data(true, guess):
 
 
 @pytest.mark.parametrize("size", [1e-6, 1e6])
-@pytest.mark.parametrize("build", [lambda: fk.KAN([1, 2, 1], spline_order=5), mlp])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: fk.KAN([1, 2, 1], spline_order=5),
+        lambda: fk.FCKAN([1, 2, 1], ("rbf", "dog"), "sum", norm=None),
+        mlp,
+    ],
+)
 def test_the_solution_may_be_in_any_units(build, size):
     model = build()
     fk.solve(model, [(TIMES, decay), ([0.0], lambda u, t: u - size)], steps=12)

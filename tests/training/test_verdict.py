@@ -1,6 +1,8 @@
 """`solve` says whether it solved, and solves equations in time."""
 
+import contextlib
 import math
+import re
 
 import numpy as np
 import pytest
@@ -110,6 +112,95 @@ def test_a_pendulum_that_drifts_on_too_coarse_a_grid_is_not_converged():
     with pytest.warns(ConvergenceWarning, match="finer grid"):
         fk.solve(model, conditions, time=0, steps=30)
     assert error() > 0.1
+
+
+def first_order(rates, state, end, grid_size, spline_order=7, points=150):
+    """A model that is the closest to the solution of `u' = rates(t, *u)`, its conditions, and its error."""
+    times = torch.linspace(0, end, points, dtype=torch.float64)[:, None]
+    exact = solve_ivp(
+        lambda t, u: rates(t, *u), (0, end), state, "DOP853", times[:, 0], rtol=1e-9, atol=1e-14
+    )
+    exact = torch.tensor(exact.y.T)
+    model = fk.KAN([1, len(state)], grid_size=grid_size, spline_order=spline_order, grid_range=(0, end))
+    fk.fit(model.double(), times, exact, smoothing=0, steps=10)
+
+    def equation(u, t):
+        return torch.cat([d(each, t) for each in u.split(1, 1)], 1) - torch.cat(rates(t, *u.split(1, 1)), 1)
+
+    def error():
+        return float(((model(times).detach() - exact) / exact.std(0)).square().mean(0).max().sqrt())
+
+    return model, [(times, equation), ([0.0], lambda u, t: u - torch.tensor(state))], error
+
+
+def logistic(t, u):
+    return [u * (1 - u)]
+
+
+def epidemic(t, healthy, ill):
+    return [-0.5 * healthy * ill, 0.5 * healthy * ill - 0.1 * ill]
+
+
+def van_der_pol(t, u, v):
+    return [v, (1 - u * u) * v - u]
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        (logistic, [1e-4], 20, 20),
+        (logistic, [1e-9], 40, 30),
+        (epidemic, [0.999, 0.001], 100, 30, 5),
+        (van_der_pol, [2.0, 0.0], 12, 20, 5),
+    ],
+)
+def test_an_answer_that_a_coarse_grid_has_bent_is_not_converged(problem):
+    model, conditions, error = first_order(*problem)
+    with pytest.warns(ConvergenceWarning, match="finer grid"):
+        fk.solve(model, conditions, steps=30)
+    assert error() > 0.03
+
+
+@pytest.mark.parametrize("problem", [(logistic, [1e-4], 20, 34), (van_der_pol, [2.0, 0.0], 12, 50, 5)])
+def test_the_reason_of_a_right_answer_gives_its_error(problem):
+    model, conditions, error = first_order(*problem)
+    stated = float(re.search(r"about (\S+)", fk.solve(model, conditions, steps=30).reason)[1])
+    assert error() / 2 < stated < 2 * error()
+
+
+@pytest.mark.parametrize(("rows", "is_right"), [(130, False), (600, True)])
+def test_measurements_alone_converge_only_if_they_are_not_overfitted(rows, is_right):
+    (x, new), model = 2 * torch.rand(2, rows, 2) - 1, fk.KAN([2, 3, 1])
+    y, expected = (torch.sin(2 * each[:, :1]) * (1 + each[:, 1:] / 2) for each in (x, new))
+    y += (0.02 if is_right else 0.1) * torch.randn_like(y)
+    with contextlib.nullcontext() if is_right else pytest.warns(ConvergenceWarning, match="smaller model"):
+        fk.solve(model, [(x, lambda u, x: u - y)], steps=30)
+    assert ((model(new) - expected).square().mean().sqrt() < 0.05) == is_right
+
+
+@pytest.mark.parametrize("coupling", [0, 1])
+def test_an_output_that_is_zero_is_converged(coupling):
+    def equations(y, t):
+        u, v = y.split(1, 1)
+        return torch.cat([decay(u, t), decay(v, t) - coupling * (u - (-t).exp())], 1)
+
+    model, start = fk.KAN([1, 2]), ([0.0], lambda y, t: y - torch.tensor([1, 0]))
+    assert fk.solve(model, [(TIMES, equations), start], steps=20).converged
+    assert model(TIMES)[:, 1].abs().max() < 1e-3
+
+
+def test_a_solution_that_is_zero_is_converged():
+    model = curve()
+    assert fk.solve(model, [(TIMES, decay), ([0.0], lambda u, t: u)], steps=20).converged
+    assert model(TIMES).abs().max() < 1e-6
+
+
+@pytest.mark.parametrize("points", [200, 1000])
+def test_a_forcing_with_a_jump_is_converged(points):
+    model, times = fk.KAN([1, 1], grid_size=30, grid_range=(0, 5)), torch.linspace(0, 5, points)[:, None]
+    conditions = [(times, lambda u, t: decay(u, t) - (t > 2.07).to(u)), ([0.0], lambda u, t: u)]
+    assert fk.solve(model, conditions, steps=20).converged
+    assert (model(times) - (1 - (2.07 - times).exp()).clamp(min=0)).square().mean().sqrt() < 0.005
 
 
 def test_a_right_answer_with_a_large_residual_is_converged():

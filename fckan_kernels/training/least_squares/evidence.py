@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .levenberg import Local, Stepper, minimize
+from .levenberg import Local, Stepper
 from .posterior import covariance_root, standard_errors
 from .prior import Prior
 from .squared_error import SquaredError
@@ -70,6 +70,11 @@ class Smoothed:
     @property
     def point(self) -> Tensor:
         return self.prior.point(self.amplitudes)
+
+    @property
+    def used_up(self) -> Tensor:
+        """The effective number of parameters, as a share of the number of target values."""
+        return self.determined.sum() / (self.rows * len(self.variances))
 
     def _penalty(self, amplitudes: Tensor) -> float:
         return float(self.precisions @ amplitudes.square())
@@ -144,18 +149,22 @@ class Smoothed:
 
     def _minimize_plain(self, steps: int) -> None:
         error = self.error
-        remainder = error.remainder if error.is_held else None
-        point, self.steps = minimize(
-            error.linearize, error.start, steps, remainder=remainder, corrections=CORRECTIONS
-        )
+        stepper = Stepper(remainder=error.remainder if error.is_held else None, corrections=CORRECTIONS)
+        point, self.steps = stepper.minimize(error.linearize, error.start, steps)
         self.amplitudes = self.prior.amplitudes(point)
+        # On exact data the damping has fallen far, and would take five steps to fall there again.
+        self._stepper.damping = min(self._stepper.damping, stepper.damping)
 
     def recover_settings(self) -> None:
         """Find the settings and the noise under which the present weights are the likeliest."""
         self._set_variances(self.error.of_outputs(self.point))
         for k in range(WARM_UPDATES):
             if renew := k % 5 == 0:  # the curvature changes only with the noise, which soon settles
-                self._linearize(self.amplitudes)
+                if k and len(self.variances) == 1:
+                    self.curvature = self.curvature * self._linearized_at[1] / self.variances
+                    self._linearized_at = self.amplitudes, self.variances
+                else:
+                    self._linearize(self.amplitudes)
             self._assess(by_output=renew)
             self._update_prior()
             if renew:
@@ -195,13 +204,7 @@ class Smoothed:
         usual = self.precisions
         self.variances, self.precisions = torch.full_like(self.variances, self.rows), smoothing * usual
         if smoothing:
-            self.amplitudes, self.steps = minimize(
-                self._linearize,
-                self.amplitudes,
-                steps,
-                remainder=self._stepper.remainder,
-                corrections=CORRECTIONS,
-            )
+            self.amplitudes, self.steps = self._stepper.minimize(self._linearize, self.amplitudes, steps)
         else:
             self._minimize_plain(steps)
         self.converged = self.steps < steps

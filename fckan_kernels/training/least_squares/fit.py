@@ -13,10 +13,11 @@ from ...nn.state.reparametrized import deep_copy
 from ..arguments import as_input, as_network, as_rows, cannot_hold
 from ..loop import predict
 from ..output_units import shrink_outputs
-from .error_bars import ErrorBars, shrinking_factors
+from .error_bars import ErrorBars, misfit_shares
 from .evidence import Smoothed, maximize_evidence
 from .prior import Prior
 from .result import Fit as Fit  # pickles name it here
+from .shrinking import shrinking
 from .sparse import select_edges
 from .squared_error import FITTED, SquaredError
 
@@ -84,6 +85,7 @@ def fit(
             problem = Smoothed(error, Prior(error))
             problem.minimize_with(smoothing, steps - taken)
         point, taken, converged = problem.point, taken + problem.steps, problem.converged
+        factors, unexplained = None, problem.noise
         _require_held(network, error, point)
         reason = (
             f"It stopped improving after {taken} steps."
@@ -92,7 +94,8 @@ def fit(
         )
         # A start in the data's units may be worse than the model was, and a few steps may not make up for it.
         if sparsity or not error.moved or error(point) <= error.initial_error:
-            factors = shrinking_factors(problem) if smoothing == "auto" and problem.prior.has_curves else None
+            if smoothing == "auto" and problem.prior.has_curves:
+                factors, unexplained = shrinking(problem, steps)
             # A model that was made in inference mode can be written only in that mode.
             with torch.inference_mode(next(network.parameters()).is_inference()):
                 error.write(point, network)
@@ -103,10 +106,11 @@ def fit(
         squares = (in_float64(predict(network, as_input(network, x))) - y).square().mean(1)
     result = Fit(float((squares @ weights / weights.sum()).sqrt()), taken)
     result.converged, result.reason = converged, reason
-    result.noise = problem.noise.sqrt() * error.spreads
+    misfit, high = (share * problem.noise for share in misfit_shares(problem))
+    result.noise, result.misfit = (each.sqrt() * error.spreads for each in (unexplained - misfit, misfit))
     result.log_evidence = problem.log_evidence - problem.rows * float(error.spreads.log().sum())
     result.effective_parameters = float(problem.determined.sum())
-    result.error_bars = ErrorBars(problem, next(network.parameters()))
+    result.error_bars = ErrorBars(problem, high.sqrt() * error.spreads, next(network.parameters()))
     return result
 
 

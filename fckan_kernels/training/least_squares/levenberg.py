@@ -34,12 +34,16 @@ class Stepper:
     `remainder` lets steps bend along a curved valley. For residuals `r` and the point last linearized, it
     maps a step to the loss there and `Jᵀ (r(point + step) - r(point) - J · step)`. Each of the
     `corrections` calls it once. On Poisson's equation, 1 leaves five times the error of 4 after 40 steps.
+
+    `minimize` ends once `patience` steps together took less than `min_gain` of the loss away.
     """
 
     damping: float = 1e-3
     scaled: bool = False
     remainder: Remainder | None = None
     corrections: int = 4
+    patience: int = 5
+    min_gain: float = 1e-3
 
     def step(self, local: Local, point: Tensor, metric: Tensor | None = None) -> tuple[Tensor, float]:
         """A step from `point` that lowers the loss, and by how much. At a minimum both are zero.
@@ -82,29 +86,23 @@ class Stepper:
             step, value = trial, reached
         return step, value
 
+    def minimize(self, linearize: Callable[[Tensor], Local], point: Tensor, steps: int) -> tuple[Tensor, int]:
+        """The best point within `steps` steps of `point`, and the number of steps taken."""
+        gains = collections.deque[float](maxlen=self.patience)
+        for taken in range(steps):
+            local = linearize(point)
+            step, gain = self.step(local, point)
+            if not gain:
+                return point, taken
+            point = point + step
+            gains.append(gain / local.value)
+            if len(gains) == self.patience and sum(gains) < self.min_gain:
+                return point, taken + 1
+        return point, steps
+
 
 def minimize(
-    linearize: Callable[[Tensor], Local],
-    point: Tensor,
-    steps: int,
-    *,
-    patience: int = 5,
-    min_gain: float = 1e-3,
-    **options: Any,
+    linearize: Callable[[Tensor], Local], point: Tensor, steps: int, **options: Any
 ) -> tuple[Tensor, int]:
-    """The best point within `steps` steps of `point`, and the number of steps taken.
-
-    It ends once `patience` steps together took less than `min_gain` of the loss away. The `options` are
-    those of `Stepper`.
-    """
-    stepper, gains = Stepper(**options), collections.deque[float](maxlen=patience)
-    for taken in range(steps):
-        local = linearize(point)
-        step, gain = stepper.step(local, point)
-        if not gain:
-            return point, taken
-        point = point + step
-        gains.append(gain / local.value)
-        if len(gains) == patience and sum(gains) < min_gain:
-            return point, taken + 1
-    return point, steps
+    """`Stepper.minimize`, for a new stepper with these `options`."""
+    return Stepper(**options).minimize(linearize, point, steps)

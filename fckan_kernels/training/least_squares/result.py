@@ -29,6 +29,7 @@ class Fit(_Reached):
         reason: A sentence on why it ended, and what to try if it has not converged.
         noise: The estimated standard deviation of each output's noise, `[out]`, in the units of `y`, for a
             row of average weight.
+        misfit: The same of the part of the residuals that is a shape that the model did not draw.
         log_evidence: The log probability of the data. Of two fits to the same data, the higher is the better.
         effective_parameters: How many parameters the data decided.
         residuals: The root mean square residual of each of `solve`'s conditions.
@@ -38,6 +39,7 @@ class Fit(_Reached):
     converged: bool = False
     reason: str = "It was stored by a release that recorded no reason."
     noise: Tensor | None = None
+    misfit: Tensor | None = None
     log_evidence: float = math.nan
     effective_parameters: float = math.nan
     residuals: Sequence[float] = ()

@@ -19,6 +19,8 @@ from .levenberg import Local
 MAX_PARAMETERS = 4096
 # How many elements of the Jacobian are held at a time.
 CHUNK_ELEMENTS = 2**22
+# The most rows whose derivatives are made at a time. More would leave the cache before they are multiplied.
+BLOCK_ROWS = 2048
 # Squared errors, as shares of a target's variance. Below `FITTED` a model counts as fitted. Below `CLOSE` it
 # is kept as it is even if its inputs miss its curves.
 FITTED, CLOSE = 0.5, 0.01
@@ -59,6 +61,7 @@ class SquaredError:
         self.spreads = spreads_of(self.y[weights > 0], self.shares[weights > 0])
         self.factors = self.shares.sqrt()[:, None] / self.spreads
         self.rows = max(1, CHUNK_ELEMENTS // (len(in_use) * y.shape[1]))
+        self._block, self._held = min(self.rows, BLOCK_ROWS), self.y.new_empty(0)
         self.model = to_float64(deep_copy(model)).eval()
         self.initial_error = self._take_units(next(model.parameters()).dtype)
         self.parameters = list(trained(self.model).values())
@@ -90,15 +93,21 @@ class SquaredError:
         self.used = free.nonzero()[:, 0] if self.used is None else self.used[free]
         self.start, self.units = point[free], self.units[free]
 
-    def sample(self, count: int) -> "SquaredError":
-        """The error of the same model on `count` of the rows that count, always the same ones."""
-        rows, part = self.shares.nonzero()[:, 0], copy.copy(self)
-        rows = rows[
-            torch.randperm(len(rows), generator=torch.Generator().manual_seed(0), device="cpu")[:count]
-        ]
+    def shuffled_rows(self) -> Tensor:
+        """The indices of the rows that count, always in the same random order."""
+        rows = self.shares.nonzero()[:, 0]
+        return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0), device="cpu")]
+
+    def on_rows(self, rows: Tensor) -> "SquaredError":
+        """The error of the same model on the rows with these indices."""
+        part = copy.copy(self)
         part.x, part.y, part.shares = self.x[rows], self.y[rows], self.shares[rows] / self.shares[rows].sum()
         part.factors = part.shares.sqrt()[:, None] / self.spreads
         return part
+
+    def sample(self, count: int) -> "SquaredError":
+        """The error on `count` of the rows that count, always the same ones."""
+        return self.on_rows(self.shuffled_rows()[:count])
 
     def _take_units(self, dtype: torch.dtype) -> float:
         """Scale the copy to the units of the data, unless it already fits. Returns the error that it had."""
@@ -156,10 +165,14 @@ class SquaredError:
                 if not (own := model.get_buffer(name)).equal(buffer := buffer.to(own.dtype).to(own.device)):
                     own.copy_(buffer)
 
+    def outputs(self, point: Tensor) -> Tensor:
+        """`[rows, out]`. It leaves `model` at `point`."""
+        self._set(point)
+        return self._outputs()
+
     def of_outputs(self, point: Tensor) -> Tensor:
         """Each output's part of the error, `[out]`."""
-        self._set(point)
-        return ((self._outputs() - self.y) * self.factors).square().sum(0)
+        return ((self.outputs(point) - self.y) * self.factors).square().sum(0)
 
     def __call__(self, point: Tensor) -> float:
         return float(self.of_outputs(point).sum())
@@ -167,32 +180,35 @@ class SquaredError:
     def derivatives(self, point: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """For each chunk of rows, the outputs at `point` and their derivatives in the weights in use."""
         self._set(point)
-        for x in self.x.split(self.rows):
+        for x in self.x.split(self._block):
             outputs, found = jacobian(self.model, x)
             yield outputs, found if self.used is None else found.index_select(2, self.used)
 
     def linearize(self, point: Tensor, emphasis: Tensor | float = 1.0) -> Local:
         """The error near `point`, with each output's residuals multiplied by its `emphasis`."""
-        value, gradient, curvature = 0.0, torch.zeros_like(point), point.new_zeros(len(point), len(point))
-        all_factors = self.factors * emphasis
-        chunks = zip(
-            self.derivatives(point), self.y.split(self.rows), all_factors.split(self.rows), strict=True
-        )
-        for (outputs, derivatives), y, factors in chunks:
-            residuals = ((outputs - y) * factors).flatten()
-            derivatives = derivatives.mul_(factors[..., None]).flatten(0, 1)
-            value += float(residuals @ residuals)
-            gradient.addmv_(derivatives.T, residuals)
+        gradient, curvature = torch.zeros_like(point), point.new_zeros(len(point), len(point))
+        factors = self.factors * emphasis
+        # The memory is reused at each step, since allocating it takes longer than filling it.
+        shape = (len(self.y) if self.is_held else self._block, self.y.shape[1], len(point))
+        if self._held.shape != shape:
+            self._held = point.new_empty(shape)
+        residuals = torch.empty_like(self.y)
+        for k, (outputs, found) in enumerate(self.derivatives(point)):
+            rows = slice(k * self._block, k * self._block + len(found))
+            residuals[rows] = (outputs - self.y[rows]) * factors[rows]
+            derivatives = self._held[rows if self.is_held else slice(len(found))]
+            derivatives = torch.mul(found, factors[rows, :, None], out=derivatives).flatten(0, 1)
+            gradient.addmv_(derivatives.T, residuals[rows].flatten())
             add_gram(curvature, derivatives)
-        self._last = point, residuals, derivatives, all_factors
+        self._last = point, residuals.flatten(), self._held.flatten(0, 1), factors
+        value = float(residuals.square().sum())
         gradient, curvature = gradient * self.units, curvature.mul_(self.units).mul_(self.units[:, None])
         return Local(value, gradient, curvature, lambda at: float((self.of_outputs(at) * emphasis**2).sum()))
 
     def remainder(self, step: Tensor) -> tuple[float, Tensor]:
         """As `Stepper` takes it. It needs `is_held`."""
         point, before, derivatives, factors = self._last
-        self._set(point + step)
-        residuals = ((self._outputs() - self.y) * factors).flatten()
+        residuals = ((self.outputs(point + step) - self.y) * factors).flatten()
         unexplained = torch.addmv(residuals - before, derivatives, step * self.units, alpha=-1)
         return float(residuals @ residuals), (unexplained @ derivatives) * self.units
 

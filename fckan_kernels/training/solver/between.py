@@ -32,10 +32,14 @@ def midpoints(points: Tensor, most_rows: int) -> Tensor:
     return torch.where(safe[:, None], (points + points[near[each, each % (2 * inputs)]]) / 2, points)
 
 
-def residuals_between(condition: Condition, residuals: Tensor, others: Tensor) -> Tensor | None:
-    """Like its `residuals`, on `others`. `None` if the equation reads data of its own for each row."""
+def usable_points(condition: Condition, residuals: Tensor, others: Tensor) -> Tensor | None:
+    """`others`, with the condition's own points where it is not finite on them. `residuals` are on its own.
+
+    It is `None` if they are no new points, or if the equation reads data of its own for each row.
+    """
+    if others.equal(condition.points):
+        return None
     shifted = condition.residuals(condition.points.roll(1, 0)).detach().roll(-1, 0)
     if differ(shifted, residuals) and not torch.allclose(shifted, residuals, rtol=0.1, atol=0):
         return None
-    found = condition.residuals(others).detach()
-    return torch.where(found.isfinite(), found, residuals)
+    return torch.where(condition.residuals(others).isfinite().all(1, keepdim=True), others, condition.points)

@@ -58,15 +58,15 @@ class Condition:
             )
         return found.reshape(len(x), -1).double()
 
-    def _with_copies(self) -> tuple[Tensor, list[Tensor]]:
+    def _with_copies(self, points: Tensor | None = None) -> tuple[Tensor, list[Tensor]]:
         if not self.per_row:
-            return self.residuals(), []
+            return self.residuals(points), []
         with per_row_parameters(self.model, self.parameters, len(self.points)) as copies:
-            return self.residuals(), list(copies.values())
+            return self.residuals(points), list(copies.values())
 
-    def jacobian(self) -> tuple[Tensor, Tensor]:
+    def jacobian(self, points: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The residuals, `[rows · k]`, and their derivatives in all trained values, `[rows · k, columns]`."""
-        residuals, copies = self._with_copies()
+        residuals, copies = self._with_copies(points)
         result = row_jacobian(residuals, copies)
         if missing := self.columns - result.shape[2]:
             result = nn.functional.pad(result, (0, missing))

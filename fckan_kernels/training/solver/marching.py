@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from .condition import Condition
-from .output_size import natural_units
 from .residuals import Residuals
+from .sizes import natural_units
 
 # A stage takes in about `TIMES_PER_STAGE` of the times, within these limits on the number of stages.
 MIN_STAGES, MAX_STAGES, TIMES_PER_STAGE = 20, 100, 10

@@ -24,8 +24,8 @@ from ..least_squares.squared_error import MAX_PARAMETERS
 from .condition import MAX_JACOBIAN, Condition, Equation
 from .marching import march
 from .model_state import in_eval_mode, snapshot, widened
-from .output_size import match_size, natural_units
 from .residuals import Residuals, mean_square
+from .sizes import match_size, natural_units
 from .verdict import judge
 
 PROGRESS_SECONDS = 3.0
@@ -136,9 +136,7 @@ def solve(
         _constant(each, verdict.errors[index]) for each, index in zip(constants, indices, strict=True)
     ]
     result.converged = not verdict.fault
-    result.reason = (
-        verdict.fault or f"The residuals could move the solution by {verdict.error:.0e} of its spread."
-    )
+    result.reason = verdict.fault or f"The solution's error is about {verdict.error:.0e} of its spread."
     if verdict.fault:
         warnings.warn(f"solve has not converged. {verdict.fault}", ConvergenceWarning, stacklevel=4)
     return result
