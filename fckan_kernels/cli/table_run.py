@@ -12,9 +12,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.metrics import confusion_matrix, r2_score
+from sklearn.utils.class_weight import compute_sample_weight
 
 from ..estimators.arguments import as_groups, as_times
 from ..estimators.holdout import MIN_HELD_OUT, Holdout
+from ..estimators.table_formula import USELESS_SUM
 from ..experiments.folder import MODEL
 from ..models import save
 from ..tables.columns import Array, Column, listed, read_columns, warn
@@ -127,7 +129,9 @@ def _importance_lines(model: Any, X: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _formula_lines(trial: Any, examples: Examples, held: Any, baseline: float) -> Iterator[str]:
+def _formula_lines(
+    trial: Any, examples: Examples, weights: Array, held: Any, baseline: float
+) -> Iterator[str]:
     """The formula of `trial`, if it is a law or beats the `baseline` on the rows `held` out of both."""
     X, y, classes = examples
     if classes and len(trial.classes_) > MAX_FORMULAS:
@@ -136,18 +140,18 @@ def _formula_lines(trial: Any, examples: Examples, held: Any, baseline: float) -
     found = trial.formula(X[~held]) if classes else trial.formula(X[~held], y[~held])
     values = found.evaluate(X[held])
     known = np.isfinite(values).all(1)  # a formula has no value where a cell that it reads is empty
-    values, wanted = values[known], y[held][known]
+    values, wanted, weights = values[known], y[held][known], weights[held][known]
     if classes:
         chosen = values.argmax(1) if len(found) > 1 else (values[:, 0] > 0).astype(int)
-        score = np.mean(trial.classes_[chosen] == wanted) if known.any() else 0.0
+        score = np.average(trial.classes_[chosen] == wanted, weights=weights) if known.any() else 0.0
     else:
-        score = r2_score(wanted, values) if known.sum() > 1 else 0.0
+        score = r2_score(wanted, values, sample_weight=weights) if known.sum() > 1 else 0.0
     if classes and score >= baseline:
         kind = "log-odds" if len(found) == 1 else "score"
         yield f"\nA short formula, with an accuracy of {score:.3f} on the held-out rows:"
         for label, text in zip(trial.classes_[-len(found) :], found.text(), strict=True):
             yield f"  {kind} of {label} = {text}"
-    elif not classes and (found.trusted[0] or score > baseline):
+    elif not classes and (found.trusted[0] or (score > baseline and found.verdicts[0] != USELESS_SUM)):
         yield f"\nA short formula, with an R² of {score:.3f} on the held-out rows:"
         yield f"{y.name} = {found.text()[0]}\n  {found.verdicts[0]}"
     else:
@@ -157,6 +161,8 @@ def _formula_lines(trial: Any, examples: Examples, held: Any, baseline: float) -
 def table_run(model: Any, examples: Examples, roles: RowRoles, folder: Path, formula: bool) -> None:
     """`model` is an estimator that is not fitted yet."""
     (X, y, classes), weights = examples, roles.weights
+    if balanced := classes and model.class_weight is not None:  # the scores weigh the rows as the fit does
+        weights = weights * compute_sample_weight(model.class_weight, y)
     lines: list[str] = []
 
     def say(*more: str) -> None:
@@ -175,7 +181,7 @@ def table_run(model: Any, examples: Examples, roles: RowRoles, folder: Path, for
         hints = list(
             holdout_hints(model.columns_, X, y, classes, roles.groups is not None, roles.time is not None)
         )
-    measure = "Accuracy" if classes else "R²"
+    measure = "Balanced accuracy" if balanced else "Accuracy" if classes else "R²"
     say(
         f"{measure} on {held.sum():,} held-out rows: {scores[0]:.3f} (linear baseline: {scores[1]:.3f})",
         *more,
@@ -190,6 +196,6 @@ def table_run(model: Any, examples: Examples, roles: RowRoles, folder: Path, for
     model.plot(X).savefig(folder / EFFECTS)
     _draw_check(y[held], predicted, model.classes_ if classes else None, folder / CHECK)
     if formula:
-        say(*_formula_lines(trial, examples._replace(X=typed), held, scores[1]))
+        say(*_formula_lines(trial, examples._replace(X=typed), weights, held, scores[1]))
     (folder / REPORT).write_text("\n".join([*lines, ""]), encoding="utf-8")
     print(f"\nFitted on all rows, and saved in {folder} with {EFFECTS}, {CHECK} and {REPORT}.")

@@ -12,6 +12,7 @@ from ..symbolic.expressions.program import Program, fewest_digits, finish, subst
 from ..symbolic.expressions.tree import Array
 from ..symbolic.result import origin, shifts, spreads
 from ..symbolic.search.screen import Bank, Screen
+from .holdout import Codes, Mask
 
 # The most terms beside the constant. A sum only gets more than `FEW_TERMS` if those do not bring its error
 # down to `CLEARLY_CLOSER` times a linear model's.
@@ -24,6 +25,14 @@ MULTIPLIED = 8
 COMPARED = 6
 # Each operation in a term counts as this share of the error, so that the plainer of two close terms wins.
 OPERATION = 0.01
+# With few rows a longer term often wins by chance, so an operation also counts as this many rows' share.
+CHANCE_ROWS = 2
+# The number of terms is chosen on this many folds, or on as few of them as hold this many rows.
+FOLDS, JUDGED_ROWS = 5, 1000
+# The search for that number ends once this many more terms have not lowered the error.
+PATIENCE = 4
+# A lead over a linear model may be chance if, as a share of the error, it is below this over the rows' root.
+CHANCE_LEAD = 0.5
 # A reciprocal needs the least value to be this share of the median, or its pole is too near the data.
 POLE_MARGIN = 0.05
 
@@ -34,6 +43,8 @@ class ReadableSum(NamedTuple):
     expression: sympy.Expr
     error: float
     linear_error: float
+    useful: bool
+    """Whether it is closer than the linear model by more than chance."""
 
 
 def _curves(symbol: sympy.Symbol, column: Array) -> list[sympy.Expr]:
@@ -54,11 +65,15 @@ def _fit(values: Array, y: Array) -> tuple[Array, float]:
     return slopes, math.sqrt(np.mean(((y - slopes @ values) / (1 - leverage).clip(1e-3)) ** 2))
 
 
-def _selections(terms: list[sympy.Expr], values: Array, y: Array) -> Iterator[list[int]]:
-    """The best terms at each length. Term 0 is the constant, and all have it."""
+def _sizes(terms: Sequence[sympy.Expr]) -> Array:
+    return np.array([each.count_ops() for each in terms])
+
+
+def _selections(sizes: Array, values: Array, y: Array) -> Iterator[list[int]]:
+    """The best terms at each length. Term 0 is the constant, and `sizes` counts each term's operations."""
     centred = values - values.mean(1, keepdims=True)
     bank, ones = Bank(centred / (centred.std(1, keepdims=True) + 1e-300)), np.ones(len(y))
-    handicaps = (1 + OPERATION) ** np.array([each.count_ops() for each in terms])
+    handicaps = (1 + OPERATION + CHANCE_ROWS / len(y)) ** sizes
 
     def extended(chosen: list[int], *also: int) -> list[int]:
         gains = Screen(values[chosen], y)(bank, ones)[0]
@@ -69,23 +84,70 @@ def _selections(terms: list[sympy.Expr], values: Array, y: Array) -> Iterator[li
         ]
         return min(options, key=lambda each: _fit(values[each], y)[1] * handicaps[each[-1]], default=chosen)
 
+    def revised(chosen: list[int]) -> list[int]:
+        for k in chosen[1:]:  # an earlier term may have stood in for two
+            chosen = extended([j for j in chosen if j != k], k)
+        return chosen
+
+    def cost(chosen: list[int]) -> float:
+        return _fit(values[chosen], y)[1] * float(handicaps[chosen].prod())
+
     chosen = [0]
     for _ in range(min(MAX_TERMS, len(y) // 5)):
-        yield chosen
-        chosen = extended(chosen)
-        for k in chosen[1:-1]:  # an earlier term may have stood in for two
-            chosen = extended([j for j in chosen if j != k], k)
+        longer = revised(extended(chosen))
+        # Revising the longer sum can leave one of its terms idle, and the rest better than `chosen`.
+        yield min([chosen, *([j for j in longer if j != k] for k in longer[1:])], key=cost)
+        chosen = longer
     yield chosen
+
+
+def _far_rows(x: Array) -> Codes:
+    """The rows with a variable's least or greatest value, if that lies far from most of its others."""
+    low, high = np.quantile(x, (0.01, 0.99), axis=0)
+    far = (high > low) & [x.min(0) < 2 * low - high, x.max(0) > 2 * high - low]
+    return np.unique(np.array([x.argmin(0), x.argmax(0)])[far])
+
+
+def _squares(table: Array, y: Array, folds: Sequence[Mask], sums: Sequence[list[int]]) -> Array:
+    """The squared misses on each fold's rows, of its own one of the `sums` fitted to the other rows."""
+    misses = [
+        _fit(table[each][:, ~held], y[~held])[0] @ table[each][:, held] - y[held]
+        for held, each in zip(folds, sums, strict=True)
+    ]
+    return np.square(np.concatenate(misses))
+
+
+def _cross_validated(sizes: Array, table: Array, y: Array, folds: Sequence[Mask], linear: float) -> Array:
+    """`[lengths, rows]` of `_squares`, for terms that were chosen without the fold."""
+    squares = []
+    for sums in zip(*(_selections(sizes, table[:, ~held], y[~held]) for held in folds), strict=False):
+        squares.append(_squares(table, y, folds, sums))
+        errors = np.sqrt(np.mean(squares, 1))
+        long_enough = len(errors) > FEW_TERMS and errors.min() < CLEARLY_CLOSER * linear
+        if long_enough or len(errors) - errors.argmin() > PATIENCE:
+            break
+    return np.array(squares)
+
+
+def _length(squares: Array, to_beat: float, tolerance: float) -> int:
+    """The fewest terms whose error is within a standard error of the least, or within `tolerance` of it."""
+    errors = np.sqrt(squares.mean(1))
+    best = errors.argmin()
+    close = errors**2 <= errors[best] ** 2 + (squares - squares[best]).std(1) / math.sqrt(squares.shape[1])
+    if errors[best] < to_beat:  # a shorter sum must not give up the lead over a linear model
+        close &= errors < to_beat
+        tolerance = min(tolerance, (to_beat - errors[best]) / 4)
+    return int((close | (errors <= errors[best] + tolerance)).argmax())
 
 
 @np.errstate(all="ignore")
 def readable_sum(x: Array, y: Array, symbols: Sequence[sympy.Symbol], tolerance: float) -> ReadableSum:
-    """The shortest sum that is within `tolerance` of the best, and closer than a linear model if any is.
+    """The shortest sum that is about as close as the best, and closer than a linear model if any is.
 
-    `x` is `[rows, variables]`.
+    Among hundreds of terms some fit the noise, even of a row that is left out of their coefficients. So each
+    length is judged on rows that had no say in the choice of its terms. `x` is `[rows, variables]`.
     """
     shuffled = np.random.default_rng(0).permutation(len(y))
-    held, seen = shuffled[: len(y) // 5][:ROWS], shuffled[len(y) // 5 :][:ROWS]
     spread, origins = spreads(y[None])[0], dict(zip(symbols, map(origin, x.T), strict=True))
     columns = {symbol: column - origins[symbol] for symbol, column in zip(symbols, x.T, strict=True)}
     curves = {symbol: _curves(symbol, column) for symbol, column in columns.items() if np.ptp(column)}
@@ -93,34 +155,30 @@ def readable_sum(x: Array, y: Array, symbols: Sequence[sympy.Symbol], tolerance:
     def values(terms: Sequence[sympy.Expr], rows: Array) -> Array:
         return Program(terms)({symbol: column[rows] for symbol, column in columns.items()})
 
-    def held_out_error(terms: list[sympy.Expr]) -> float:
-        misses = _fit(values(terms, seen), y[seen])[0] @ values(terms, held) - y[held]
-        return math.sqrt(np.mean((misses / spread) ** 2))
-
-    terms = [sympy.S.One, *itertools.chain(*curves.values())]
-    table = values(terms, seen)
-    *_, ranked = itertools.islice(_selections(terms, table, y[seen]), FEW_TERMS + 1)
+    # Every fold is fitted to the far rows, so that no term is chosen that explodes on them.
+    far = _far_rows(x)
+    rows = np.append(shuffled[~np.isin(shuffled, far)][:ROWS], far)
+    places = np.where(np.isin(rows, far), -1, np.arange(len(rows)) % FOLDS)
+    folds = [places == k for k in range(min(FOLDS, math.ceil(FOLDS * JUDGED_ROWS / len(rows))))]
+    terms, targets = [sympy.S.One, *itertools.chain(*curves.values())], y[rows] / spread
+    *_, ranked = itertools.islice(_selections(_sizes(terms), values(terms, rows), targets), FEW_TERMS + 1)
     needed = list(dict.fromkeys(symbol for k in ranked for symbol in terms[k].free_symbols))[:MULTIPLIED]
     for first, second in itertools.permutations(needed, 2):
         terms += [first * curve for curve in curves[second] if not curve.is_Pow or curve.exp == -1]
     terms = list(
         dict.fromkeys([*terms, *(first * second for first in needed for second in curves if first != second)])
     )
-    table, lines = values(terms, seen), [sympy.S.One, *curves]
-    linear, options = _fit(values(lines, seen), y[seen])[1] / spread, []
-    for each in _selections(terms, table, y[seen]):
-        options.append((_fit(table[each], y[seen])[1] / spread, each))
-        if len(each) > FEW_TERMS and min(options)[0] < CLEARLY_CLOSER * linear:
-            break
-    least = min(options)[0]
-    enough = min(least + tolerance, (3 * least + linear) / 4 if least < linear else math.inf)
-    chosen = [terms[k] for k in next(each for error, each in options if error <= enough)]
+    table, sizes, lines = values(terms, rows), _sizes(terms), [0, *map(terms.index, curves)]
+    linear = math.sqrt(_squares(table, targets, folds, [lines] * len(folds)).mean())
+    squares = _cross_validated(sizes, table, targets, folds, linear)
+    to_beat = linear * (1 - CHANCE_LEAD / math.sqrt(squares.shape[1]))
+    length = _length(squares, to_beat, tolerance)
+    chosen = [terms[k] for k in next(itertools.islice(_selections(sizes, table, targets), length, None))]
 
     table, wanted = values(chosen, shuffled[: 4 * ROWS]), y[shuffled[: 4 * ROWS]]
     slopes = _fit(table, wanted)[0]
     allowed = 1.001 * np.linalg.norm(slopes @ table - wanted) + 1e-9 * np.linalg.norm(wanted)
     slopes = fewest_digits(slopes, lambda trial: bool(np.linalg.norm(trial @ table - wanted) <= allowed))
     total = sympy.Add(*(slope * term for slope, term in zip(slopes.tolist(), chosen, strict=True)))
-    return ReadableSum(
-        substitute(total, shifts(origins), finish), held_out_error(chosen), held_out_error(lines)
-    )
+    error = math.sqrt(squares[length].mean())
+    return ReadableSum(substitute(total, shifts(origins), finish), error, linear, error < to_beat)

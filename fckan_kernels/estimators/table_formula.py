@@ -28,6 +28,8 @@ FEW_VARIABLES, CLOSE_FIT = 3, 0.05
 # An untrusted formula from the search is preferred to the readable sum if it is about as close, and has at
 # most this many operations and constants. A longer one has to divide the sum's error by `MUCH_CLOSER`.
 READABLE_SIZE, READABLE_CONSTANTS, MUCH_CLOSER = 12, 3, 2
+USEFUL_SUM = "This is an approximation: no law was found, and this sum is closer than a linear model."
+USELESS_SUM = "No useful formula was found: this sum, the best, does not clearly beat a linear model."
 
 
 def _filled(columns: Sequence[Column], cells: Array) -> Array:
@@ -121,7 +123,7 @@ def _short(names: list[str], x: Array, y: Array, tolerance: float, fits_closely:
     )
     found = search_table(x, y, np.ones(y.shape), names, limits, seed=0)
     verdicts, errors = list(found.verdicts), list(found.held_out_error)
-    for k, (expression, error, linear) in enumerate(sums):
+    for k, (expression, error, linear, useful) in enumerate(sums):
         size, numbers = found[k].count_ops(), len(found[k].atoms(sympy.Float))
         as_close = errors[k] <= min(error + tolerance, max(error, linear))
         readable = size <= READABLE_SIZE and numbers <= READABLE_CONSTANTS
@@ -129,10 +131,7 @@ def _short(names: list[str], x: Array, y: Array, tolerance: float, fits_closely:
             continue
         found[k], errors[k] = expression, error
         found.constants = [each for each in found.constants if each.output != k]
-        compared = "closer than" if error < linear else "no closer than"
-        verdicts[k] = (
-            f"This is an approximation: no law was found, and this sum is {compared} a linear model."
-        )
+        verdicts[k] = USEFUL_SUM if useful else USELESS_SUM
     found.verdicts, found.held_out_error, found.relative_error = verdicts, errors, errors.copy()
     found.rmse = (spreads(y.T) * errors).tolist()
     found.warn_of_doubts()

@@ -168,6 +168,15 @@ def test_an_insurers_options_reach_the_model_and_its_predictions(fckan):
     assert found["rate"] @ table["years"] == pytest.approx(table["rate"] @ table["years"], rel=0.01)
 
 
+def test_balanced_classes_are_scored_as_balanced_beside_their_baselines(fckan):
+    x, noise = np.random.default_rng(0).normal(size=(2, 1000))
+    pd.DataFrame({"x": x, "bad": x + noise > 2}).to_csv("loans.csv", index=False)
+    output = fckan("fit loans.csv --target bad --class-weight balanced --no-formula")[1]
+    scores = re.search(r"Balanced accuracy on .*: (\S+) \(linear baseline: (\S+)\)\n.* gets (\S+)", output)
+    ours, linear, base = map(float, scores.groups())
+    assert (ours, base) == pytest.approx((linear, 0.5), abs=0.05)
+
+
 def test_a_panel_is_noted_and_then_scored_on_new_people_or_later_years(fckan):
     random, person = np.random.default_rng(0), np.repeat(np.arange(60), 8)
     table = pd.DataFrame({"year": np.tile(np.arange(2000, 2008), 60), "id": [f"p{k}" for k in person]})
@@ -176,7 +185,7 @@ def test_a_panel_is_noted_and_then_scored_on_new_people_or_later_years(fckan):
 
     def area_and_notes(options):
         status, output, errors = fckan(f"fit panel.csv --target rich --no-formula {options}")
-        assert status == 0 and re.search(r"always answering False gets 0\.\d+\nLog-loss: 0", output)
+        assert status == 0 and re.search(r"always answering \w+ gets 0\.[5-9]\d+\nLog-loss: 0", output)
         return float(re.search(r"AUC: ([\d.]+)", output)[1]), re.findall(r"pass (--\w+ \w+)", errors)
 
     assert area_and_notes("") == (pytest.approx(1, abs=0.03), ["--time year", "--groups id"])

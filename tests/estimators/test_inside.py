@@ -8,6 +8,7 @@ from matplotlib.text import Text
 from sklearn.metrics import r2_score
 
 from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor
+from fckan_kernels.estimators.readable_sum import readable_sum
 
 pytestmark = pytest.mark.filterwarnings("ignore::fckan_kernels.FormulaWarning")
 
@@ -71,6 +72,28 @@ def test_a_table_with_no_law_gets_a_readable_sum_that_beats_a_line():
     assert {"log(a)", "b/c", "d"} <= set(map(str, found[0].as_coefficients_dict()))
     assert found.trusted == [False] and "is closer than a linear model" in found.verdicts[0]
     assert found.rmse[0] == pytest.approx(2, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sum_on_few_rows_is_short_and_does_not_flatter_itself(seed):
+    random, names = np.random.default_rng(seed), sympy.symbols("a:h")
+    x = random.uniform(1, 9, (80, 8))
+    found = readable_sum(x, 3 * x[:, 0] / x[:, 1] + 2 * random.standard_normal(80), names, 0.01)
+    assert set(found.expression.as_coefficients_dict()) - {1} == {names[0] / names[1]}
+    noise = readable_sum(x, random.standard_normal(80), names, 0.01)
+    assert len(noise.expression.free_symbols) <= 2 and noise.error > 0.9
+
+
+@pytest.mark.parametrize("row", range(3))
+def test_one_wrong_cell_does_not_spoil_a_sum(row):
+    random, (a, b, c) = np.random.default_rng(0), sympy.symbols("a:c")
+    x = random.uniform(1, 9, (7000, 3))
+    x[:, 2] = x[:, 1] + random.normal(0, 0.2, 7000)
+    y = x[:, 0] * x[:, 1] + random.normal(0, 3, 7000)
+    x[row, 1] = 900
+    found = readable_sum(x, y, (a, b, c), 0.01)
+    assert a * c in found.expression.as_coefficients_dict()
+    assert found.error < 0.6 * found.linear_error
 
 
 def test_a_classifiers_formula_is_its_log_odds():
