@@ -140,6 +140,13 @@ def test_the_error_bars_cover_a_misfit_that_neighbours_in_six_dimensions_hardly_
     assert (misses.abs() < 1.96 * result.std(new)[:, 0]).double().mean() > 0.88
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_error_bars_cover_the_rounding_of_the_models_dtype(dtype):
+    x, new, model = uniform(200, 1).to(dtype), 0.9 * uniform(300, 1), fk.KAN([1, 1], dtype=dtype)
+    result, new = fk.fit(model, x, x.double() ** 2, steps=30), new.to(dtype)
+    assert 0.88 < ((model(new) - new.double() ** 2).abs() < 1.96 * result.std(new)).double().mean() < 1
+
+
 def test_an_overfitted_model_is_smoothed():
     (x, y), new, model = noisy(120), uniform(500, 2), fk.KAN([2, 3, 1], dtype=torch.float64)
     plain = fk.fit(model, x, y, smoothing=0, steps=60)

@@ -86,7 +86,7 @@ def fit(
             problem.minimize_with(smoothing, steps - taken)
         point, taken, converged = problem.point, taken + problem.steps, problem.converged
         factors, unexplained = None, problem.noise
-        _require_held(network, error, point)
+        rounding = _rounding(network, error, point)
         reason = (
             f"It stopped improving after {taken} steps."
             if converged
@@ -110,12 +110,17 @@ def fit(
     result.noise, result.misfit = (each.sqrt() * error.spreads for each in (unexplained - misfit, misfit))
     result.log_evidence = problem.log_evidence - problem.rows * float(error.spreads.log().sum())
     result.effective_parameters = float(problem.determined.sum())
-    result.error_bars = ErrorBars(problem, high.sqrt() * error.spreads, next(network.parameters()))
+    result.error_bars = ErrorBars(
+        problem, (high + rounding).sqrt() * error.spreads, next(network.parameters())
+    )
     return result
 
 
-def _require_held(network: Network, error: SquaredError, point: Tensor) -> None:
-    """Refuse a result if the model's dtype overflows on it, or rounds away half of the targets' variance."""
+def _rounding(network: Network, error: SquaredError, point: Tensor) -> Tensor:
+    """`[out]`: the squared error that the model's dtype adds, as a share of each target's variance.
+
+    It refuses a result if the dtype overflows on it, or rounds away half of the targets' variance.
+    """
     dtype, trial = next(network.parameters()).dtype, deep_copy(network)
     error.write(point, trial)
     outputs = in_float64(predict(trial, as_input(trial, error.x)))
@@ -123,3 +128,4 @@ def _require_held(network: Network, error: SquaredError, point: Tensor) -> None:
         lost = ((held - error.y) * error.factors)[error.shares > 0].square().sum()
         if not lost <= 2 * reached + FITTED:
             raise cannot_hold(dtype, "fit")
+    return ((outputs - error.outputs(point)) * error.factors)[error.shares > 0].square().sum(0)
