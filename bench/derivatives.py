@@ -151,7 +151,7 @@ def exported(function: str, widths: list[int]) -> tuple[Step, Step]:
 
 def table(quick: bool, shapes: Shapes) -> Iterator[Row]:
     physics, widths = (shapes.physics, shapes.points), shapes.widths
-    curved = [name for name in BUILT_IN if name not in ("bs", "base", "linear")]
+    curved = [name for name in BUILT_IN if name not in ("bs", "base", "gelu", "linear")]
     functions = ["dog", "rbf"] if quick else curved
     yield "Laplacian, FCKAN", 6, partial(against_plain, laplacian, "FCKAN", *physics)
     for name in functions:

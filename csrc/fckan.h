@@ -12,9 +12,12 @@ constexpr int kMaxOrder = 8;
 constexpr int kMaxBranches = 16;
 constexpr int kMaxDerivative = 4;
 
-enum class Basis { base, bs, relu, rbf, rswaf, chebyshev, legendre, fourier };
+enum class Basis { base, gelu, bs, relu, rbf, rswaf, chebyshev, legendre, fourier };  // `base` is SiLU
 enum class Wavelet { dog, mexican_hat, morlet, shannon, meyer };
 enum class Combiner { sum, mean, product, sum_product, quadratic, cubic, min, max, learned };
+
+// Whether `basis` is one of the single curves that a base weight may multiply.
+constexpr bool is_base(Basis basis) { return basis == Basis::base || basis == Basis::gelu; }
 
 // Each size is at least 1.
 struct Shape {
@@ -31,12 +34,13 @@ struct Contraction : Shape {
   bool uneven;
   const T* x;            // [rows, inputs]
   const T* factor;       // [rows, inputs], or null
-  const T* weight;       // [inputs, coefficients, outputs], or null if the basis is `base`
+  const T* weight;       // [inputs, coefficients, outputs], or null if the basis `is_base`
   const T* base_weight;  // [inputs, outputs], or null
   const T* bias;         // [outputs], or null
   const T* grid;         // a row for each input, or null
   const T* grad_y;       // [rows, outputs]
   T *y, *grad_x, *grad_weight, *grad_base_weight;
+  Basis base = Basis::base;  // the curve that `base_weight` multiplies
 };
 
 template <class T>

@@ -57,6 +57,7 @@ struct Step {
   double momentum;  // a batch norm's momentum, or negative if it uses its running statistics
   const FixedEdge* edges;
   Index edge_count;
+  Basis base;  // the curve of a contraction's base term
 };
 
 // Whether a row's result depends on the other rows.

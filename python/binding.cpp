@@ -24,11 +24,12 @@ void require_derivative(int order) {
 
 template <class T>
 void contraction(const Kernels<T>& kernels, Index groups, Index rows, Index inputs, Index outputs,
-                 int threads, int basis, int coefficients, int order, bool uneven, Index grid_columns,
-                 int derivative, Tensor x, Tensor factor, Tensor weight, Tensor base_weight, Tensor grid,
-                 Tensor bias, Tensor grad_y, const py::list& results) {
-  require(Basis(basis) == Basis::base ? weight.is_none() && !base_weight.is_none() : !weight.is_none(),
-          "a base weight alone for base, and a weight for any other basis");
+                 int threads, int basis, int coefficients, int order, bool uneven, int base,
+                 Index grid_columns, int derivative, Tensor x, Tensor factor, Tensor weight,
+                 Tensor base_weight, Tensor grid, Tensor bias, Tensor grad_y, const py::list& results) {
+  require(is_base(Basis(basis)) ? weight.is_none() && !base_weight.is_none() : !weight.is_none(),
+          "a base weight alone for base and gelu, and a weight for any other basis");
+  require(is_base(Basis(base)), "base or gelu for the base term");
   require(grid.is_none() == !grid_columns, "a grid just where the basis has one");
   require_derivative(derivative);
   Groups<T> call(groups);
@@ -44,9 +45,9 @@ void contraction(const Kernels<T>& kernels, Index groups, Index rows, Index inpu
   const bool forward = grad_y.is_none();
   Stacked<T> y{}, grad_x{}, grad_weight{}, grad_base_weight{};
   const auto problem = [&](Index g, Shape shape) -> Contraction<T> {
-    return {shape,    Basis(basis), coefficients, order,           derivative,         uneven,
-            xs[g],    factors[g],   weights[g],   base_weights[g], biases[g],          grids[g],
-            grads[g], y[g],         grad_x[g],    grad_weight[g],  grad_base_weight[g]};
+    return {shape,    Basis(basis), coefficients, order,           derivative,          uneven,
+            xs[g],    factors[g],   weights[g],   base_weights[g], biases[g],           grids[g],
+            grads[g], y[g],         grad_x[g],    grad_weight[g],  grad_base_weight[g], Basis(base)};
   };
   const auto run = [&](Index g, Shape shape) {
     (forward ? kernels.contraction_forward : kernels.contraction_backward)(problem(g, shape));
@@ -204,9 +205,9 @@ PYBIND11_MODULE(_kernels, module) {
 
 #define FCKAN_NAMED(type, name) py::arg(#name) = int(type::name)
   module.attr("BASES") =
-      py::dict(FCKAN_NAMED(Basis, base), FCKAN_NAMED(Basis, bs), FCKAN_NAMED(Basis, relu),
-               FCKAN_NAMED(Basis, rbf), FCKAN_NAMED(Basis, rswaf), FCKAN_NAMED(Basis, chebyshev),
-               FCKAN_NAMED(Basis, legendre), FCKAN_NAMED(Basis, fourier));
+      py::dict(FCKAN_NAMED(Basis, base), FCKAN_NAMED(Basis, gelu), FCKAN_NAMED(Basis, bs),
+               FCKAN_NAMED(Basis, relu), FCKAN_NAMED(Basis, rbf), FCKAN_NAMED(Basis, rswaf),
+               FCKAN_NAMED(Basis, chebyshev), FCKAN_NAMED(Basis, legendre), FCKAN_NAMED(Basis, fourier));
   module.attr("WAVELETS") =
       py::dict(FCKAN_NAMED(Wavelet, dog), FCKAN_NAMED(Wavelet, mexican_hat), FCKAN_NAMED(Wavelet, morlet),
                FCKAN_NAMED(Wavelet, shannon), FCKAN_NAMED(Wavelet, meyer));

@@ -4,18 +4,19 @@
 #include "arguments.h"
 #include "steps.h"
 
-// `terms` are the basis, the SiLU term, or both.
+// `terms` are the basis, the base term, or both.
 template <class T>
 void expand(const fckan::Kernels<T>& kernels, fckan::Index rows, fckan::Index inputs, int threads, int basis,
-            int coefficients, int order, bool uneven, fckan::Index grid_columns, py::handle x,
+            int coefficients, int order, bool uneven, int base, fckan::Index grid_columns, py::handle x,
             py::handle grid, py::handle terms, py::handle grad_x) {
   const Items given(terms);
-  const bool lone_base = fckan::Basis(basis) == fckan::Basis::base;
+  const bool lone_base = is_base(fckan::Basis(basis));
   if (!rows || !given.size || given.size > 2u - lone_base || grid.is_none() != !grid_columns)
     throw py::value_error("expected some rows, one or two terms, and a grid just where the basis has one");
   Arguments<T> arguments;
   fckan::Contraction<T> p = {{rows, inputs, 1, threads}};
   p.basis = fckan::Basis(basis), p.coefficients = coefficients, p.order = order, p.uneven = uneven;
+  p.base = fckan::Basis(base);
   p.x = arguments.read("the input", x, {rows, inputs});
   p.grid = arguments.read("the grid", grid, {inputs, grid_columns});
   p.grad_x = arguments.write("a gradient", grad_x, {rows, inputs});

@@ -47,7 +47,7 @@ class NativePlan {
   }
 
   void add_step(int kind, const std::vector<int>& inputs, const std::vector<std::optional<int>>& tensors,
-                Index width, Index saved, int function, int coefficients, int order, bool uneven,
+                Index width, Index saved, int function, int coefficients, int order, bool uneven, int base,
                 double constant, double momentum, const std::vector<Edge>& edges) {
     if (inputs.empty() || inputs.size() > fckan::kMaxBranches || tensors.size() > fckan::kStepTensors)
       throw py::value_error("expected a step of 1 to 16 inputs and at most 4 tensors");
@@ -70,6 +70,7 @@ class NativePlan {
       own.push_back({fckan::Elementary(name), source, target, exponent, low, high, below, above});
     }
     step.momentum = momentum, step.edges = own.data(), step.edge_count = own.size();
+    step.base = fckan::Basis(base);
     if (step.kind == fckan::StepKind::fixed) {  // the kernel finds the edges' ends in `edges`
       unread_.push_back(first_piece(step.tensors[2]));
       step.tensors[2] = -1, step.sizes[2] = 0;

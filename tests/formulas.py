@@ -8,6 +8,10 @@ def silu(x):
     return x * special.expit(x)
 
 
+def gelu(x):
+    return x * special.ndtr(x)
+
+
 def even_knots(size, order, low, high):
     return low + (high - low) / size * np.arange(-order, size + order + 1)
 

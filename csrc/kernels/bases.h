@@ -11,13 +11,18 @@ struct BasisSettings {
   const Real* grid;  // this input's row
 };
 
-struct SiLU {
+// `x` times a gate that rises from 0 to 1.
+template <class Gate>
+struct Gated {
   template <class Emit>
   FCKAN_INLINE static void at(Vec x, BasisSettings, const Emit& emit) {
-    const Sigmoid sigmoid(x);
-    emit(0, x * sigmoid.value, x * sigmoid.slope + sigmoid.value);
+    const Gate gate(x);
+    emit(0, x * gate.value, x * gate.slope + gate.value);
   }
 };
+
+using SiLU = Gated<Sigmoid>;
+using GELU = Gated<Normal>;
 
 constexpr Real kGaussianBumpReach = 9.38243;  // where exp2 gives 0 in single precision
 

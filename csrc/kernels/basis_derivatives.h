@@ -49,23 +49,34 @@ FCKAN_INLINE void for_orders(int first, int last, const Body& body) {
     if (k <= last) body(k);
 }
 
-// The n-th derivative of x·σ is x·σ⁽ⁿ⁾ + n·σ⁽ⁿ⁻¹⁾.
-struct SiLUDerivatives {
+// Every derivative of a gate at `x`.
+FCKAN_INLINE void of_gate(const Sigmoid& sigmoid, Vec, Vec* d) {
+  const Vec spread = sigmoid.slope, tilted = spread * (1 - 2 * sigmoid.value);
+  d[0] = sigmoid.value, d[1] = spread, d[2] = tilted, d[3] = spread * (1 - 6 * spread);
+  d[4] = tilted * (1 - 12 * spread), d[5] = spread * (1 - spread * (30 - 120 * spread));
+}
+
+// Past the density, the derivatives follow by Hermite's recurrence.
+FCKAN_INLINE void of_gate(const Normal& normal, Vec x, Vec* d) {
+  d[0] = normal.value, d[1] = normal.slope;
+  for_orders(2, kOrders, [&](int k) FCKAN_LAMBDA { d[k] = -x * d[k - 1] - Real(k - 2) * d[k - 2]; });
+}
+
+// The n-th derivative of x·g is x·g⁽ⁿ⁾ + n·g⁽ⁿ⁻¹⁾.
+template <class Gate>
+struct GatedDerivatives {
   template <class Emit>
   FCKAN_INLINE static void at(Vec x, BasisSettings, int last, const Emit& emit) {
-    const Sigmoid sigmoid(x);
-    const Vec spread = sigmoid.slope, tilted = spread * (1 - 2 * sigmoid.value);
-    const Vec of_sigmoid[kOrders] = {sigmoid.value,
-                                     spread,
-                                     tilted,
-                                     spread * (1 - 6 * spread),
-                                     tilted * (1 - 12 * spread),
-                                     spread * (1 - spread * (30 - 120 * spread))};
-    Vec d[kOrders] = {x * sigmoid.value};
-    for_orders(1, last, [&](int k) FCKAN_LAMBDA { d[k] = x * of_sigmoid[k] + Real(k) * of_sigmoid[k - 1]; });
+    Vec gate[kOrders];
+    of_gate(Gate(x), x, gate);
+    Vec d[kOrders] = {x * gate[0]};
+    for_orders(1, last, [&](int k) FCKAN_LAMBDA { d[k] = x * gate[k] + Real(k) * gate[k - 1]; });
     emit(0, d);
   }
 };
+
+using SiLUDerivatives = GatedDerivatives<Sigmoid>;
+using GELUDerivatives = GatedDerivatives<Normal>;
 
 // The derivatives of exp(-u²), by Hermite's recurrence. Here and below they are taken by `x = u / rate`.
 FCKAN_INLINE void of_gaussian_bump(Vec u, Real rate, int last, Vec* d) {

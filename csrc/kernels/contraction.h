@@ -8,7 +8,7 @@
 
 namespace fckan::FCKAN_ISA {
 
-// A basis and its weights. A contraction has a term for its own basis, one for SiLU, or both.
+// A basis and its weights. A contraction has a term for its own basis, a base term, or both.
 struct Term {
   Expander basis;
   int coefficients;
@@ -48,7 +48,7 @@ struct Blocking {
       weights_per_edge += coefficients;
     };
     if (p.weight) add(p.basis, p.coefficients, p.weight);
-    if (p.base_weight) add(Basis::base, 1, p.base_weight);
+    if (p.base_weight) add(p.base, 1, p.base_weight);
     const bool local = terms[0].local;
     along_rows = along_rows && !local;
     block_columns = least(p.outputs, 2048 / sizeof(Real));

@@ -12,7 +12,7 @@ namespace fckan::FCKAN_ISA {
 // edges fall in different cache sets. A table of a basis is the same, with curves in place of edges.
 constexpr Index table_stride(int last, Index vectors) { return (last + 1) * vectors + 1; }
 
-// How many curves each input of a contraction has, counting the SiLU term as one.
+// How many curves each input of a contraction has, counting the base term as one.
 inline Index curves_per_input(const Step& step) {
   return (step.tensors[0] < 0 ? 0 : step.coefficients) + (step.tensors[1] >= 0);
 }
@@ -40,7 +40,7 @@ class BasisEdges {
         stride_(table_stride(s.last, s.vectors)),
         spare_(s.bases ? 0 : inputs_at_once(s.step) * curves_ * stride_) {}
 
-  // Copy each input's weights for the basis and for the SiLU term next to each other, into `joined`.
+  // Copy each input's weights for the basis and for the base term next to each other, into `joined`.
   static void join_weights(const Step& step, const Real* weight, const Real* base_weight, Real* joined) {
     const Index own = weight ? step.coefficients * step.width : 0, both = curves_per_input(step) * step.width;
     if (weight) copy({weight, own}, {joined, both}, step.input_width, own, Write::assign);
@@ -97,7 +97,7 @@ class BasisEdges {
       if (!s_.tensors[term]) continue;
       const int curves = term ? 1 : step.coefficients;
       const Expander basis =
-          expander(term ? Basis::base : Basis(step.function), curves, step.order, step.uneven);
+          expander(term ? step.base : Basis(step.function), curves, step.order, step.uneven);
       basis.expand({as_scalars(points, stride_), s_.vectors * kLanes, inputs.size(), curves, 0,
                     Source{s_.tensors[3], basis.grid_columns}.at(inputs.begin, 0), int(curves_),
                     as_scalars(table, stride_)[term ? curves_ - 1 : 0], nullptr, nullptr, s_.last,

@@ -218,6 +218,7 @@ inline Expander expander(Basis basis, int coefficients, int order, bool uneven) 
     case Basis::chebyshev: return {kExpandOrthogonal<chebyshev_weight>, coefficients, 0};
     case Basis::legendre: return {kExpandOrthogonal<legendre_weight>, coefficients, 0};
     case Basis::fourier: return {expand_any_order<Fourier, FourierDerivatives>, coefficients, 0};
+    case Basis::gelu: return {expand_any_order<GELU, GELUDerivatives>, 1, 0};
     case Basis::base: break;
   }
   return {expand_any_order<SiLU, SiLUDerivatives>, 1, 0};

@@ -63,7 +63,7 @@ class FewRows {
         for_pieces(all, kBlock, kLanes, [&](Index first, Index inputs) {
           pack({p_.x + row * p_.inputs + first, 0}, {x, 0}, 1, inputs);
           Expansion job = {{x, kBlock}, inputs, 1, 1, 0, {nullptr, 0}, 1, values};
-          if (p_.base_weight) add(job, expander(Basis::base, 1, 0, false), p_.base_weight, first, y[row]);
+          if (p_.base_weight) add(job, expander(p_.base, 1, 0, false), p_.base_weight, first, y[row]);
           if (!p_.weight) return;
           job.coefficients = p_.coefficients, job.lines = basis_.live, job.grid = {p_.grid, 0};
           if (job.lines < job.coefficients) job.starts = starts;

@@ -81,6 +81,32 @@ struct Sigmoid {
   }
 };
 
+// (a + k) times Mills' ratio, which is the normal distribution's tail past `a` over its density there, as a
+// polynomial in (a - k) / (a + k). These are Chebyshev fits for `a` from 0 until the density underflows, with
+// relative errors of 1e-7 and 3e-16.
+constexpr Real kMillsCentre = kSingle ? 3 : 5;
+constexpr Polynomial<9> kMillsSingle = {{1.82754172, -1.27670574, 0.576573677, -0.118469732, -0.026277917,
+                                         0.0174243199, 0.00274141395, -0.00234854597, -0.000736195107}};
+constexpr Polynomial<21> kMillsDouble = {
+    {1.9280810471531575,     -1.6678665951889507,   1.2415470615739084,      -0.78591107554743504,
+     0.41364471573056543,    -0.1732547340623216,   0.052125502456236207,    -0.0075032831349283883,
+     -0.0019999624593433601, 0.0013658613103591944, -0.00014882989095678724, -0.00012474425174855386,
+     4.1801752574383869e-5,  9.9952931848914719e-6, -6.9121936976531323e-6,  -8.6422914073627091e-7,
+     1.0416188620461601e-6,  1.1560330019961742e-7, -1.2828817577571791e-7,  -1.9312271182667945e-8,
+     5.604419283820492e-9}};
+
+// The standard normal distribution: its probability below `x`, and its density.
+struct Normal {
+  Vec value, slope;
+
+  FCKAN_INLINE explicit Normal(Vec x) {
+    const Vec inverse = 1 / (abs(x) + kMillsCentre), t = 1 - 2 * kMillsCentre * inverse;
+    slope = Real(0.39894228040143267794) * decay(0.5, x * x);
+    const Vec tail = slope * inverse * (kSingle ? kMillsSingle(t) : kMillsDouble(t));
+    value = x < 0 ? tail : 1 - tail;
+  }
+};
+
 struct Angle {
   Vec sin, cos;
 

@@ -44,7 +44,7 @@ struct StepCall {
   Contraction<Real> contraction() const {
     Contraction<Real> p = {{rows, step.input_width, step.width, threads}};
     p.basis = Basis(step.function), p.coefficients = step.coefficients, p.order = step.order;
-    p.uneven = step.uneven, p.x = inputs[0];
+    p.uneven = step.uneven, p.base = step.base, p.x = inputs[0];
     p.weight = tensors[0], p.base_weight = tensors[1], p.bias = tensors[2], p.grid = tensors[3];
     return p;
   }

@@ -8,7 +8,11 @@
 #include "../fckan.h"
 
 #ifdef __AVX2__
+// GCC 12's AVX-512 headers trip its own warning.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 #endif
 
 #define FCKAN_INLINE inline __attribute__((always_inline))

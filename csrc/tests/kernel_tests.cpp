@@ -16,9 +16,9 @@ void check_contraction(Shape shape, Basis basis, int coefficients, int order = 0
   const Values grid = make_grid(shape.inputs, basis, coefficients, order, uneven);
   const Index edges = shape.inputs * shape.outputs;
   const Values bias = random_values(shape.outputs, -1, 1);
-  const std::vector<Values> arguments = {
-      random_values(shape.rows * shape.inputs, -3, 3),
-      random_values(basis == Basis::base ? 0 : edges * coefficients, -1, 1), random_values(edges, -1, 1)};
+  const std::vector<Values> arguments = {random_values(shape.rows * shape.inputs, -3, 3),
+                                         random_values(is_base(basis) ? 0 : edges * coefficients, -1, 1),
+                                         random_values(edges, -1, 1)};
   const Values ones(shape.rows * shape.inputs, 1);
   check("basis " + std::to_string(int(basis)) + " of " + std::to_string(coefficients) + primes(derivative),
         shape, arguments,
@@ -39,6 +39,7 @@ void check_contraction(Shape shape, Basis basis, int coefficients, int order = 0
                               arrays.input(grid),
                               arrays.input(grad_y),
                               arrays.result(grad_y.size())};
+          p.base = is_base(basis) ? basis : uneven ? Basis::gelu : Basis::base;
           kernels.contraction_forward(p);
           p.grad_x = arrays.result(given[0].size());
           p.grad_weight = arrays.result(given[1].size());
@@ -155,8 +156,9 @@ int main() {
       for (const Basis basis : {Basis::bs, Basis::relu})
         for (const bool uneven : {false, true})
           check_contraction(shape, basis, order + (order % 2 ? 1 : 30), order, uneven);
-    for (const Basis basis : {Basis::base, Basis::rswaf, Basis::chebyshev, Basis::legendre, Basis::fourier})
-      check_contraction(shape, basis, basis == Basis::base ? 1 : 6);
+    for (const Basis basis :
+         {Basis::base, Basis::gelu, Basis::rswaf, Basis::chebyshev, Basis::legendre, Basis::fourier})
+      check_contraction(shape, basis, is_base(basis) ? 1 : 6);
     check_contraction(shape, Basis::rbf, 300);
     for (int k = 0; k <= int(Wavelet::meyer); ++k) check_edge_sum(shape, Wavelet(k));
     for (int k = 0; k <= int(Combiner::learned); ++k) check_combine(shape, Combiner(k));
@@ -164,8 +166,9 @@ int main() {
   for (int derivative = 1; derivative < kMaxDerivative; ++derivative) {
     const Shape shape = {19, 3, 5};
     check_contraction(shape, Basis::bs, 9, 5, derivative == 2, derivative);
-    for (const Basis basis : {Basis::base, Basis::rbf, Basis::rswaf, Basis::legendre, Basis::fourier})
-      check_contraction(shape, basis, basis == Basis::base ? 1 : 6, 0, false, derivative);
+    for (const Basis basis :
+         {Basis::base, Basis::gelu, Basis::rbf, Basis::rswaf, Basis::legendre, Basis::fourier})
+      check_contraction(shape, basis, is_base(basis) ? 1 : 6, 0, false, derivative);
     for (const Wavelet wavelet : {Wavelet::dog, Wavelet::morlet, Wavelet::shannon})
       check_edge_sum(shape, wavelet, derivative - derivative / 2, derivative / 2);
   }

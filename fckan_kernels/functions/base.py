@@ -1,5 +1,6 @@
 """The kinds of function that an edge can compute. Subclass `Basis` or `Wavelet` to add your own."""
 
+import copy
 import inspect
 import json
 from typing import Any, ClassVar, Self
@@ -34,6 +35,11 @@ class Function:
     name: ClassVar[str]
     built_in: ClassVar[bool] = False
     """Whether the kernels know this formula. A subclass of a built-in function does not inherit it."""
+    base_name: str = "base"
+    """The curve that a base weight multiplies in a step with this function: `base` (SiLU) or `gelu`.
+
+    It is no setting of the function. A layer sets it from its own `base`, through `with_base`.
+    """
 
     def __init_subclass__(cls, built_in: str | None = None) -> None:
         cls.built_in = built_in is not None
@@ -88,12 +94,22 @@ class Function:
         """The constructor's arguments that a file or state may not have recorded, which `restored` keeps."""
         return {name: value for name, value in self._arguments().items() if name not in self.settings()}
 
+    def with_base(self, name: str) -> Self:
+        """This function, or a copy of it, whose `base_name` is `name`."""
+        if name == self.base_name:
+            return self
+        other = copy.copy(self)
+        vars(other).pop("_token", None)
+        vars(other)["base_name"] = name
+        return other
+
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "built_in": self.built_in, "settings": self.keywords()}
 
     def token(self) -> str:
         """This function as a string, since a registered operator's argument cannot be a Python object."""
-        return json.dumps(self.to_json())
+        base = {} if self.base_name == type(self).base_name else {"base": self.base_name}
+        return json.dumps(self.to_json() | base)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and json.loads(other.token()) == json.loads(self.token())

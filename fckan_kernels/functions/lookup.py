@@ -62,4 +62,6 @@ def from_json(stored: dict[str, Any], own: Iterable[Function | type[Function]] =
 @functools.lru_cache(maxsize=256)
 def from_token(token: str) -> Function:
     """The inverse of `Function.token`, for built-in functions."""
-    return from_json(json.loads(token))
+    stored = json.loads(token)
+    function = from_json(stored)
+    return function.with_base(stored.get("base", function.base_name))

@@ -1,12 +1,16 @@
-"""Bases that need no grid: polynomials, Fourier series and the single curves `base` and `linear`."""
+"""Bases that need no grid: polynomials, Fourier series and the single curves `base`, `gelu` and `linear`."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardtanh
 
 from ..limits import MAX_DEGREE, whole_number
-from .base import Basis
+from .base import Basis, Function
+
+GELU_REACH = 10.0  # past this, `erf` is ±1 even in float64
 
 
 class SiLU(Basis, built_in="base"):
@@ -16,6 +20,25 @@ class SiLU(Basis, built_in="base"):
 
     def formula(self, x: Tensor) -> Tensor:
         return (x * torch.sigmoid(x))[..., None]
+
+
+class GELU(Basis, built_in="gelu"):
+    """`x · Φ(x)`, the exact GELU of `nn.GELU()`. Its weight is `[in, out]`."""
+
+    coefficients = 1
+    base_name = "gelu"
+
+    def formula(self, x: Tensor) -> Tensor:
+        # PyTorch's own `gelu` has NaN derivatives where the square of `x` overflows.
+        return (x * (0.5 + 0.5 * torch.erf(hardtanh(x, -GELU_REACH, GELU_REACH) * math.sqrt(0.5))))[..., None]
+
+
+BASE_CURVES: dict[str, Basis] = {"base": SiLU(), "gelu": GELU()}
+"""The curves that a base weight may multiply, by name."""
+
+
+def is_base_curve(function: Function) -> bool:
+    return function.built_in and function.name in BASE_CURVES
 
 
 class Linear(Basis, built_in="linear"):

@@ -44,7 +44,7 @@ def adopt(stages: Any, spec: NetworkSpec) -> None:
         (term, term_spec, block_spec)
         for block, block_spec in blocks
         for term, term_spec in zip(block.terms, block_spec.terms, strict=True)
-        if term.function != term_spec.function
+        if term.function != term_spec.function.with_base(term_spec.base_name)
     ]
     for term, term_spec, block_spec in terms:
         _check_resizable(term, block_spec.weight_shape(term_spec))

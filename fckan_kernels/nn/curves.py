@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from ..functions import RBF, RSWAF, GridBasis, Linear, LocalBasis, RadialBasis, SiLU, Wavelet
+from ..functions import RBF, RSWAF, GridBasis, Linear, LocalBasis, RadialBasis, Wavelet
+from ..functions.series import BASE_CURVES, is_base_curve
 from ..plan import Lowering, run
 from .term_steps import lower_curves
 
@@ -153,7 +154,9 @@ class Curves(NamedTuple):
         """`[in, rows]` to `[in, rows, out]`, in plain PyTorch."""
         x = x.contiguous()
         values = self._without_base(x)
-        return values if self.base is None else values.addcmul(nn.functional.silu(x)[..., None], self.base)
+        if self.base is None:
+            return values
+        return values.addcmul(BASE_CURVES[self.function.base_name].formula(x), self.base)
 
     def fused(self, x: Tensor) -> Tensor:
         """`plain` on the layers' own kernels, as a layer in which each input feeds outputs of its own.
@@ -183,5 +186,5 @@ class Curves(NamedTuple):
 
     @property
     def has_kernel(self) -> bool:
-        """Whether `fused` is worth using. `base` and `linear` are one product, which `plain` does as fast."""
-        return self.function.built_in and type(self.function) not in (SiLU, Linear)
+        """Whether `fused` is worth using. A single curve is one product, which `plain` does as fast."""
+        return self.function.built_in and not (is_base_curve(self.function) or type(self.function) is Linear)

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from ..functions import Basis, Function, GridBasis, Linear, LocalBasis, SiLU, Wavelet
+from ..functions import GELU, Basis, Function, GridBasis, Linear, LocalBasis, SiLU, Wavelet
 from ..functions.combiners import combiner
 from ..functions.grid_basis import DEFAULT_RANGE
 from .spec import TermSpec
@@ -211,10 +211,10 @@ def _start(term: TermWeights, multiplied: bool) -> None:
         term.scaler.fill_(1)
     if term.weight is None:
         return
-    if type(function) is SiLU:
+    if type(function) in (SiLU, GELU):
         return _fill_base(term, term.weight, base_gain * LONE_BASE_GAIN / BASE_GAIN)
     # The curves supply the slope that the base term leaves.
-    slope = math.sqrt(gain**2 - SILU_SLOPE * base_gain**2 * term.spec.base)
+    slope = math.sqrt(gain**2 - SILU_SLOPE * base_gain**2 * bool(term.spec.base))
     if type(function) is Linear:
         return _fill_base(term, term.weight, base_gain if multiplied else slope)
     draw: Any = _random_wavelet if isinstance(function, Wavelet) else _random_basis

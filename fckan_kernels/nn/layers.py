@@ -11,6 +11,7 @@ from ..limits import whole_number
 from .layer_init import starting_as_elu
 from .layout import Width, network_spec, parse_functions
 from .network import Network
+from .spec import parse_base
 
 Functions = str | Function | Sequence[str | Function]
 
@@ -23,7 +24,7 @@ class Options(TypedDict, total=False):
 
     norm: str | None
     dropout: float
-    base: bool
+    base: bool | str
     bias: bool
     grid_size: GridSize
     spline_order: int
@@ -43,7 +44,7 @@ class _Configured(Network):
         *,
         norm: str | None = None,
         dropout: float = 0.0,
-        base: bool = True,
+        base: bool | str = True,
         bias: bool = True,
         grid_size: GridSize = DEFAULT_SIZE,
         spline_order: int = DEFAULT_ORDER,
@@ -59,14 +60,14 @@ class _Configured(Network):
             grid_range=grid_range,
             learn_grid=learn_grid,
         )
-        single = kind in ("KAN", "KANLayer")
+        base, single = parse_base(base), kind in ("KAN", "KANLayer")
         if single and len(parsed) > 1:
             raise ValueError(f"expected one function, got {len(parsed)}; FC{kind} combines several")
         spec = network_spec(
             kind,
             widths,
             parsed,
-            bases=[base and (single or isinstance(function, GridBasis)) for function in parsed],
+            bases=[(single or isinstance(function, GridBasis)) and base for function in parsed],
             bias=bias,
             combine=combine,
             combine_at=combine_at,
@@ -89,7 +90,8 @@ class FCKANLayer(_Configured):
         functions: Names, or objects from `fckan_kernels.functions`; one branch for each.
         combine: `learned`, `sum`, `mean`, `product`, `sum_product`, `quadratic`, `cubic`, `min`, `max`,
             `concat` (which multiplies `out_features` by the number of branches) or `concat_linear`.
-        base: Add a SiLU term to each branch that has a grid. Default `True`.
+        base: Add a plain activation's term to each branch that has a grid: SiLU for `True` (the default) or
+            `"silu"`, GELU for `"gelu"`, and none for `False`.
         bias: Add a trained bias to the output. Default `True`.
         grid_size: Intervals in the grid, or a list with one count for each input. Default 5.
         spline_order: The degree of the splines. Default 3.
@@ -151,7 +153,7 @@ class FCKAN(_Configured):
 class KANLayer(_Configured):
     """One curve on each edge: `[..., in_features]` to `[..., out_features]`.
 
-    `base` adds the SiLU term whatever the function. The other keywords are `FCKANLayer`'s.
+    `base` adds its term whatever the function. The other keywords are `FCKANLayer`'s.
 
     Example:
         >>> KANLayer(8, 4, function="rbf")(torch.randn(32, 8)).shape

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..functions import Function, GridBasis, SiLU, resolve
+from ..functions import GELU, Function, GridBasis, SiLU, resolve
 from ..functions.combiners import COMBINERS
 from ..limits import MAX_BRANCHES, whole_number
 from .init import term_settings
@@ -61,14 +61,14 @@ def network_spec(
     widths: Sequence[Width],
     functions: Sequence[Function],
     *,
-    bases: Sequence[bool],
+    bases: Sequence[bool | str],
     bias: bool,
     combine: str = "learned",
     combine_at: str = "output",
     norm: str | None = None,
     dropout: float = 0.0,
 ) -> NetworkSpec:
-    """One branch for each function; `bases[k]` says whether branch `k` has the SiLU term."""
+    """One branch for each function; `bases[k]` is branch `k`'s `TermSpec.base`."""
     one_of("combine", combine, COMBINERS)
     one_of("combine_at", combine_at, ("output", "every_layer"))
     (in_features, _), *layers = parse_widths(widths)
@@ -76,7 +76,9 @@ def network_spec(
     depths = list(range(len(layers)))
     groups = [[depth] for depth in depths] if combined and combine_at == "every_layer" else [depths]
 
-    def branch(function: Function, base: bool, group: list[int], features: int) -> tuple[BlockSpec, ...]:
+    def branch(
+        function: Function, base: bool | str, group: list[int], features: int
+    ) -> tuple[BlockSpec, ...]:
         blocks = []
         for depth in group:
             sums, products = layers[depth]
@@ -84,7 +86,7 @@ def network_spec(
             check_norm(norm, features)
             term = TermSpec(
                 at_depth(function, depth),
-                base=bool(base) and type(function) is not SiLU,
+                base=type(function) is not (GELU if base == "gelu" else SiLU) and base,
                 **term_settings(combine if meets else None, len(functions), products),
             )
             blocks.append(

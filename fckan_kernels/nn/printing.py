@@ -23,7 +23,9 @@ def _function(function: Function) -> str:
 
 
 def _block(block: BlockSpec) -> str:
-    terms = " + ".join(_function(term.function) + " + base" * term.base for term in block.terms)
+    terms = " + ".join(
+        _function(term.function) + f" + {term.base_name}" * bool(term.base) for term in block.terms
+    )
     values = [f"{name}={getattr(block, name)!r}" for name in _VALUES if getattr(block, name)]
     if block.fixed:
         values.append(f"{len(block.fixed)} fixed")

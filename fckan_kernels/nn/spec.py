@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ..functions import Basis, Function, GridBasis, Linear, SiLU
+from ..functions import Basis, Function, GridBasis, Linear
 from ..functions.combiners import COMBINERS, combiner
 from ..functions.elementary import elementary
 from ..functions.lookup import from_json as function_from_json
+from ..functions.series import is_base_curve
 from ..limits import MAX_BRANCHES, whole_number
 
 
@@ -17,13 +18,20 @@ def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
         raise ValueError(f"expected {name} to be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
+def parse_base(base: Any) -> bool | str:
+    """A layer's `base` as `False`, `True` (for SiLU) or `"gelu"`."""
+    if isinstance(base, str) or callable(base):
+        one_of("base", base, (True, False, "silu", "gelu"))
+    return "gelu" if base == "gelu" else bool(base)
+
+
 @dataclass(frozen=True)
 class TermSpec:
     """A function and its weights."""
 
     function: Function
-    base: bool = False
-    """Add `silu(x) @ base_weight`."""
+    base: bool | str = False
+    """`True` adds `silu(x) @ base_weight`, and `"gelu"` adds `gelu(x) @ base_weight`."""
     normalized: bool = True
     """Read the block's input after its norm, if it has one."""
     scaler: bool = False
@@ -33,6 +41,14 @@ class TermSpec:
     init: str = "default"
     gain: float = 1.0
     """A factor on the weights that `init` draws."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "base", parse_base(self.base))
+
+    @property
+    def base_name(self) -> str:
+        """The name of the function that the base term has, or would have."""
+        return "gelu" if self.base == "gelu" else "base"
 
 
 @dataclass(frozen=True, order=True)
@@ -94,8 +110,9 @@ class BlockSpec:
         return self.nodes - self.products
 
     def weight_shape(self, term: TermSpec) -> tuple[int, ...]:
-        if isinstance(term.function, Basis) and type(term.function) not in (SiLU, Linear):
-            return (self.in_features, term.function.coefficients, self.nodes)
+        function = term.function
+        if isinstance(function, Basis) and not (is_base_curve(function) or type(function) is Linear):
+            return (self.in_features, function.coefficients, self.nodes)
         return (self.in_features, self.nodes)
 
 

@@ -62,7 +62,7 @@ class Term(Lowerable):
         wavelet = isinstance(self.function, Wavelet)
         wanted = {
             "weight": owner is None,
-            "base_weight": spec.base,
+            "base_weight": bool(spec.base),
             "scaler": spec.scaler,
             "scale": wavelet,
             "translation": wavelet,
@@ -71,12 +71,14 @@ class Term(Lowerable):
             size = shape if name == "weight" else edges
             self.register_parameter(name, nn.Parameter(torch.empty(size, **factory)) if present else None)
         self.grid = (
-            Grid(self.function, self.in_features, **factory) if isinstance(self.function, GridBasis) else None
+            Grid(spec.function, self.in_features, **factory) if isinstance(spec.function, GridBasis) else None
         )
         self._initialize()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, ops.prepare(value) if name == "function" else value)
+        if name == "function":
+            value = ops.prepare(value.with_base(self.spec.base_name))
+        super().__setattr__(name, value)
 
     def reset_parameters(self) -> None:
         if self.grid is not None:
@@ -141,7 +143,7 @@ class Term(Lowerable):
 
     def linear_weights(self) -> list[TensorRef]:
         """The weights that the edges are linear in: scaling all of them scales every edge."""
-        return [(self.owner, "weight"), *[(self, "base_weight")] * self.spec.base]
+        return [(self.owner, "weight"), *[(self, "base_weight")] * bool(self.spec.base)]
 
     def edge_weights(self) -> list[TensorRef]:
         """Every tensor that is `[in, ..., out]`."""
@@ -168,4 +170,4 @@ class Term(Lowerable):
             copy_features(new.grid, self.grid, inputs)
 
     def extra_repr(self) -> str:
-        return f"{self.function!r}, base={self.spec.base}"
+        return f"{self.function!r}, base={self.spec.base!r}"

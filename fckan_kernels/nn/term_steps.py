@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ..functions import Function, Linear, SiLU, Wavelet
-from ..ops.contraction import SILU
+from ..functions import Function, Linear, Wavelet
+from ..functions.series import is_base_curve
+from ..ops.contraction import BASES
 from ..plan import Lowering
 
 
@@ -20,7 +21,7 @@ def lower_curves(
 
     Args:
         on_grid: The value `x` after a learned grid's affine map, or `x` itself if the grid is fixed.
-        weights: The sources of the curves' weight, of the SiLU term's weight and of the bias.
+        weights: The sources of the curves' weight, of the base term's weight and of the bias.
         placement: The sources of a wavelet's scale and translation, or of a basis's grid or `None`.
     """
     weight, base, bias = weights
@@ -28,12 +29,13 @@ def lower_curves(
         y = steps.emit("edge_sum", [x], [weight, *placement, bias], width, function)
     elif type(function) is Linear:
         y = steps.emit("linear", [x], [weight, bias], width)
-    elif type(function) is SiLU:
-        y = steps.emit("contraction", [x], [None, weight, bias, None], width, function)
+    elif is_base_curve(function):
+        y = steps.emit("contraction", [x], [None, weight, bias, None], width, BASES[function.name])
     elif on_grid == x:
         return steps.emit("contraction", [x], [weight, base, bias, *placement], width, function)
     else:
         y = steps.emit("contraction", [on_grid], [weight, None, bias, *placement], width, function)
     if base is None:
         return y
-    return steps.add([y, steps.emit("contraction", [x], [None, base, None, None], width, SILU)])
+    curve = BASES[function.base_name]
+    return steps.add([y, steps.emit("contraction", [x], [None, base, None, None], width, curve)])

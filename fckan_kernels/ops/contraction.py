@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..functions import Basis, SiLU
+from ..functions import Basis
+from ..functions.series import BASE_CURVES
 from .arithmetic import bias_gradient, bias_tangent
 from .backend import choice
 from .dispatch import Operator, prepare
 from .rules import Gradients, Settings, Tensors
 from .sums import Change, Sum, SumBackward
 
-SILU = prepare(SiLU())
+BASES = {name: prepare(curve) for name, curve in BASE_CURVES.items()}
 
 
 def flops(x: Tensor, *weights: Tensor | None) -> int:
@@ -84,7 +85,8 @@ class _Backward(SumBackward):
         if tangents[0] is not None:
             yield Change(call._replace(parameters=(*tangents, call.parameters[2])), 1, (0, 0))
         elif tangents[1] is not None:
-            yield Change(call._replace(parameters=(*tangents, None), function=SILU), 1, (0, 0))
+            base = BASES[call.function.base_name]
+            yield Change(call._replace(parameters=(*tangents, None), function=base), 1, (0, 0))
 
 
 _forward, _backward = _Forward(), _Backward()
@@ -99,9 +101,10 @@ def contract(
     function: Basis,
     dtype: torch.dtype,
 ) -> Tensor:
-    """`basis(x) @ weight + silu(x) @ base_weight + bias`, from `[rows, in]` to `[rows, out]` in `dtype`.
+    """`basis(x) @ weight + base(x) @ base_weight + bias`, from `[rows, in]` to `[rows, out]` in `dtype`.
 
-    If `x` is `[groups, rows, in]`, every tensor has that leading axis.
+    `function.base_name` says which curve `base` is. If `x` is `[groups, rows, in]`, every tensor has that
+    leading axis.
     """
     tensors, settings = (x, None, weight, base_weight, bias, grid), (function, 0, dtype)
     if not function.built_in:

@@ -36,7 +36,10 @@ def _preset(device=None, dtype=None):
 LAYERS = {
     "Linear": (lambda **factory: nn.Linear(WIDTH, 2, **factory), (WIDTH,)),
     "FCKANLayer": (lambda **factory: fk.FCKANLayer(WIDTH, 2, **factory), (WIDTH,)),
-    "KANLayer": (lambda **factory: fk.KANLayer(WIDTH, 2, "rbf", grid_size=[2, 6, 3], **factory), (WIDTH,)),
+    "KANLayer": (
+        lambda **factory: fk.KANLayer(WIDTH, 2, "rbf", grid_size=[2, 6, 3], base="gelu", **factory),
+        (WIDTH,),
+    ),
     "FCKAN": (
         lambda **factory: fk.FCKAN(
             [WIDTH, 4, 2], ("morlet", "chebyshev"), "concat_linear", "every_layer", norm="layer", **factory

@@ -49,8 +49,12 @@ def test_every_function_is_written(tmp_path):
     check(every_function(), tmp_path)
 
 
+def test_a_gelu_base_term_is_written(tmp_path):
+    check(disturbed(fk.KAN([3, 4, 2], base="gelu")), tmp_path)
+
+
 def test_huge_inputs_give_what_the_model_does(tmp_path):
-    bounded = [name for name in F.BUILT_IN if name not in ("linear", "base", "fourier")]
+    bounded = [name for name in F.BUILT_IN if name not in ("linear", "base", "gelu", "fourier")]
     model = disturbed(fk.FCKANLayer(2, 4, [*bounded, F.BSpline(uneven=True)], "concat", base=False))
     check(model, tmp_path, torch.tensor([[[1e30, 0.3], [-3e38, 0.3], [0, 0], [1.5, -1.5], [torch.inf, 1]]]))
 

@@ -81,6 +81,10 @@ def test_the_base_function_is_silu():
     assert_same(curves(F.SiLU())[:, 0], formulas.silu(X))
 
 
+def test_gelu_is_the_exact_one():
+    assert_same(curves(F.GELU())[:, 0], formulas.gelu(X))
+
+
 def test_default_numbers_of_coefficients():
     counts = {name: F.resolve(name).coefficients for name in ("bs", "rbf", "relu", "chebyshev", "fourier")}
     assert counts == {"bs": 8, "rbf": 8, "relu": 8, "chebyshev": 5, "fourier": 8}

@@ -21,7 +21,9 @@ def calls(monkeypatch):
 
 
 @pytest.mark.parametrize("autocast", [False, True])
-@pytest.mark.parametrize(("function", "base"), [("bs", True), ("rbf", False), ("base", False)])
+@pytest.mark.parametrize(
+    ("function", "base"), [("bs", True), ("rbf", False), ("bs", "gelu"), ("base", False)]
+)
 def test_it_agrees_with_the_reference_over_several_chunks(calls, function, base, autocast):
     dtype = torch.float32 if autocast else torch.bfloat16
     layer, x = fk.KANLayer(37, 7, function, base=base, dtype=dtype), torch.randn(83, 37).to(dtype)

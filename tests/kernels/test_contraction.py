@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from fckan_kernels.functions import (
+    GELU,
     RBF,
     RSWAF,
     Basis,
@@ -29,6 +30,7 @@ BASES = {
     "legendre": Legendre(),
     "fourier": Fourier(),
     "base": SiLU(),
+    "gelu": GELU(),
 }
 LARGE_GRIDS = {"bs_fine": BSpline(300), "relu_fine_uneven": ReLUBump(300, uneven=True)}
 SMALL = (19, 7, 5)  # rows, inputs, outputs
@@ -76,7 +78,7 @@ def make(function, shape=SMALL, dtype=F32):
     def draw(*size):
         return torch.randn(size, dtype=F64).to(dtype)
 
-    weight = None if type(function) is SiLU else draw(inputs, function.coefficients, outputs)
+    weight = None if type(function) in (SiLU, GELU) else draw(inputs, function.coefficients, outputs)
     x, grid = 1.5 * draw(rows, inputs), make_grid(function, inputs, dtype)
     return Case(function, x, None, weight, draw(inputs, outputs), draw(outputs), grid, draw(rows, outputs))
 
@@ -85,6 +87,22 @@ def make(function, shape=SMALL, dtype=F32):
 @pytest.mark.parametrize("name", BASES)
 def test_every_basis_matches_the_reference(target, name, dtype):
     make(BASES[name], dtype=dtype).check(target)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "derivative"),
+    [
+        (BSpline(), SMALL, 0),
+        (BSpline(), (1, 21, 5), 0),
+        (BSpline(300), (5, 2, 3), 0),
+        (RBF(), SMALL, 2),
+        large(RBF(), (130, 230, 520), 0),
+    ],
+    ids=["dense", "one_row", "local", "derivative", "wide"],
+)
+def test_the_base_term_may_be_gelu(target, function, shape, derivative):
+    case = make(function.with_base("gelu"), shape)
+    replace(case, derivative=derivative, factor=case.x if derivative else None).check(target)
 
 
 @pytest.mark.parametrize("shape", [large((301, 37, 67)), large((1031, 3, 2))], ids=label)
@@ -173,9 +191,10 @@ def test_each_gradient_has_the_dtype_of_its_own_tensor(target):
         (BSpline(), SMALL, F32),
         (BSpline(4, 5, uneven=True), SMALL, F64),
         (SiLU(), SMALL, F64),
+        (GELU(), SMALL, F64),
         large(BSpline(3, 5), (1031, 2, 16), F32),
     ],
-    ids=["bs", "bs_uneven", "base", "bs_many_rows"],
+    ids=["bs", "bs_uneven", "base", "gelu", "bs_many_rows"],
 )
 def test_derivatives_with_a_factor_match(target, function, shape, dtype, derivative):
     case = make(function, shape, dtype)

@@ -12,7 +12,11 @@ from . import test_combine, test_contraction, test_edge_sum
 from .harness import BF16, F32, F64, label
 
 TINY = (11, 2, 3)
-BASES = {name: basis for name, basis in test_contraction.BASES.items() if not name.startswith(("bs", "base"))}
+BASES = {
+    name: basis
+    for name, basis in test_contraction.BASES.items()
+    if not name.startswith(("bs", "base", "gelu"))
+}
 
 
 def slow(*values):

@@ -35,7 +35,7 @@ def test_a_deep_network_settles_with_every_combiner(combine, draw):
 
 @each_input
 @pytest.mark.parametrize("base", [True, False])
-@pytest.mark.parametrize("name", sorted(set(BUILT_IN) - {"base", "linear"}))
+@pytest.mark.parametrize("name", sorted(set(BUILT_IN) - {"base", "gelu", "linear"}))
 def test_a_deep_network_settles_with_every_function(name, base, draw):
     # Shannon's wavelet has no grid, and no slope until further out.
     even = {"shannon": {"outside": 0.35, "signal": 0.005}, "meyer": {"signal": 0.02}}

@@ -6,7 +6,7 @@ from torch.autograd import grad, gradcheck, gradgradcheck
 
 import fckan_kernels as fk
 from fckan_kernels import ops
-from fckan_kernels.functions import BUILT_IN, BSpline, DoG, GridBasis, SiLU, Wavelet
+from fckan_kernels.functions import BUILT_IN, GELU, BSpline, DoG, GridBasis, SiLU, Wavelet
 from fckan_kernels.functions.combiners import ELEMENTWISE
 from tests.compat.layers import BACKENDS, assert_near, device_of, exact
 
@@ -27,7 +27,7 @@ def operator_and_inputs(function, backend):
         scale = (scale + scale.sign()).detach().requires_grad_()
         return lambda *t: ops.edge_sum(*t, function, x.dtype), [x, weight, scale, translation, bias]
     inputs = random(backend, (3, 2), (2, function.coefficients, 2), (2, 2), (2,))
-    if isinstance(function, SiLU):
+    if isinstance(function, SiLU | GELU):
         del inputs[1]
         return lambda x, *t: ops.contract(x, None, *t, None, function, x.dtype), inputs
     grid = function.initial_grid(2).to(device_of(backend)) if isinstance(function, GridBasis) else None

@@ -143,6 +143,13 @@ def test_every_basis_compiles_at_odd_sizes(architecture, name):
     compiled(architecture, contraction(BASES[name], (301, 37, 67)))
 
 
+@pytest.mark.parametrize(("architecture", "dtype"), sweep(ARCHITECTURES, [F32, BF16, F64]))
+def test_the_gelu_base_term_compiles(architecture, dtype):
+    cases = [(BSpline(), (4096, 784, 64)), (BSpline(1000), (67, 5, 19)), (BASES["rbf"], (1024, 512, 512))]
+    for function, shape in cases:
+        compiled(architecture, contraction(function.with_base("gelu"), shape, dtype))
+
+
 @pytest.mark.parametrize(("architecture", "name"), sweep([*ARCHITECTURES, *OTHERS], test_edge_sum.WAVELETS))
 def test_every_wavelet_compiles_at_odd_sizes_and_misaligned(architecture, name):
     compiled(architecture, edge_sum(name, (301, 37, 67)), offset=1)

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.parametrize("device", [DEVICE] if INTERPRETED or torch.
 NETWORKS = {
     "layer": lambda: fk.KANLayer(3, 2),
     "FCKAN": lambda: fk.FCKAN([2, 3, 1]),
+    "gelu": lambda: fk.KANLayer(3, 2, base="gelu"),
     "products": lambda: fk.KAN([2, (1, 2), 2], "rbf", learn_grid=True),
     "norms": lambda: fk.FCKAN([5, 3, 2], ("dog", "base"), "cubic", "every_layer", norm="layer"),
     "concat": lambda: fk.FCKANLayer(3, 2, ("linear", "fourier"), "concat"),

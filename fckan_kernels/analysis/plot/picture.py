@@ -33,7 +33,7 @@ def _node_of(block: Block, target: int) -> int:
 
 
 def _heading(block: Block) -> str:
-    names = [name for term in block.terms for name in (term.function.name, *["base"] * term.spec.base)]
+    names = [term.function.name + f" + {term.spec.base_name}" * bool(term.spec.base) for term in block.terms]
     if block.spec.fixed and block.mask is not None and not block.mask.any():
         names = ["fixed"]
     steps = [STEP_NAMES[step] for step in block.steps if step in STEP_NAMES]

@@ -36,10 +36,11 @@ def select(dtype: torch.dtype) -> tuple[Any, torch.dtype]:
     return (_active[0][1], dtype) if dtype is torch.float64 else (_active[0][0], torch.float32)
 
 
-def basis_settings(function: Basis) -> tuple[int, int, int, bool, int]:
-    """The kernels' arguments for a basis: `(code in BASES, coefficients, order, uneven, grid columns)`."""
+def basis_settings(function: Basis) -> tuple[int, int, int, bool, int, int]:
+    """The kernels' arguments: `(code in BASES, coefficients, order, uneven, base's code, grid columns)`."""
     order, uneven = getattr(function, "spline_order", 0), getattr(function, "uneven", False)
-    return BASES[function.name], function.coefficients, order, uneven, getattr(function, "grid_columns", 0)
+    base, columns = BASES[function.base_name], getattr(function, "grid_columns", 0)
+    return BASES[function.name], function.coefficients, order, uneven, base, columns
 
 
 def sizes(x: Tensor) -> tuple[int, ...]:

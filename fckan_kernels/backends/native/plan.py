@@ -83,6 +83,7 @@ class _Settings(NamedTuple):
     coefficients: int = 0
     order: int = 0
     uneven: bool = False
+    base: int = 0
     constant: float = 0.0
     momentum: float = -1.0
     edges: Sequence[Any] = ()
@@ -92,7 +93,7 @@ def _settings(step: Step) -> _Settings:
     setting = step.setting
     match step.kind:
         case "contraction" | "activation":
-            return _Settings(*basis_settings(setting)[:4])
+            return _Settings(*basis_settings(setting)[:5])
         case "edge_sum":
             return _Settings(_kernels.WAVELETS[setting.name], constant=MIN_SCALE)
         case "combine":

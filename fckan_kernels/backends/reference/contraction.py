@@ -1,14 +1,13 @@
-"""A linear map of a basis expansion, with its SiLU term."""
+"""A linear map of a basis expansion, with its base term."""
 
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from ...functions import Basis, SiLU
+from ...functions import Basis
+from ...functions.series import BASE_CURVES
 from .common import differentiated, gradients, plus_bias, widened, without_autocast
-
-_SILU = SiLU()
 
 
 def _expand(function: Basis, grid: Tensor | None, x: Tensor) -> Tensor:
@@ -31,14 +30,14 @@ def forward(
 ) -> Tensor:
     """With `n = derivative`, and each part that is `None` left out:
 
-    `y[o] = bias[o] + Σ_i factor[i] · (Σ_g φ_g⁽ⁿ⁾(x[i]) weight[i,g,o] + silu⁽ⁿ⁾(x[i]) base_weight[i,o])`
+    `y[o] = bias[o] + Σ_i factor[i] · (Σ_g φ_g⁽ⁿ⁾(x[i]) weight[i,g,o] + base⁽ⁿ⁾(x[i]) base_weight[i,o])`
 
-    `weight` is `None` exactly when `function` is `base`. With `factor` and `derivative`, every derivative of
-    the operator can be computed by the operator itself.
+    `function.base_name` says which curve `base` is. `weight` is `None` exactly when `function` is that curve.
+    With `factor` and `derivative`, every derivative of the operator can be computed by the operator itself.
     """
-    x, products = widened(x, dtype), []
+    x, base, products = widened(x, dtype), BASE_CURVES[function.base_name], []
     with without_autocast(x):
-        for basis, points, weights in ((function, grid, weight), (_SILU, None, base_weight)):
+        for basis, points, weights in ((function, grid, weight), (base, None, base_weight)):
             if weights is not None:
                 values = differentiated(partial(_expand, basis, widened(points, dtype)), derivative)(x)
                 if factor is not None:

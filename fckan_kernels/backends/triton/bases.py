@@ -25,6 +25,8 @@ from .elementary import (
 )
 
 MIN_GAP = tl.constexpr(splines.MIN_GAP)
+SQRT_HALF = tl.constexpr(math.sqrt(0.5))
+NORMAL_PEAK = tl.constexpr(1 / math.sqrt(2 * math.pi))
 
 
 @triton.jit
@@ -37,6 +39,27 @@ def _sigmoid(s, bell, N: tl.constexpr):
 def silu(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
     s, bell = logistic(x)
     return x * s if N == 0 else x * _sigmoid(s, bell, N) + N * _sigmoid(s, bell, N - 1)
+
+
+@triton.jit
+def _normal(u, density, N: tl.constexpr):
+    """Derivative `N` of the standard normal distribution at `u`, given its density there."""
+    return 0.5 + 0.5 * tl.erf(u * SQRT_HALF) if N == 0 else density * hermite(u, N - 1, 1)
+
+
+@triton.jit
+def gelu(x, g, grid, ORDER: tl.constexpr, N: tl.constexpr):
+    u = limited(x, 64.0)
+    density = tl.exp2(u * u * (-0.5 * LOG2_E)) * NORMAL_PEAK
+    return (
+        x * _normal(u, density, 0) if N == 0 else u * _normal(u, density, N) + N * _normal(u, density, N - 1)
+    )
+
+
+@triton.constexpr_function
+def base_curve(layer):
+    """The formula of `layer`'s base term."""
+    return gelu if layer.base == "gelu" else silu
 
 
 @triton.jit
@@ -230,6 +253,7 @@ def _bits(number):
 
 _CURVES = {
     "base": silu,
+    "gelu": gelu,
     "linear": linear,
     "rbf": rbf,
     "rswaf": rswaf,

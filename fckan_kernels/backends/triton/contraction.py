@@ -25,11 +25,12 @@ class Kind(NamedTuple):
     name: str
     uneven: bool
     order: int
+    base: str
 
 
 def kind_of(function: Basis) -> Kind:
     order = getattr(function, "spline_order", None) or getattr(function, "degree", 0)
-    return Kind(function.name, getattr(function, "uneven", False), order)
+    return Kind(function.name, getattr(function, "uneven", False), order, function.base_name)
 
 
 def allows_tf32() -> bool:
@@ -52,12 +53,12 @@ def describe(
     precision = "ieee"
     if operand is torch.float32:
         precision = "split" if dtype is torch.float32 and not tf32 else "tf32"
-    name, uneven, order = kind
+    name, uneven, order, base = kind
     heavy = computed is torch.float64 or name == "fourier" or order > 5 or (name == "bs" and uneven)
     # A derivative makes a formula longer, except that of a B-spline or of SiLU.
     heavy = heavy or (derivative > 0 and name not in ("bs", "base"))
     sizes = (shape[1] if len(shape) == 3 else 0, grid_columns, order, derivative)
-    return Layer(shape[0], shape[-1], TYPES[computed], TYPES[operand], precision, *sizes, heavy)
+    return Layer(shape[0], shape[-1], TYPES[computed], TYPES[operand], precision, *sizes, heavy, base=base)
 
 
 class _Launches:
@@ -98,7 +99,7 @@ class _Launches:
             self.input_gradient = launch(dense.input_gradient, tiles.dense_input(rows, layer))
         if gathers and tiles.sorts(layer):
             self.sorted_gradient = launch(local.weight_gradient, tiles.sorted_weights(layer), interval)
-            layer = replace(layer, coefficients=0)  # only the SiLU term's gradient is left to compute
+            layer = replace(layer, coefficients=0)  # only the base term's gradient is left to compute
         if not expands and (layer.coefficients or base):
             self.weight_gradients = launch(dense.weight_gradients, tiles.dense_weights(rows, layer), base)
 

@@ -2,13 +2,13 @@
 """The contraction's fused kernels: matrix products, one operand of which is evaluated in registers.
 
 The axis that runs over the basis is tiled as a few coefficients of each of a few inputs, so that even a
-layer with one input fills it. The SiLU term is a second basis, with one coefficient.
+layer with one input fills it. The base term is a second basis, with one coefficient.
 """
 
 import triton
 import triton.language as tl
 
-from .bases import silu
+from .bases import base_curve
 from .launch import Launch, kernel
 from .memory import indices, load, part_range, place, program, scaled, store, store_part, with_bias, zeros
 from .tiles import Layer, Tile, blocks, split
@@ -104,7 +104,9 @@ def _forward(
                 total, at, factor, weight, grid, row, i, o, rows, CURVE, LAYER.coefficients, LAYER, TILE
             )
         if base_weight is not None:
-            total = _add_term(total, at, factor, base_weight, None, row, i, o, rows, silu, 1, LAYER, TILE)
+            total = _add_term(
+                total, at, factor, base_weight, None, row, i, o, rows, base_curve(LAYER), 1, LAYER, TILE
+            )
     store_part(task, y, row, o, rows, LAYER.outputs, with_bias(task, total, bias, o, LAYER.outputs))
 
 
@@ -143,7 +145,9 @@ def _input_gradient(
             at, grad_output, weight, grid, row, i, rows, CURVE, LAYER.coefficients, LAYER, TILE
         )
     if base_weight is not None:
-        total += _term_input_gradient(at, grad_output, base_weight, None, row, i, rows, silu, 1, LAYER, TILE)
+        total += _term_input_gradient(
+            at, grad_output, base_weight, None, row, i, rows, base_curve(LAYER), 1, LAYER, TILE
+        )
     if TILE.coefficients > 1:
         total = tl.sum(tl.reshape(total, TILE.rows, TILE.coefficients, TILE.inputs), 1)
     store(grad_input, row, own, rows, LAYER.inputs, total)
@@ -173,7 +177,7 @@ def _weight_gradients(
 ):  # fmt: skip
     """Each block of inputs and outputs has `SLICES` programs, which divide the coefficients among them.
 
-    If there is a SiLU term, the last of these programs computes its gradient instead.
+    If there is a base term, the last of these programs computes its gradient instead.
     """
     block, o = place(task, LAYER.outputs, TILE.outputs)
     i, g = _lanes(TILE)
@@ -199,7 +203,7 @@ def _weight_gradients(
                 o,
                 rows,
                 span,
-                silu,
+                base_curve(LAYER),
                 1,
                 LAYER,
                 TILE,

@@ -14,7 +14,7 @@ import triton.language as tl
 from torch import Tensor
 
 from . import tiles
-from .bases import silu
+from .bases import base_curve
 from .dense import curves
 from .launch import Launch, compute_dtype, kernel
 from .memory import indices, load, place, scaled, store
@@ -49,7 +49,7 @@ def _expand(
             values = curves(at, i, g, grid, CURVE, LAYER.coefficients, 0, LAYER)
             tl.store(pointers, scaled(values, factor, row, i, rows, LAYER), inside)
     if base is not None:
-        values = curves(at, i, 0, None, silu, 1, 0, LAYER)
+        values = curves(at, i, 0, None, base_curve(LAYER), 1, 0, LAYER)
         store(base, row, i, rows, LAYER.inputs, scaled(values, factor, row, i, rows, LAYER))
 
 
@@ -69,7 +69,7 @@ def _collapse(
             total += tl.sum(incoming * derivatives, 2, keep_dims=True)
     if grad_base is not None:
         incoming = load(grad_base, row, i, rows, LAYER.inputs).to(LAYER.dtype)
-        total += incoming * curves(at, i, 0, None, silu, 1, 1, LAYER)
+        total += incoming * curves(at, i, 0, None, base_curve(LAYER), 1, 1, LAYER)
     store(grad_input, row, i, rows, LAYER.inputs, total)
 
 
@@ -85,7 +85,7 @@ def _add_product(total: Tensor, a: Tensor, b: Tensor, first: bool) -> None:
 class Expansion:
     """Both passes for one shape.
 
-    `weights` and `grads` are pairs: one for the basis and one for the SiLU term. Either may be `None`.
+    `weights` and `grads` are pairs: one for the basis and one for the base term. Either may be `None`.
     """
 
     def __init__(self, rows: int, curve: object, layer: Layer, operand: torch.dtype) -> None:
@@ -105,7 +105,7 @@ class Expansion:
         self.collapse = launches(_collapse, tiles.collapse(layer))
 
     def _blocks(self, matrices: list[Any], *tensors: Any) -> Iterator[tuple[Any, ...]]:
-        """For each block of rows: buffers for the basis and the SiLU term, then those rows of `tensors`."""
+        """For each block of rows: buffers for the basis and the base term, then those rows of `tensors`."""
         bases = [None if w is None else w.new_empty((self.step, w.shape[0])) for w in matrices]
         if self.step == self.rows:
             yield bases, *tensors

@@ -9,7 +9,7 @@ support lie together.
 import triton
 import triton.language as tl
 
-from .bases import silu
+from .bases import base_curve
 from .dense import curves, product, weight_row
 from .launch import Launch, kernel
 from .memory import indices, load, part_range, place, program, scaled, store, store_part, with_bias, zeros
@@ -30,7 +30,7 @@ def _edges(
         total += curves(at, i, last - j, grid, CURVE, COUNT, N, LAYER) * w.to(LAYER.dtype)
     if base_weight is not None:
         w = load(base_weight, i, o, LAYER.inputs, LAYER.outputs)
-        total += curves(at, i, 0, None, silu, 1, N, LAYER) * w.to(LAYER.dtype)
+        total += curves(at, i, 0, None, base_curve(LAYER), 1, N, LAYER) * w.to(LAYER.dtype)
     return total
 
 

@@ -96,7 +96,7 @@ class _Pass:
 
 
 def _contraction_tensors(step: Step, tensors: Sequence[Any]) -> list[Any]:
-    """The weight, the SiLU term's weight, the bias and the grid. A linear map is a basis of one curve."""
+    """The weight, the base term's weight, the bias and the grid. A linear map is a basis of one curve."""
     picked = step.pick(tensors)
     return [picked[0], None, picked[1], None] if step.kind == "linear" else picked
 

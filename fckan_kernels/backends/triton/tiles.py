@@ -33,6 +33,8 @@ class Layer:
     """Whether the formula needs so many registers that a thread can hold only a few values."""
     scale_derivative: int = 0
     """The order of a wavelet's derivative in its scale. `derivative` is the order in the input."""
+    base: str = "base"
+    """The name of the base term's curve."""
 
 
 @dataclass(frozen=True)

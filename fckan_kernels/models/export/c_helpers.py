@@ -3,6 +3,8 @@
 HELPERS = {
     "silu": """
 static inline float @silu(float x) { return x / (1 + expf(-x)); }""",
+    "gelu": """
+static inline float @gelu(float x) { return 0.5f * x * erfcf(-0.70710678f * x); }""",
     "min": """
 static inline float @min(float a, float b) { return a < b || isnan(a) ? a : b; }""",
     "max": """

@@ -70,7 +70,8 @@ class _StepWriter:
         with self._over_inputs(bias):
             curves, others = 0, []
             if base_weight is not None:
-                self.source.add(f"const float s = @silu({self.x}[i]);")
+                curve = "gelu" if self.setting.base_name == "gelu" else "silu"
+                self.source.add(f"const float s = @{curve}({self.x}[i]);")
                 others.append(f"s * {self._row('base', 'base_weight', base_weight)}")
             if weight is not None:
                 curves, row = expand(self.source, self.setting, f"{self.x}[i]", grid)
