@@ -121,13 +121,13 @@ def depthwise(shapes: Shapes, for_input: bool) -> tuple[Step, Step]:
     return partial(both_passes, ours, x), partial(both_passes, full, x)
 
 
-def activation() -> tuple[Step, Step]:
-    x, incoming = torch.randn(4096, 3072, requires_grad=True), torch.randn(4096, 3072)
+def activation(function: str, shape: tuple[int, ...]) -> tuple[Step, Step]:
+    x, incoming = torch.randn(shape, requires_grad=True), torch.randn(shape)
 
     def step(module: nn.Module) -> object:
         return grad(module(x), [x, *module.parameters()], incoming)
 
-    return partial(step, KANActivation(3072, groups=8)), partial(step, nn.GELU())
+    return partial(step, KANActivation(shape[-1], groups=8, function=function)), partial(step, nn.GELU())
 
 
 def in_onnxruntime(model: nn.Module, x: Tensor) -> Step:
@@ -164,7 +164,9 @@ def table(quick: bool, shapes: Shapes) -> Iterator[Row]:
     yield "ten stacked networks, against a loop", 0.8, partial(ensemble, shapes)
     yield "depthwise convolution, against a full one", 5, partial(depthwise, shapes, False)
     yield "depthwise, with the input's gradient", 5, partial(depthwise, shapes, True)
-    yield "KANActivation, against GELU", 1 / 3, activation
+    yield "KANActivation, against GELU", 1 / 3, partial(activation, "bs", (4096, 3072))
+    for shape in ((4096, 3072), (64, 197, 768), (197, 768), (32, 64)):
+        yield f"rational, against GELU, {list(shape)}", 1 / 2, partial(activation, "rational", shape)
 
     def reference(name: str, rows: int) -> tuple[Step, Step]:
         (ours, plain), x = models(name, widths), torch.randn(rows, widths[0])

@@ -69,7 +69,11 @@ struct Combine : Shape {
   const T* const* directions;  // [derivative, branches], each [rows, outputs]
 };
 
-// `inputs` counts the features and `outputs` their groups, each with a B-spline on an even grid.
+constexpr int kNumeratorTerms = 6, kDenominatorTerms = 4;
+
+// `inputs` counts the features and `outputs` their groups. Each group has a B-spline on an even grid, or a
+// `rational` curve. That has no offset, grid or order, and its weights are its numerator, then its
+// denominator.
 template <class T>
 struct Activation : Shape {
   int coefficients, order;
@@ -77,6 +81,8 @@ struct Activation : Shape {
   const T* weight;               // [outputs, coefficients]
   const T* grid;                 // [outputs, 2]
   T *y, *grad_x, *grad_weight;
+  bool rational;
+  bool is_signed;  // whether a rational curve's denominator has powers of `x`, not of `|x|`
 };
 
 // steps.h defines these.

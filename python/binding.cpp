@@ -171,6 +171,38 @@ void activation(const Kernels<T>& kernels, Index rows, Index features, Index cur
               [&](Index, Shape) { (forward ? kernels.activation_forward : kernels.activation_backward)(p); });
 }
 
+// The groups share one numerator, and the kernel gives each a copy of its own.
+template <class T>
+void rational(const Kernels<T>& kernels, Index rows, Index features, Index curves, int threads,
+              bool is_signed, Tensor x, Tensor numerator, Tensor denominator, Tensor grad_y,
+              const py::list& results) {
+  constexpr int kAbove = kNumeratorTerms, kBelow = kDenominatorTerms, kBoth = kAbove + kBelow;
+  require(curves >= 1 && features % curves == 0, "the groups to divide the features");
+  require(!numerator.is_none() && !denominator.is_none(), "a numerator and a denominator");
+  Groups<T> call(-1);
+  const T* above = call.read("the numerator", numerator, 1, kAbove).data;
+  const T* below = call.read("the denominator", denominator, curves, kBelow).data;
+  std::vector<T> weight(curves * kBoth), grad_weight(curves * kBoth);
+  for (Index g = 0; g < curves; ++g)
+    std::copy_n(below + g * kBelow, kBelow, std::copy_n(above, kAbove, &weight[g * kBoth]));
+  Activation<T> p = {{rows, features, curves, threads}, kBoth};
+  p.rational = true, p.is_signed = is_signed, p.weight = weight.data();
+  p.x = call.read("the input", x, rows, features).data;
+  p.grad_y = call.read("the output's gradient", grad_y, rows, features).data;
+  const bool forward = grad_y.is_none();
+  (forward ? p.y : p.grad_x) = call.write("a result", results[0], rows, features).data;
+  T* const grad_above = forward ? nullptr : call.write("a gradient", results[1], 1, kAbove).data;
+  T* const grad_below = forward ? nullptr : call.write("a gradient", results[2], curves, kBelow).data;
+  require(!grad_above == !grad_below, "the gradients of both weights or of neither");
+  p.grad_weight = grad_above ? grad_weight.data() : nullptr;
+  call.launch(p, true,
+              [&](Index, Shape) { (forward ? kernels.activation_forward : kernels.activation_backward)(p); });
+  for (Index g = 0; g < curves && grad_above; ++g) {
+    for (int k = 0; k < kAbove; ++k) grad_above[k] = (g ? grad_above[k] : 0) + grad_weight[g * kBoth + k];
+    std::copy_n(&grad_weight[g * kBoth + kAbove], kBelow, grad_below + g * kBelow);
+  }
+}
+
 template <class T>
 void bind(py::module_& module, const char* name) {
   py::class_<Kernels<T>>(module, name)
@@ -183,7 +215,8 @@ void bind(py::module_& module, const char* name) {
       .def("contraction", contraction<T>)
       .def("edge_sum", edge_sum<T>)
       .def("combine", combine<T>)
-      .def("activation", activation<T>);
+      .def("activation", activation<T>)
+      .def("rational", rational<T>);
 }
 
 }  // namespace

@@ -111,9 +111,9 @@ void check_combine(Shape shape, Combiner combiner) {
         });
 }
 
-// `shape.outputs` counts the groups.
+// `shape.outputs` counts the groups. An order of 0 stands for the rational curve.
 void check_activation(Shape shape, int coefficients, int order) {
-  const Values grid = make_grid(shape.outputs, Basis::bs, coefficients, order);
+  const Values grid = order ? make_grid(shape.outputs, Basis::bs, coefficients, order) : Values{};
   const Values offset = random_values(shape.rows * shape.inputs, -1, 1);
   check("activation of order " + std::to_string(order), {shape.rows, shape.inputs, shape.inputs},
         {random_values(offset.size(), -3, 3), random_values(shape.outputs * coefficients, -1, 1)},
@@ -124,13 +124,14 @@ void check_activation(Shape shape, int coefficients, int order) {
                                    coefficients,
                                    order,
                                    arrays.input(given[0]),
-                                   arrays.input(offset),
+                                   order ? arrays.input(offset) : nullptr,
                                    arrays.input(grad_y),
                                    arrays.input(given[1]),
                                    arrays.input(grid),
                                    arrays.result(offset.size()),
                                    arrays.result(offset.size()),
-                                   arrays.result(given[1].size())};
+                                   arrays.result(given[1].size()),
+                                   !order};
           kernels.activation_forward(p);
           kernels.activation_backward(p);
           return arrays.found();
@@ -175,6 +176,7 @@ int main() {
   for (const Shape shape : {Shape{1, 1, 1}, {19, 6, 6}, {7, 111, 3}, {700, 96, 2}}) {
     check_activation(shape, 8, 3);
     check_activation(shape, 47, 7);
+    check_activation(shape, kNumeratorTerms + kDenominatorTerms, 0);
   }
   for (const Shape shape : {Shape{1, 3, 1}, {19, 5, 2}, {1100, 4, 3}, {70, 37, 19}})
     check_plan("plan", shape, every_step(shape, 3));

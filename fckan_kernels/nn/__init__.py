@@ -1,6 +1,6 @@
 """The modules: a spec, and the terms, blocks, stages and networks that are built from it."""
 
-from .activation import KANActivation
+from .activation import KANActivation, RationalActivation
 from .conv import FCKANConv1d, FCKANConv2d
 from .layers import FCKAN, KAN, FCKANLayer, KANLayer
 from .network import Network
@@ -15,5 +15,6 @@ __all__ = [
     "KANActivation",
     "KANLayer",
     "Network",
+    "RationalActivation",
     "param_groups",
 ]

@@ -1,8 +1,8 @@
-"""A trained curve on top of an ordinary activation."""
+"""Activations with a trained curve: a spline on top of an ordinary one, or a rational function."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,13 @@ from ..limits import whole_number
 from ..plan import Lowerable, Lowering
 from .grid import Grid
 from .inputs import forward_other
+from .spec import one_of
 from .state.parameters import parameter
+
+# The rational curve's start: a least-squares fit to GELU on [-4, 4], where it is within 0.012. It keeps
+# GELU's value and slope at 0. No denominator is below 0.005, since one that is 0 gets no gradient.
+GELU_NUMERATOR = (0.0, 0.5, 0.419778, 0.147458, 0.029946, 0.002954)
+GELU_DENOMINATOR = (0.006016, 0.282783, 0.006187, 0.005)
 
 
 def _never_called(*_: Any) -> None:
@@ -25,13 +31,23 @@ def _never_called(*_: Any) -> None:
     """
 
 
-class KANActivation(Pretrainable):
-    """`base(x)` plus a trained B-spline for each group of neighbouring features, on `[..., num_features]`.
+def _sizes(num_features: int, groups: int | None) -> tuple[int, int]:
+    num_features = whole_number("num_features", num_features, 1)
+    groups = math.gcd(num_features, 8) if groups is None else whole_number("groups", groups, 1)
+    if num_features % groups:
+        raise ValueError(f"expected num_features to be divisible by groups={groups}, got {num_features}")
+    return num_features, groups
 
-    The curves start at 0, so it can replace `base` in a trained model without changing any output.
+
+class KANActivation(Pretrainable):
+    """A trained curve for each group of neighbouring features, on `[..., num_features]`.
+
+    By default it is `base(x)` plus a B-spline that starts at 0, so it can replace `base` in a trained model
+    without changing any output.
 
     Args:
         groups: How many curves there are. It divides `num_features`, and by default is at most 8.
+        function: `"bs"`, or `"rational"` for a `RationalActivation`, which takes `signed` but no base or grid.
         base: Any element-wise module or function. The default is `nn.GELU()`.
         grid_size, spline_order, grid_range: As in `KANLayer`. Past the grid only `base` is left.
 
@@ -43,12 +59,17 @@ class KANActivation(Pretrainable):
 
     _modules: dict[str, Any]
 
+    def __new__(cls, *args: Any, function: str = "bs", **kwargs: Any) -> Self:
+        kind: Any = RationalActivation if cls is KANActivation and function == "rational" else cls
+        return super().__new__(kind)
+
     def __init__(
         self,
         num_features: int,
         groups: int | None = None,
         base: Callable[[Tensor], Tensor] | None = None,
         *,
+        function: str = "bs",
         grid_size: int = 8,
         spline_order: int = 3,
         grid_range: Sequence[float] | Sequence[Sequence[float]] = (-3, 3),
@@ -56,16 +77,16 @@ class KANActivation(Pretrainable):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.num_features = whole_number("num_features", num_features, 1)
-        groups = math.gcd(self.num_features, 8) if groups is None else whole_number("groups", groups, 1)
-        if self.num_features % groups:
-            raise ValueError(f"expected num_features to be divisible by groups={groups}, got {num_features}")
+        one_of("function", function, ("bs", "rational"))
+        if function == "rational":
+            raise TypeError(f"for a rational curve, derive {type(self).__name__} from RationalActivation")
+        self.num_features, groups = _sizes(num_features, groups)
         if isinstance(base, type) or not (base is None or callable(base)):
             raise TypeError(f"expected base to be an activation such as nn.GELU(), got {base!r}")
         self.base = nn.GELU() if base is None else base
-        function = BSpline(whole_number("grid_size", grid_size, 1), spline_order, grid_range)
-        function.check_width(groups)
-        self._add_curves(function, groups, device=device, dtype=dtype)
+        spline = BSpline(whole_number("grid_size", grid_size, 1), spline_order, grid_range)
+        spline.check_width(groups)
+        self._add_curves(spline, groups, device=device, dtype=dtype)
         self.grid.register_forward_pre_hook(_never_called)
 
     def _add_curves(self, function: BSpline, groups: int, **factory: Any) -> None:
@@ -129,6 +150,84 @@ class KANActivation(Pretrainable):
         function = self.grid.function
         grid = f"grid_size={function.grid_size}, spline_order={function.spline_order}"
         return f"{self.num_features}, groups={self.groups}, {grid}"
+
+
+class RationalActivation(KANActivation):
+    """KAT's curve, `Σ a[k] xᵏ / (1 + Σ |b[k] xᵏ⁺¹|)`, which `KANActivation(function="rational")` builds.
+
+    All groups share `a`, the `numerator` (`[1, 6]`). Each has its own `b`, a row of `denominator`
+    (`[groups, 4]`). It starts close to GELU.
+
+    Args:
+        signed: Divide by `1 + Σ |b[k]| xᵏ⁺¹` instead, as `KAT_Group_Torch` does. That can be 0 at a negative
+            `x`. KAT's GPU kernels compute the default.
+
+    Example:
+        >>> activation, x = KANActivation(768, groups=8, function="rational"), torch.rand(4, 768)
+        >>> torch.allclose(activation(x), nn.GELU()(x), atol=0.012), activation.denominator.shape
+        (True, torch.Size([8, 4]))
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        groups: int | None = None,
+        base: None = None,
+        *,
+        function: str = "rational",
+        signed: bool = False,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        **others: Any,
+    ) -> None:
+        Pretrainable.__init__(self)
+        one_of("function", function, ("rational",))
+        if unused := [*["base"] * (base is not None), *others]:
+            raise TypeError(f"expected no {unused[0]} for a rational curve, which has no base and no grid")
+        self.num_features, groups = _sizes(num_features, groups)
+        self.signed = bool(signed)
+        self.numerator = nn.Parameter(torch.empty(1, len(GELU_NUMERATOR), device=device, dtype=dtype))
+        self.denominator = nn.Parameter(
+            torch.empty(groups, len(GELU_DENOMINATOR), device=device, dtype=dtype)
+        )
+        self.reset_parameters()
+        self.register_forward_pre_hook(_never_called)
+
+    @property
+    def groups(self) -> int:
+        return self.denominator.shape[0]
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Start again close to GELU."""
+        Pretrainable.reset_parameters(self)
+        for weight, start in ((self.numerator, GELU_NUMERATOR), (self.denominator, GELU_DENOMINATOR)):
+            for k, value in enumerate(start):
+                weight[:, k] = value
+
+    def get_extra_state(self) -> Tensor:
+        weight = next(self.parameters())
+        return torch.tensor(
+            [self.signed], dtype=torch.int32, device="cpu" if weight.is_meta else weight.device
+        )
+
+    def set_extra_state(self, state: Any) -> None:
+        if (stored := bool(round(state.item()))) != self.signed:
+            raise RuntimeError(f"expected the state of an activation with signed={self.signed}, got {stored}")
+
+    def _base(self, x: Tensor) -> Tensor:
+        """What a plot draws beside the curves."""
+        return nn.functional.gelu(x)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
+            return forward_other(self, x)
+        numerator = parameter(self, "numerator")
+        self._check(x, numerator)
+        return ops.rational(x, numerator, parameter(self, "denominator"), self.signed)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_features}, groups={self.groups}" + ", signed=True" * self.signed
 
 
 class SplineActivation(Lowerable, KANActivation):  # type: ignore[misc]

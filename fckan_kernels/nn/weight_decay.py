@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from .activation import RationalActivation
 from .block import Block
 from .stage import Stage
 from .term import Term
@@ -16,6 +17,7 @@ _WEIGHTS: dict[type[nn.Module], tuple[str, ...]] = {
     Term: ("weight", "base_weight"),
     Stage: ("mixing",),
     Block: (),
+    RationalActivation: (),
 }
 # Finds a parameter's own name in the one that pruning, weight norm or a parametrization gave it.
 _RENAMED = re.compile(r"(?:parametrizations\.(\w+)\.original\d*|(\w+?)(?:_orig|_[gv])?)")
@@ -35,9 +37,9 @@ def decayed_parameters(model: nn.Module) -> set[nn.Parameter]:
 def param_groups(model: nn.Module, weight_decay: float = 0.01) -> list[dict[str, Any]]:
     """Two groups for any optimizer: the weights of `model` with `weight_decay`, and the rest with none.
 
-    The rest are wavelets' scales and translations, edges' scalers, combiners' coefficients, learned grids and
-    fixed edges, and in any module whatever has fewer than two dimensions, such as biases and norms. Frozen
-    parameters are left out.
+    The rest are wavelets' scales and translations, edges' scalers, the coefficients of combiners and of
+    rational curves, learned grids and fixed edges, and in any module whatever has fewer than two dimensions,
+    such as biases and norms. Frozen parameters are left out.
 
     Example:
         >>> import torch

@@ -7,6 +7,7 @@ from .contraction import contract
 from .dispatch import prepare, transformed
 from .edge_sum import edge_sum
 from .norm import layer_norm
+from .rational import rational
 
 __all__ = [
     "BACKENDS",
@@ -17,6 +18,7 @@ __all__ = [
     "edge_sum",
     "layer_norm",
     "prepare",
+    "rational",
     "transformed",
     "use_backend",
 ]

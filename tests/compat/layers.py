@@ -53,6 +53,7 @@ LAYERS = {
     "preset": (_preset, (WIDTH,)),
     "own-function": (lambda **factory: fk.FCKANLayer(WIDTH, 2, (Bumps(), Ramp()), **factory), (WIDTH,)),
     "KANActivation": (lambda **factory: fk.KANActivation(4, 2, **factory), (4,)),
+    "rational": (lambda **factory: fk.KANActivation(4, 2, function="rational", **factory), (4,)),
     "FCKANConv1d": (lambda **factory: fk.FCKANConv1d(2, 2, 2, groups=2, **factory), (2, 3)),
     "FCKANConv2d": (lambda **factory: fk.FCKANConv2d(1, 2, 2, stride=2, padding=1, **factory), (1, 2, 3)),
     "tiled-conv": (lambda **factory: fk.FCKANConv2d(1, 2, 2, **factory), (1, 3, 3)),

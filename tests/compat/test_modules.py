@@ -35,7 +35,7 @@ def test_autocast(case, dtype):
     layer, x = case.layer(torch.float32), case.input(32, dtype)
     for given in (x, x.float()):
         found = outputs_and_gradients(layer, given, torch.autocast(case.device, dtype)(layer.forward))
-        result = given.dtype if case.name == "KANActivation" else dtype  # as `nn.GELU`
+        result = given.dtype if case.name in ("KANActivation", "rational") else dtype  # as `nn.GELU`
         assert [each.dtype for each in found] == [result, given.dtype] + [torch.float32] * (len(found) - 2)
         assert_near_in_half(found, exact(outputs_and_gradients, layer, x), dtype)
 

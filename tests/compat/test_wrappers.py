@@ -214,7 +214,7 @@ def test_counting_operations(case):
         y = layer(x)
         forward = counter.get_total_flops()
         y.sum().backward()
-    if case.name == "KANActivation":  # PyTorch counts no element-wise work
+    if case.name in ("KANActivation", "rational"):  # PyTorch counts no element-wise work
         assert counter.get_total_flops() == 0
     else:
         assert 2 * y.numel() <= forward < counter.get_total_flops()

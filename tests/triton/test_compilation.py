@@ -86,6 +86,14 @@ def activation(function, shape=(512, 8, 96), dtype=F32):
     ]
 
 
+def rational(dtype=F32):
+    x, weights = torch.empty(512, 768, dtype=dtype), (torch.empty(1, 6), torch.empty(8, 4))
+    return [
+        ("rational.forward", x, *weights, False),
+        ("rational.backward", x, x, *weights, False, True, True),
+    ]
+
+
 def in_groups(calls, groups=3):
     return tree_map_only(torch.Tensor, lambda tensor: tensor.expand(groups, *tensor.shape), calls)
 
@@ -141,6 +149,13 @@ def test_every_formula_compiles_at_low_and_high_orders(architecture, dtype, step
 @pytest.mark.parametrize(("architecture", "name"), sweep([*ARCHITECTURES, *OTHERS], BASES))
 def test_every_basis_compiles_at_odd_sizes(architecture, name):
     compiled(architecture, contraction(BASES[name], (301, 37, 67)))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "dtype"), sweep([*ARCHITECTURES, *OTHERS], [F32, BF16, F64], default=[(90, BF16)])
+)
+def test_the_rational_curve_compiles(architecture, dtype):
+    compiled(architecture, rational(dtype))
 
 
 @pytest.mark.parametrize(("architecture", "dtype"), sweep(ARCHITECTURES, [F32, BF16, F64]))

@@ -6,7 +6,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ...nn.activation import KANActivation
+from ...nn.activation import KANActivation, RationalActivation
 from ...nn.state.devices import on_cpu
 from ...training.arguments import as_rows
 from ..probe import evaluating
@@ -17,9 +17,10 @@ MAX_GROUPS = 16
 
 
 def draw_activation(activation: KANActivation, x: Tensor, count: int | None, figure: Figure | None) -> Figure:
-    """A line for each of the first `count` groups over the range of `x`, with the base dashed."""
+    """A line for each of the first `count` groups over the range of `x`, with the base or GELU dashed."""
     values = as_rows(x, "x", activation.num_features).reshape(-1, 1)
-    t = points_over(values)[:, 0].to(activation.weight.dtype).to(activation.weight.device)
+    weight = next(activation.parameters())
+    t = points_over(values)[:, 0].to(weight.dtype).to(weight.device)
     with evaluating(activation), torch.autocast(t.device.type, enabled=False):
         curves = on_cpu(activation.curves(t))[:, : count or MAX_GROUPS]
         base = on_cpu(activation._base(t[:, None].repeat(1, activation.num_features))[:, 0])
@@ -28,7 +29,8 @@ def draw_activation(activation: KANActivation, x: Tensor, count: int | None, fig
     axes.set_prop_cycle(color=[colormaps["tab20"](k) for k in (*range(0, 20, 2), *range(1, 20, 2))])
     for group, curve in enumerate(curves.T.numpy()):
         axes.plot(xs, curve, label=f"group {group}")
-    axes.plot(xs, base.numpy(), "--", color=GREY, label="base")
+    label = "GELU" if isinstance(activation, RationalActivation) else "base"
+    axes.plot(xs, base.numpy(), "--", color=GREY, label=label)
     part = (
         f"{curves.shape[1]} of {activation.groups:,} groups" if curves.shape[1] < activation.groups else None
     )

@@ -1,6 +1,6 @@
 """The operators in threaded SIMD C++ (`csrc/`), the default on a CPU."""
 
-from . import activation, combine, contraction, edge_sum, plan
+from . import activation, combine, contraction, edge_sum, plan, rational
 from ._kernels import current_tensors
 from .launch import instruction_sets, use_instruction_set
 from .optimizer import adamw, train
@@ -22,6 +22,7 @@ __all__ = [
     "edge_sum",
     "instruction_sets",
     "plan",
+    "rational",
     "serves",
     "train",
     "use_instruction_set",

@@ -35,6 +35,8 @@ class Layer:
     """The order of a wavelet's derivative in its scale. `derivative` is the order in the input."""
     base: str = "base"
     """The name of the base term's curve."""
+    signed: bool = False
+    """Whether a rational curve's denominator has powers of `x`, not of `|x|`."""
 
 
 @dataclass(frozen=True)
