@@ -63,6 +63,23 @@ class PlainBasis(nn.Module):
         return y if self.base is None else y + self.base(F.silu(x))
 
 
+class PlainConvolution(nn.Module):
+    """Each pixel's basis and an ordinary convolution, with a SiLU term wherever ours has one."""
+
+    def __init__(self, axes: int, function: str, channels: int, outputs: int, *geometry: int) -> None:
+        super().__init__()
+        basis, conv = resolve(function), (nn.Conv1d, nn.Conv2d, nn.Conv3d)[axes - 1]
+        assert isinstance(basis, Basis)
+        self.basis = PlainBasis(1, 1, basis, False)
+        self.basis.linear = None
+        self.curves = conv(channels * basis.coefficients, outputs, *geometry)
+        self.base = conv(channels, outputs, *geometry, bias=False) if isinstance(basis, GridBasis) else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.curves(self.basis.expand(x).movedim(-1, 2).flatten(1, 2))
+        return y if self.base is None else y + self.base(F.silu(x))
+
+
 class PlainWavelet(nn.Module):
     def __init__(self, in_features: int, out_features: int, function: Wavelet) -> None:
         super().__init__()

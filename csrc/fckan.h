@@ -85,6 +85,21 @@ struct Activation : Shape {
   bool is_signed;  // whether a rational curve's denominator has powers of `x`, not of `|x|`
 };
 
+// One part of a convolution, along one axis; backends/window.py explains the words. Point `q` reads the pixels
+// `first + q · stride + read · dilation`, and adds to the positions `q - shift · lag`.
+struct ConvolutionAxis {
+  Index pixels, positions, first, stride, reads, dilation, shifts, lag;
+};
+
+// It goes with a layer whose inputs are `[channels, reads]` and whose outputs are `[shifts, out]`. The layer's
+// `x` and `grad_x` are `[images, channels, pixels]`, and its `y` and `grad_y` are `[images, positions, out]`.
+// A pass adds to `y` or `grad_x`, and sets the weights' gradients. The layer has no bias, factor or derivative.
+struct Convolution {
+  ConvolutionAxis axes[3];
+  Index images, channels, image_stride;
+  bool skip;  // whether a pixel outside the image adds nothing. If not, it is 0.
+};
+
 // steps.h defines these.
 template <class T>
 struct Network;
@@ -113,6 +128,8 @@ struct Kernels {
   void (*activation_forward)(const Activation<T>&);
   void (*activation_backward)(const Activation<T>&);
   void (*contraction_per_sample)(const Contraction<T>&, Index samples);  // each sample has under 16 rows
+  void (*convolve_basis)(const Convolution&, const Contraction<T>&);
+  void (*convolve_wavelets)(const Convolution&, const EdgeSum<T>&);
 };
 
 struct InstructionSet {

@@ -10,6 +10,7 @@
 #include "kernels/adamw.h"
 #include "kernels/combine.h"
 #include "kernels/contraction.h"
+#include "kernels/convolution.h"
 #include "kernels/dual_plan.h"
 #include "kernels/edge_sum.h"
 #include "kernels/expanded.h"
@@ -38,6 +39,8 @@ const Kernels<FCKAN_REAL> FCKAN_TABLE(FCKAN_ISA) = {
     FCKAN_ISA::activation<false>,
     FCKAN_ISA::activation<true>,
     FCKAN_ISA::contraction_per_sample,
+    FCKAN_ISA::convolve<Contraction<FCKAN_REAL>>,
+    FCKAN_ISA::convolve<EdgeSum<FCKAN_REAL>>,
 };
 
 }  // namespace fckan

@@ -3,13 +3,13 @@
 import sys
 
 from . import symbolic
-from .nn.conv import patches
+from .backends import window
 from .tables import columns
 
 MOVED = {
     "analysis.formulas": symbolic,
     "analysis.formulas.result": symbolic.result,
-    "nn.patches": patches,
+    "nn.patches": window,
     "training.columns": columns,
 }
 sys.modules.update({f"{__package__}.{path}": module for path, module in MOVED.items()})

@@ -140,3 +140,20 @@ class Arguments {
  private:
   std::vector<py::object> copies_;
 };
+
+inline void require(bool condition, const char* expectation) {
+  if (!condition) throw py::value_error(std::string("expected ") + expectation);
+}
+
+inline void require_basis(int basis, int base, fckan::Index grid_columns, py::handle weight,
+                          py::handle base_weight, py::handle grid) {
+  require(is_base(fckan::Basis(basis)) ? weight.is_none() && !base_weight.is_none() : !weight.is_none(),
+          "a base weight alone for base and gelu, and a weight for any other basis");
+  require(is_base(fckan::Basis(base)), "base or gelu for the base term");
+  require(grid.is_none() == !grid_columns, "a grid just where the basis has one");
+}
+
+inline void require_wavelet(py::handle weight, py::handle scale, py::handle translation) {
+  require(!weight.is_none() && !scale.is_none() && !translation.is_none(),
+          "a weight, a scale and a translation");
+}

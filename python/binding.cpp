@@ -1,6 +1,7 @@
 // The Python binding of csrc/. A call with a `grad_y` is a backward pass, and `results` are what the pass
 // writes: the output alone, or the gradients in the order of the reference's. `groups` is negative if the
 // tensors have no group axis.
+#include "convolution.h"
 #include "expanded.h"
 #include "groups.h"
 #include "plan_derivative.h"
@@ -14,10 +15,6 @@ namespace {
 
 using Tensor = py::handle;
 
-void require(bool condition, const char* expectation) {
-  if (!condition) throw py::value_error(std::string("expected ") + expectation);
-}
-
 void require_derivative(int order) {
   require(order >= 0 && order <= kMaxDerivative, "a derivative that the native kernels have");
 }
@@ -27,10 +24,7 @@ void contraction(const Kernels<T>& kernels, Index groups, Index rows, Index inpu
                  int threads, int basis, int coefficients, int order, bool uneven, int base,
                  Index grid_columns, int derivative, Tensor x, Tensor factor, Tensor weight,
                  Tensor base_weight, Tensor grid, Tensor bias, Tensor grad_y, const py::list& results) {
-  require(is_base(Basis(basis)) ? weight.is_none() && !base_weight.is_none() : !weight.is_none(),
-          "a base weight alone for base and gelu, and a weight for any other basis");
-  require(is_base(Basis(base)), "base or gelu for the base term");
-  require(grid.is_none() == !grid_columns, "a grid just where the basis has one");
+  require_basis(basis, base, grid_columns, weight, base_weight, grid);
   require_derivative(derivative);
   Groups<T> call(groups);
   const auto xs = call.read("the input", x, rows, inputs);
@@ -77,8 +71,7 @@ void edge_sum(const Kernels<T>& kernels, Index groups, Index rows, Index inputs,
               int wavelet, T min_scale, int derivative, int scale_derivative, Tensor x, Tensor factor,
               Tensor weight, Tensor scale, Tensor translation, Tensor bias, Tensor grad_y,
               const py::list& results) {
-  require(!weight.is_none() && !scale.is_none() && !translation.is_none(),
-          "a weight, a scale and a translation");
+  require_wavelet(weight, scale, translation);
   for (const int order : {derivative, scale_derivative, derivative + scale_derivative})
     require_derivative(order);
   Groups<T> call(groups);
@@ -214,6 +207,8 @@ void bind(py::module_& module, const char* name) {
       .def("train", TrainingCall<T>::run)
       .def("contraction", contraction<T>)
       .def("edge_sum", edge_sum<T>)
+      .def("convolve_basis", convolve_basis<T>)
+      .def("convolve_wavelets", convolve_wavelets<T>)
       .def("combine", combine<T>)
       .def("activation", activation<T>)
       .def("rational", rational<T>);

@@ -49,6 +49,30 @@ void check_contraction(Shape shape, Basis basis, int coefficients, int order = 0
         });
 }
 
+// Two images of `channels`, whose three axes all have the part `axis`, to `outputs` channels.
+void check_convolution(ConvolutionAxis axis, Index channels, Index outputs, bool skip) {
+  const auto cube = [](Index side) { return side * side * side; };
+  const Convolution geometry = {{axis, axis, axis}, 2, channels, channels * cube(axis.pixels), skip};
+  const Shape layer = {0, channels * cube(axis.reads), outputs * cube(axis.shifts)};
+  const Values grid = make_grid(layer.inputs, Basis::bs, 8, 3);
+  const std::vector<Values> arguments = {random_values(2 * geometry.image_stride, -3, 3),
+                                         random_values(layer.inputs * 8 * layer.outputs, -1, 1)};
+  check("convolution", {2 * cube(axis.positions), layer.inputs, outputs}, arguments,
+        [&]<class T>(const Kernels<T>& kernels, int threads, const std::vector<Values>& given,
+                     const Values& grad_y) {
+          Arrays<T> arrays;
+          const auto zeros = [&](std::size_t size) { return std::fill_n(arrays.result(size), size, 0) - size; };
+          Contraction<T> p = {{0, layer.inputs, layer.outputs, threads}, Basis::bs, 8, 3};
+          p.x = arrays.input(given[0]), p.weight = arrays.input(given[1]), p.grid = arrays.input(grid);
+          p.y = zeros(grad_y.size());
+          kernels.convolve_basis(geometry, p);
+          p.grad_y = arrays.input(grad_y), p.grad_x = zeros(given[0].size());
+          p.grad_weight = arrays.result(given[1].size());
+          kernels.convolve_basis(geometry, p);
+          return arrays.found();
+        });
+}
+
 void check_edge_sum(Shape shape, Wavelet wavelet, int derivative = 0, int by_scale = 0) {
   const Index edges = shape.inputs * shape.outputs;
   const Values bias = random_values(shape.outputs, -1, 1);
@@ -185,6 +209,11 @@ int main() {
   for (int order = 0; order <= kMaxDerivative; ++order)
     for (const Sharing sharing : {Sharing::none, Sharing::repeats, Sharing::per_row})
       check_plan_derivative({order < 3 ? 139 : 5, 6 + 5 * (order % 2), 2}, order, sharing);
+  for (const bool skip : {false, true}) {
+    check_convolution({9, 9, -1, 1, 1, 1, 3, 1}, 5, 3, skip);  // a 3x3x3 kernel as shifts
+    check_convolution({9, 5, -1, 2, 3, 1, 1, 1}, 1, 17, skip);  // and with a stride, as reads
+    check_convolution({6, 3, -1, 2, 2, 1, 2, 1}, 2, 1, skip);
+  }
   for (const Index size : {1, 37, 70001}) check_adamw(size);
   check_combine({4099, kMaxBranches, 9}, Combiner::learned);
   std::printf("%d passed, %d failed\n", passed, failed);

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from .. import ops
 from ..nn.block import Block
-from ..nn.conv.tiles import Tiled, Tiling, split_box
+from ..backends.boxes import split_box
+from ..ops.tiles import Tiled, Tiling
 from ..nn.curves import Curves
 
 # How many values one tile holds: few enough to stay in cache, and enough to hide Python's overhead.

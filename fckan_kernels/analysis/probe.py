@@ -1,5 +1,6 @@
 """Running a model on data to see what each of its blocks receives."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -9,11 +10,9 @@ from torch import Tensor, nn
 
 from .._torch import eager_only
 from ..nn.block import Block
-from ..nn.conv import FCKANConv1d, FCKANConv2d
+from ..nn.conv import Conv
 from ..nn.network import Network
 from ..training.arguments import require_finite
-
-Conv = FCKANConv1d | FCKANConv2d
 
 
 def named_blocks(model: nn.Module) -> dict[Block, str]:
@@ -47,6 +46,11 @@ class Call(NamedTuple):
 
     module: Block | Conv
     x: Tensor
+
+    @property
+    def taps(self) -> int:
+        """How many neighbouring inputs of a block read the same channel."""
+        return 1 if isinstance(self.module, Block) else math.prod(self.module.kernel_size)
 
     def inputs(self) -> Iterator[tuple[Block, Tensor]]:
         """Blocks and the `[rows, in]` inputs that they read, before their norms. A block may repeat."""

@@ -5,7 +5,7 @@ Each backend has the modules `contraction`, `edge_sum`, `combine`, `activation` 
 `[..., features]` in `rational`. In the first three they may be `[groups, rows, features]`, and then every
 tensor and result has that leading axis. A backend's `serves(operator, function, derivative, grouped)` says
 which derivatives and groups it has kernels for. Each backend also has a module `plan`, which runs a whole
-network's steps in one call.
+network's steps in one call, and `convolution`, which runs one of the first two on the patches of an image.
 
 Any tensor may have any strides and any floating dtype, and `rows` may be 0. Arithmetic is in float32, or in
 float64 when the result is float64. Results are new and contiguous; a gradient has the dtype of what it is

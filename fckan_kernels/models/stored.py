@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from .._torch import uncompiled
 from ..functions import Function
-from ..nn import FCKANConv1d, FCKANConv2d, Network
+from ..nn import FCKANConv1d, FCKANConv2d, FCKANConv3d, Network
 from ..nn.spec import one_of
 
-CONVOLUTIONS = {each.__name__: each for each in (FCKANConv1d, FCKANConv2d)}
+CONVOLUTIONS = {each.__name__: each for each in (FCKANConv1d, FCKANConv2d, FCKANConv3d)}
 # These classes have `to_stored()` and `from_stored(stored)`.
 ESTIMATORS = ("FCKANRegressor", "FCKANClassifier")
 

@@ -1,7 +1,7 @@
 """The modules: a spec, and the terms, blocks, stages and networks that are built from it."""
 
 from .activation import KANActivation, RationalActivation
-from .conv import FCKANConv1d, FCKANConv2d
+from .conv import FCKANConv1d, FCKANConv2d, FCKANConv3d
 from .layers import FCKAN, KAN, FCKANLayer, KANLayer
 from .network import Network
 from .weight_decay import param_groups
@@ -11,6 +11,7 @@ __all__ = [
     "KAN",
     "FCKANConv1d",
     "FCKANConv2d",
+    "FCKANConv3d",
     "FCKANLayer",
     "KANActivation",
     "KANLayer",

@@ -100,13 +100,14 @@ def contract(
     grid: Tensor | None,
     function: Basis,
     dtype: torch.dtype,
+    factor: Tensor | None = None,
 ) -> Tensor:
     """`basis(x) @ weight + base(x) @ base_weight + bias`, from `[rows, in]` to `[rows, out]` in `dtype`.
 
     `function.base_name` says which curve `base` is. If `x` is `[groups, rows, in]`, every tensor has that
     leading axis.
     """
-    tensors, settings = (x, None, weight, base_weight, bias, grid), (function, 0, dtype)
+    tensors, settings = (x, factor, weight, base_weight, bias, grid), (function, 0, dtype)
     if not function.built_in:
         return _forward.run_reference(tensors, settings)
     return _forward(tensors, settings, choice.forced)

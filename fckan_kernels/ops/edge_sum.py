@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..backends.reference.common import plus_bias
 from ..functions import Wavelet
 from .arithmetic import bias_gradient, bias_tangent
 from .backend import choice
@@ -82,14 +83,14 @@ class _Backward(SumBackward):
 
     def run(self, backend: Any, tensors: Tensors, settings: Settings) -> Gradients:
         grad, x, factor, *edges = tensors
-        derived = (factor, settings[1:3]) if settings[1] or settings[2] else ()
+        derived = (factor, settings[1:3]) if factor is not None or any(settings[1:3]) else ()
         return tuple(backend.edge_sum.backward(grad, x, *edges, settings[0], *settings[3:], *derived))
 
     def flops(self, tensors: Tensors, settings: Settings) -> int:
         return flops(tensors[1], tensors[3]) * sum(settings[-2:])
 
     def evaluate(self, call: Sum, dtype: torch.dtype, forced: str | None) -> Tensor:
-        if not any(call.order):
+        if call.factor is None and not any(call.order):
             return _forward((call.x, *call.parameters, None), (call.function, dtype), forced)
         tensors = (call.x, call.factor, *call.parameters)
         return _derivative(tensors, (call.function, *call.order, dtype), forced)
@@ -117,12 +118,18 @@ def edge_sum(
     bias: Tensor | None,
     function: Wavelet,
     dtype: torch.dtype,
+    factor: Tensor | None = None,
 ) -> Tensor:
     """`Σ_i weight · ψ((x - translation) / scale) + bias`, from `[rows, in]` to `[rows, out]` in `dtype`.
 
-    If `x` is `[groups, rows, in]`, every tensor has that leading axis.
+    If `x` is `[groups, rows, in]`, every tensor has that leading axis. `factor` is a constant in the shape of
+    `x`, which multiplies the edges from each of its values.
     """
-    tensors, settings = (x, weight, scale, translation, bias), (function, dtype)
-    if not function.built_in:
-        return _forward.run_reference(tensors, settings)
-    return _forward(tensors, settings, choice.forced)
+    edges = weight, scale, translation
+    operator, tensors, settings = (
+        (_forward, (x, *edges, bias), (function, dtype))
+        if factor is None
+        else (_derivative, (x, factor, *edges), (function, 0, 0, dtype))
+    )
+    y = operator(tensors, settings, choice.forced) if function.built_in else operator.run_reference(tensors, settings)
+    return y if factor is None else plus_bias(y, bias, dtype)

@@ -19,7 +19,7 @@ Multiplier = Tensor | int
 
 
 class Sum(NamedTuple):
-    """One call. `order[0]` counts the derivatives by `x`, and `factor` is `None` if there are none."""
+    """One call. `order[0]` counts the derivatives by `x`. If there are none, `factor` is `None` or a constant."""
 
     x: Tensor
     factor: Tensor | None

@@ -87,7 +87,7 @@ def _multiplies_in_half(step: Step, inputs: int, x: Tensor, dtype: torch.dtype) 
     return limit is not None and not _within(x, limit)
 
 
-def _step_dtypes(steps: Lowering, x: Tensor, dtype: torch.dtype) -> list[torch.dtype]:
+def step_dtypes(steps: Lowering, x: Tensor, dtype: torch.dtype) -> list[torch.dtype]:
     """The dtype of each step of a half-precision network: float32, unless half precision is faster.
 
     It depends on the step alone, so it stays the same when a hook cuts the plan in two. A module that is
@@ -118,7 +118,7 @@ def run(
     way, plan, half = route(steps, x, pieces, dtype), steps.plan, dtype.itemsize < 4
     result = torch.float32 if half and inner else dtype
     if way == STEPS:
-        dtypes = _step_dtypes(steps, x, dtype) if half else []
+        dtypes = step_dtypes(steps, x, dtype) if half else []
         if not any([each is dtype for each in dtypes]):  # noqa: C419
             return walk(plan, x, pieces, result, OPERATORS)
         y = walk_in(plan, x, pieces, dtypes, OPERATORS)

@@ -10,7 +10,7 @@ import fckan_kernels as fk
 from fckan_kernels.analysis.grids import regrid
 from fckan_kernels.functions import RBF, BSpline, RadialBasis
 from fckan_kernels.functions.combiners import COMBINERS
-from fckan_kernels.nn.conv import patches
+from fckan_kernels.ops import patches
 
 from ..own_functions import Cauchy
 from .models import GRIDS, NO_GRID, Monomials, change, shaken, snapshot, trained, unchanged

@@ -9,7 +9,7 @@ from torch import nn
 
 import fckan_kernels as fk
 from fckan_kernels.functions import Basis, BSpline, Wavelet
-from fckan_kernels.nn.conv import patches
+from fckan_kernels.ops import patches
 
 BACKENDS = ["native", "reference", *["triton"] * torch.cuda.is_available()]
 WIDTH = 3
@@ -56,7 +56,7 @@ LAYERS = {
     "rational": (lambda **factory: fk.KANActivation(4, 2, function="rational", **factory), (4,)),
     "FCKANConv1d": (lambda **factory: fk.FCKANConv1d(2, 2, 2, groups=2, **factory), (2, 3)),
     "FCKANConv2d": (lambda **factory: fk.FCKANConv2d(1, 2, 2, stride=2, padding=1, **factory), (1, 2, 3)),
-    "tiled-conv": (lambda **factory: fk.FCKANConv2d(1, 2, 2, **factory), (1, 3, 3)),
+    "tiled-conv": (lambda **factory: fk.FCKANConv3d(1, 2, (2, 1, 2), padding=(0, 0, 1), padding_mode="skip", learn_grid=True, **factory), (1, 3, 1, 2)),
 }
 
 
@@ -74,7 +74,7 @@ class Case:
     @contextmanager
     def active(self):
         with fk.use_backend(self.backend), pytest.MonkeyPatch.context() as patch:
-            if self.name == "tiled-conv":  # the path of large images, at a small size
+            if self.name == "tiled-conv":  # a learned grid on a large image, at a small size
                 for name in ("CPU_TILE", "ACCELERATOR_TILE"):
                     patch.setattr(patches, name, 16 * (self.backend == "reference"))
                 patch.setattr(patches, "MIN_PATCHES", 3)

@@ -11,10 +11,10 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
-from fckan_kernels import FCKANConv1d, FCKANConv2d
-from fckan_kernels.nn.conv import patches
-from fckan_kernels.nn.conv.tiles import split_box
-from fckan_kernels.ops import backend_name
+from fckan_kernels import FCKANConv1d, FCKANConv2d, FCKANConv3d, fit_grid, use_backend
+from fckan_kernels.backends.boxes import split_box
+from fckan_kernels.nn.conv import modules
+from fckan_kernels.ops import backend_name, patches
 
 DOUBLE = {"dtype": torch.float64}
 
@@ -23,7 +23,8 @@ def tiles_of(count):
     """A context in which a tile holds `count` patches, and traced code works in bands."""
     patch = pytest.MonkeyPatch()
     patch.setattr(patches, "CPU_TILE", 1)
-    patch.setattr(patches, "_patches_per_tile", lambda *_: count)
+    for module in (patches, modules):
+        patch.setattr(module, "patches_per_tile", lambda *_: count)
     return patch
 
 
@@ -37,7 +38,7 @@ def tiled():
 def patch_by_patch(conv, x):
     """PyTorch's own convolution, with one-hot kernels, says what each patch is."""
     features = conv.layers[0].in_features
-    picker = (nn.Conv1d if isinstance(conv, FCKANConv1d) else nn.Conv2d)(
+    picker = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(conv.AXES) - 1](
         conv.in_channels,
         features * conv.groups,
         *(conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups, False, conv.padding_mode),
@@ -59,14 +60,14 @@ def with_gradients(run, conv, x):
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @settings(max_examples=30)
-@given(data=st.data(), axes=st.sampled_from([1, 2]), tile=st.sampled_from([5, 30, 10**6]))
-def test_equals_the_layer_on_each_patch(data, axes, tile):
+@given(data=st.data(), axes=st.sampled_from([1, 2, 3]), tile=st.sampled_from([30, 10**6]), learned=st.booleans())
+def test_equals_the_layer_on_each_patch(data, axes, tile, learned):
     def sizes(low, high):
         return data.draw(st.tuples(*[st.integers(low, high)] * axes))
 
     groups = data.draw(st.integers(1, 2))
     padding = data.draw(st.sampled_from(["same", "valid", None, None])) or sizes(0, 2)
-    conv = (FCKANConv1d, FCKANConv2d)[axes - 1](
+    conv = (FCKANConv1d, FCKANConv2d, FCKANConv3d)[axes - 1](
         2 * groups,
         3 * groups,
         sizes(1, 3),
@@ -76,6 +77,7 @@ def test_equals_the_layer_on_each_patch(data, axes, tile):
         groups,
         data.draw(st.booleans()),
         data.draw(st.sampled_from(["zeros", "reflect", "replicate", "circular"])),
+        learn_grid=learned,
         **DOUBLE,
     )
     x = torch.randn(2, 2 * groups, *sizes(5, 7), **DOUBLE)
@@ -107,6 +109,77 @@ def test_takes_the_layers_options_and_draws_one_dropout_mask_for_all_tiles(tiled
         results.append(with_gradients(run, conv, x))
     assert_close(*results)
     assert results[0][0].shape[1] == conv.out_channels
+
+
+def without_outer_taps(conv, x):
+    """Each position by the layer with a mask on the edges of the taps that fall outside the signal."""
+    inside = nn.functional.pad(torch.ones_like(x[0]), (2, 2)).unfold(1, 3, 2).transpose(0, 1)
+    layer, rows = conv.layers[0], torch.cat([rows for _, rows in conv.patches(x)])
+    columns = []
+    for mask, patch in zip(inside, rows.view(len(x), len(inside), -1).unbind(1), strict=True):
+        for block in layer.blocks():
+            block.mask = mask.reshape(-1, 1).expand(-1, block.spec.nodes).clone()
+        columns.append(layer(patch))
+    for block in layer.blocks():
+        block.mask = None
+    return torch.stack(columns, -1)
+
+
+@pytest.mark.parametrize("way", ["plain", "reference", "hooked", "transformed", "second derivative"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"functions": ("rbf", "linear"), "combine": "concat_linear", "learn_grid": True, "norm": "layer"}],
+    ids=["default", "on patches"],
+)
+def test_a_skipped_tap_adds_nothing(tiled, options, way):
+    conv = FCKANConv1d(2, 3, 3, stride=2, padding=2, padding_mode="skip", **options, **DOUBLE)
+    x = torch.randn(4, 2, 9, **DOUBLE)
+    for parameter in conv.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+
+    def results(run):
+        def slope(x):
+            return torch.autograd.grad(run(x).square().sum(), x, create_graph=True)[0]
+
+        return with_gradients(slope if way == "second derivative" else run, conv, x)
+
+    expected = results(lambda x: without_outer_taps(conv, x))
+    if way == "hooked":
+        next(conv.layers[0].blocks()).register_forward_hook(lambda *_: None)
+    with use_backend("reference" if way == "reference" else backend_name("cpu")):
+        assert_close(results(torch.vmap(conv) if way == "transformed" else conv), expected)
+
+
+def test_skip_is_an_ordinary_convolution_of_the_curves():
+    conv = FCKANConv3d(4, 2, 3, padding="same", groups=2, padding_mode="skip", functions="chebyshev", **DOUBLE)
+    x, blocks = torch.randn(2, 4, 3, 4, 5, **DOUBLE), [next(layer.blocks()) for layer in conv.layers]
+    weight = torch.cat([block.terms[0].weight.view(2, 3, 3, 3, 5, 1) for block in blocks], -1)
+    curves = torch.cos(torch.arange(5.0) * x.tanh().acos()[..., None]).movedim(-1, 2).flatten(1, 2)
+    expected = nn.functional.conv3d(curves, weight.permute(5, 0, 4, 1, 2, 3).flatten(1, 2), None, 1, 1, 1, 2)
+    assert_close(conv(x) - conv(x)[:1], expected - expected[:1])
+
+
+def test_a_shared_basis_saves_only_its_input():
+    if backend_name("cpu") == "reference":
+        pytest.skip("the reference saves its patches")
+    conv, x, saved = FCKANConv2d(4, 8, 3, padding=1, functions="bs"), torch.randn(32, 4, 8, 8), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        conv(x)
+    largest = max(map(torch.numel, conv.parameters()))
+    assert [each.data_ptr() for each in saved if each.numel() > largest] == [x.data_ptr()]
+
+
+@pytest.mark.parametrize(("function", "tolerance"), [("bs", 0.02), ("rbf", 0.02), ("bs", None)])
+def test_fit_grid_gives_the_taps_of_a_channel_one_grid(function, tolerance):
+    conv = FCKANConv2d(2, 3, 3, padding=1, functions=function)
+    x = torch.randn(4, 2, 6, 6) * torch.tensor([0.2, 2.0]).view(2, 1, 1) * (1 if tolerance else 100)
+    fit_grid(conv, x, tolerance)
+    block = next(conv.layers[0].blocks())
+    for each in [block.terms[0].grid.points] + ([] if tolerance else [block.input_affine.scale]):
+        by_tap = each.view(2, 9, -1)
+        assert (by_tap == by_tap[:, :1]).all()
+    assert not by_tap[0].equal(by_tap[1])
+    assert_close(conv(x), patch_by_patch(conv, x))
 
 
 def test_a_grid_setting_follows_its_channel():
@@ -201,10 +274,12 @@ def test_autocast_holds_in_the_recomputed_tiles(tiled):
         assert (found - exact).abs().max() < 0.03 * exact.abs().max()
 
 
-@pytest.mark.parametrize("dropout", [0.0, 1e-12])
-def test_compiles_to_one_graph_for_every_large_batch(tiled, dropout):
+@pytest.mark.parametrize(
+    "options", [{"dropout": 1e-12}, {"learn_grid": True, "dropout": 1e-12, "padding_mode": "skip"}], ids=str
+)
+def test_compiles_to_one_graph_for_every_large_batch(tiled, options):
     torch.compiler.reset()
-    conv = FCKANConv2d(2, 2, (1, 2), padding=1, dropout=dropout, **DOUBLE)
+    conv = FCKANConv2d(2, 2, (1, 2), padding=1, **options, **DOUBLE)
     compiled = torch.compile(conv, fullgraph=True, dynamic=True, backend="aot_eager")
     for batch, stance in ((3, "default"), (9, "fail_on_recompile")):
         x = torch.randn(batch, 2, 5, 7, **DOUBLE)

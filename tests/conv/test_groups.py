@@ -5,7 +5,8 @@ import torch
 from torch.testing import assert_close
 
 import fckan_kernels as fk
-from fckan_kernels.nn.conv import groups, patches
+from fckan_kernels.nn.conv import kernel
+from fckan_kernels.ops import patches
 
 from .test_conv import DOUBLE, patch_by_patch, tiles_of, with_gradients
 
@@ -33,12 +34,12 @@ def test_more_groups_make_no_more_calls():
     ],
     ids=str,
 )
-def test_stacked_layers_equal_each_layer_on_its_patches(options, tile):
+def test_stacked_layers_equal_each_layer_on_its_patches(options, tile, monkeypatch):
     conv = fk.FCKANConv2d(6, 6, (2, 3), (2, 1), 1, (1, 2), 3, **options, **DOUBLE)
     x, results = torch.randn(2, 6, 4, 6, **DOUBLE), []
     for parameter in conv.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    assert groups.stack(list(conv.layers), x) is not None
+    monkeypatch.delattr(kernel, "_alone")
     patch = tiles_of(tile)
     try:
         for run in (conv, lambda x: patch_by_patch(conv, x)):
@@ -74,7 +75,7 @@ def test_compiled_groups_share_each_call_in_bands(monkeypatch):
 
     monkeypatch.setattr(patches, "CPU_TILE", 1)
     torch.compiler.reset()
-    conv, x, counts = fk.FCKANConv1d(3, 3, 2, groups=3, **DOUBLE), torch.randn(2, 3, 9, **DOUBLE), []
+    conv, x, counts = fk.FCKANConv1d(3, 3, 2, groups=3, learn_grid=True, **DOUBLE), torch.randn(2, 3, 9, **DOUBLE), []
     found = with_gradients(torch.compile(conv, fullgraph=True, backend=counted), conv, x)
     assert_close(found, with_gradients(lambda x: patch_by_patch(conv, x), conv, x))
     assert counts == [2 * (fk.ops.backend_name("cpu") != "reference")]  # one for each band

@@ -139,6 +139,7 @@ def test_an_own_function_that_computes_something_else_is_refused(path):
     [
         lambda: fk.FCKANConv1d(4, 6, 3, 2, 1, groups=2, padding_mode="circular", grid_size=[2, 3, 4, 5]),
         lambda: fk.FCKANConv2d(4, 2, (2, 3), padding="same", dilation=2, bias=False, combine="concat"),
+        lambda: fk.FCKANConv3d(4, 2, 2, (1, 2, 3), 1, padding_mode="skip", functions="bs", base="gelu"),
     ],
 )
 def test_a_convolution_is_saved_with_its_refined_grids(build, path):

@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from ...nn.block import Block
 from ...nn.network import Network
 from ...nn.nodes import InputAffine
+from ...nn.state.devices import on_cpu
 from ...training.input_units import missed_inputs, rescale_inputs
 from ..probe import Call
+from .placement import sorted_by_channel
 
 # Of a convolution's patches, about this many values are kept for each block.
 SAMPLE = 2**22
@@ -32,6 +34,8 @@ def follow_data(model: nn.Module, x: Tensor, calls: list[Call]) -> dict[Block, I
     for call in (call for call in calls if call.x.untyped_storage().data_ptr() in data):
         stride = 1 if isinstance(call.module, Block) else 1 + call.x.numel() // SAMPLE
         for block, rows in (pair for pair in call.inputs() if pair[0] in first):
+            if call.taps > 1:
+                rows = sorted_by_channel(on_cpu(rows).T, call.taps).T.to(rows.dtype).to(rows.device)
             parts[block].append(rows[::stride].clone() if stride > 1 else rows)
     earlier = {}
     for block, pieces in parts.items():

@@ -5,6 +5,7 @@ Everything here is float64 on the CPU, with one row for each input, in the units
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -95,6 +96,19 @@ def spread_sample(ordered: Tensor, count: int, tails: bool = False) -> Tensor:
     along = torch.linspace(0, 1, count, dtype=torch.float64, device=ordered.device)
     along = (1 - torch.cos(torch.pi * along)) / 2 if tails else along
     return ordered[:, (along * (ordered.shape[1] - 1)).round().long()].double()
+
+
+def sorted_by_channel(values: Tensor, taps: int = 1) -> Tensor:
+    """`[in, rows]` with each row sorted. Each run of `taps` rows becomes one even sample of all its values.
+
+    A convolution's taps of one channel thus get one grid, which lets its kernels evaluate each pixel once.
+    """
+    pooled = np.array(values.numpy(), order="C").reshape(-1, taps * values.shape[1])
+    pooled.sort()  # numpy's is vectorised, and torch's is not
+    ordered = torch.from_numpy(pooled)
+    if taps == 1:
+        return ordered
+    return spread_sample(ordered, max(values.shape[1], 2)).to(values.dtype).repeat_interleave(taps, 0)
 
 
 def interpolate(at: Tensor, xs: Tensor, ys: Tensor) -> Tensor:

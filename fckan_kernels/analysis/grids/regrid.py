@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +17,7 @@ from ...nn.state.resize import is_plain, retire
 from ...nn.term import Term
 from ..probe import Call, named_blocks
 from .far_inputs import first_blocks
-from .placement import Placement, Spread, current, spread_sample
+from .placement import Placement, Spread, current, sorted_by_channel, spread_sample
 from .stored_weight import StoredWeight, current_weight, weight_like
 from .transfer import transfer
 
@@ -28,12 +27,6 @@ WHOLE_DATA, THINNING = 2**23, 16
 
 def _on_cpu(tensor: Tensor) -> Tensor:
     return on_cpu(tensor.detach(), torch.promote_types(tensor.dtype, torch.float32))
-
-
-def _sorted(values: Tensor) -> Tensor:
-    ordered = np.array(values.numpy(), order="C")
-    ordered.sort()  # numpy's is vectorised, and torch's is not
-    return torch.from_numpy(ordered)
 
 
 class Version(NamedTuple):
@@ -120,17 +113,15 @@ class Regrid:
 def regrids(model: nn.Module, calls: list[Call]) -> list[Regrid]:
     """Every term with a grid that `calls` ran."""
     parts: dict[tuple[Block, Term], list[Tensor]] = collections.defaultdict(list)
-    for block, x in (pair for call in calls for pair in call.inputs()):
+    for taps, block, x in ((call.taps, *pair) for call in calls for pair in call.inputs()):
         for term in (term for term in block.terms if term.grid is not None):
-            ordered, kept = (
-                _sorted(_on_cpu(block.normalize(x) if term.spec.normalized else block.rescale(x)).T),
-                parts[block, term],
-            )
+            seen = block.normalize(x) if term.spec.normalized else block.rescale(x)
+            ordered, kept = sorted_by_channel(_on_cpu(seen).T, taps), parts[block, term]
             if sum(map(Tensor.numel, kept)) > WHOLE_DATA:
                 ordered = spread_sample(ordered, 2 + len(x) // THINNING).to(ordered.dtype)
             kept.append(ordered)
     first, names = first_blocks(model), named_blocks(model)
     return [
-        Regrid(term, names[block], _sorted(torch.cat(kept, 1)) if kept[1:] else kept[0], block not in first)
+        Regrid(term, names[block], sorted_by_channel(torch.cat(kept, 1)) if kept[1:] else kept[0], block not in first)
         for (block, term), kept in parts.items()
     ]

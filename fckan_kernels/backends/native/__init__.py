@@ -1,6 +1,6 @@
 """The operators in threaded SIMD C++ (`csrc/`), the default on a CPU."""
 
-from . import activation, combine, contraction, edge_sum, plan, rational
+from . import activation, combine, contraction, convolution, edge_sum, plan, rational
 from ._kernels import current_tensors
 from .launch import instruction_sets, use_instruction_set
 from .optimizer import adamw, train
@@ -17,7 +17,7 @@ __all__ = [
     "activation",
     "adamw",
     "combine",
-    "contraction",
+    "contraction", "convolution",
     "current_tensors",
     "edge_sum",
     "instruction_sets",

@@ -1,5 +1,5 @@
 """The operators in plain PyTorch: the specification of the kernels, differentiable to any order."""
 
-from . import activation, combine, contraction, edge_sum, rational
+from . import activation, combine, contraction, convolution, edge_sum, rational
 
-__all__ = ["activation", "combine", "contraction", "edge_sum", "rational"]
+__all__ = ["activation", "combine", "contraction", "convolution", "edge_sum", "rational"]

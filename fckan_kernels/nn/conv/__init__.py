@@ -1,5 +1,5 @@
 """Convolutions whose kernel is an `FCKANLayer`."""
 
-from .modules import FCKANConv1d, FCKANConv2d
+from .modules import Conv, FCKANConv1d, FCKANConv2d, FCKANConv3d
 
-__all__ = ["FCKANConv1d", "FCKANConv2d"]
+__all__ = ["Conv", "FCKANConv1d", "FCKANConv2d", "FCKANConv3d"]

@@ -1,5 +1,6 @@
 """Convolutions whose kernel is an `FCKANLayer`."""
 
+import dataclasses
 import inspect
 import math
 from collections.abc import Iterator, Sequence
@@ -9,13 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...backends.reference.convolution import gather
+from ...backends.window import Window
 from ...limits import whole_number
+from ...ops.patches import patches_per_tile, tiles
 from ..inputs import as_traced_step
 from ..layers import FCKANLayer, Functions
 from ..network import Network
 from ..printing import describe, framed
 from ..spec import one_of
-from .patches import Window, convolve, each_tile
+from .kernel import run_layers
 
 Size = int | Sequence[int]
 
@@ -27,7 +31,9 @@ def _for_each_axis(name: str, value: Size, axes: int, low: int) -> tuple[int, ..
     return tuple(whole_number(name, each, low) for each in values)
 
 
-class _Conv(nn.Module):
+class Conv(nn.Module):
+    """What the convolutions of one, two and three axes share."""
+
     AXES: ClassVar[tuple[str, ...]]
 
     def __init__(
@@ -58,12 +64,9 @@ class _Conv(nn.Module):
         self.stride = _for_each_axis("stride", stride, axes, 1)
         self.dilation = _for_each_axis("dilation", dilation, axes, 1)
         self.padding = padding if isinstance(padding, str) else _for_each_axis("padding", padding, axes, 0)
-        one_of("padding_mode", padding_mode, ("zeros", "reflect", "replicate", "circular"))
+        one_of("padding_mode", padding_mode, ("zeros", "skip", "reflect", "replicate", "circular"))
         self.padding_mode = padding_mode
-        # A signal is an image of one row.
-        self._window = Window(*((1, *each)[-2:] for each in (self.kernel_size, self.stride, self.dilation)))
-        self._spans = [self._window.span(axis) for axis in (0, 1)][-axes:]
-        self._margins = self._padding_of_each_side()
+        self._window = self._new_window()
         self.in_channels = int(in_channels)
         layers = [
             FCKANLayer(
@@ -81,15 +84,21 @@ class _Conv(nn.Module):
         self.layers: Any = nn.ModuleList(layers)
         self.out_channels = sum(layer.out_features for layer in layers)
 
-    def _padding_of_each_side(self) -> list[tuple[int, int]]:
-        if not isinstance(self.padding, str):
-            return [(each, each) for each in self.padding]
-        one_of("padding", self.padding, ("same", "valid"))
-        if self.padding == "valid":
-            return [(0, 0) for _ in self._spans]
-        if max(self.stride) > 1:
-            raise ValueError(f"expected a stride of 1 with padding='same', got {self.stride}")
-        return [((span - 1) // 2, span // 2) for span in self._spans]
+    def _new_window(self) -> Window:
+        bare = Window(self.kernel_size, self.stride, self.dilation)
+        spans = [bare.span(axis) for axis in range(len(self.AXES))]
+        if isinstance(self.padding, str):
+            one_of("padding", self.padding, ("same", "valid"))
+            if self.padding == "same" and max(self.stride) > 1:
+                raise ValueError(f"expected a stride of 1 with padding='same', got {self.stride}")
+            margins = [((span - 1) // 2, span // 2) if self.padding == "same" else (0, 0) for span in spans]
+        else:
+            margins = [(each, each) for each in self.padding]
+        return dataclasses.replace(bare, margins=tuple(margins), skip=self.padding_mode == "skip")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._window = self._new_window()  # up to 0.2.0 it always had two axes, and no margins
 
     def _options_of_group(self, group: int, options: dict[str, Any]) -> dict[str, Any]:
         """A grid setting for each channel becomes one for each value in the group's patches."""
@@ -133,38 +142,43 @@ class _Conv(nn.Module):
             )
         if not x.is_floating_point():
             raise TypeError(f"expected a floating-point input, got {x.dtype}")
-        for name, size, margins, span in zip(
-            self.AXES, x.shape[-axes:], self._margins, self._spans, strict=True
-        ):
-            if size + sum(margins) < span:
-                raise ValueError(
-                    f"expected a padded {name} of at least the kernel's {span}, got {size + sum(margins)}"
-                )
+        for axis, name in enumerate(self.AXES):
+            size, span = x.shape[axis - axes] + sum(self._window.margins[axis]), self._window.span(axis)
+            if size < span:
+                raise ValueError(f"expected a padded {name} of at least the kernel's {span}, got {size}")
 
-    def _padded(self, x: Tensor) -> Tensor:
-        """`x` as padded `[batch, channels, height, width]` images."""
+    def _images(self, x: Tensor) -> Tensor:
         self._check(x)
-        images = x if x.dim() == len(self.AXES) + 2 else x[None]
-        sides = [side for margins in reversed(self._margins) for side in margins]
-        if any(sides):
-            images = nn.functional.pad(images, sides, self.padding_mode.replace("zeros", "constant"))
-        return images.unsqueeze(2) if len(self.AXES) == 1 else images
+        return x if x.dim() == len(self.AXES) + 2 else x[None]
+
+    def _padded(self, images: Tensor) -> Tensor:
+        mode = "constant" if self.padding_mode in ("zeros", "skip") else self.padding_mode
+        sides = self._window.sides()
+        return nn.functional.pad(images, sides, mode) if any(sides) else images
 
     def patches(self, x: Tensor) -> Iterator[tuple[FCKANLayer, Tensor]]:
-        """Each group's layer with the `[rows, features]` patches that it reads from `x`, in chunks."""
-        for layer, share in zip(self.layers, self._padded(x).chunk(self.groups, dim=1), strict=True):
-            for rows in each_tile(layer, self._window, share):
-                yield layer, rows
+        """Each group's layer with the `[rows, features]` patches that it reads from `x`, in chunks.
+
+        With `padding_mode="skip"`, a tap that falls outside the image is 0 here.
+        """
+        images, window = self._padded(self._images(x)), self._window.unpadded()
+        for layer, share in zip(self.layers, images.chunk(self.groups, dim=1), strict=True):
+            fused = all(term.function.built_in for block in layer.blocks() for term in block.terms)
+            limit = patches_per_tile(share, layer.in_features, layer.out_features, fused)
+            for _, pixels in tiles(window, share, limit) if len(share) else ():
+                yield layer, gather(share[pixels], window, 1)[0]
 
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(x, torch.fx.Proxy):
             return as_traced_step(self, x)
-        y = convolve(list(self.layers), self._window, self._padded(x))
-        y = (y.squeeze(2) if len(self.AXES) == 1 else y).contiguous()
+        images, window = self._images(x), self._window
+        if self.padding_mode not in ("zeros", "skip"):
+            images, window = self._padded(images), window.unpadded()
+        y = run_layers(list(self.layers), window, images)
         return y if x.dim() == y.dim() else y.squeeze(0)
 
     def __repr__(self) -> str:
-        defaults = inspect.signature(_Conv).parameters
+        defaults = inspect.signature(Conv).parameters
         settings = [
             f"{name}={value!r}"
             for name, value in self.geometry().items()
@@ -174,7 +188,7 @@ class _Conv(nn.Module):
         return framed(self, [head, *describe(self.layers[0].spec)])
 
 
-class FCKANConv1d(_Conv):
+class FCKANConv1d(Conv):
     """`FCKANConv2d` for signals: `[batch, in_channels, length]` to `[batch, out_channels, length']`.
 
     Example:
@@ -185,12 +199,13 @@ class FCKANConv1d(_Conv):
     AXES = ("length",)
 
 
-class FCKANConv2d(_Conv):
+class FCKANConv2d(Conv):
     """An `FCKANLayer` on each patch: `[batch, in_channels, h, w]` to `[batch, out_channels, h', w']`.
 
     The positional arguments are `nn.Conv2d`'s and the other keywords are `FCKANLayer`'s; a list for
     `grid_size` or `grid_range` has one entry for each input channel. `layers[g]` serves group `g`, and
-    reads a patch in the order of `nn.functional.unfold`. Padding passes through the curves like any value.
+    reads a patch in the order of `nn.functional.unfold`. Padding passes through the curves like any value,
+    except with `padding_mode="skip"`, where a tap that falls outside the image adds nothing.
 
     Example:
         >>> FCKANConv2d(3, 16, 3, padding="same")(torch.randn(8, 3, 32, 32)).shape
@@ -198,3 +213,14 @@ class FCKANConv2d(_Conv):
     """
 
     AXES = ("height", "width")
+
+
+class FCKANConv3d(Conv):
+    """`FCKANConv2d` for volumes: `[batch, in_channels, d, h, w]` to `[batch, out_channels, d', h', w']`.
+
+    Example:
+        >>> FCKANConv3d(1, 4, 3, padding=1, padding_mode="skip")(torch.randn(2, 1, 8, 16, 16)).shape
+        torch.Size([2, 4, 8, 16, 16])
+    """
+
+    AXES = ("depth", "height", "width")

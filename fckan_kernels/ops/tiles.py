@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import ops
+from ..backends.boxes import Box
+from .dispatch import transformed
 
-Index = tuple[slice, ...]
 Work = Callable[..., Sequence[Tensor]]
 
 
@@ -20,22 +20,12 @@ class Tiling:
     """The shape of a tensor, and the part of it that each tile reads or adds to. Parts may overlap."""
 
     shape: tuple[int, ...]
-    parts: Sequence[Index]
+    parts: Sequence[Box]
 
     def part(self, tensor: Tensor, tile: int) -> Tensor:
         for dim, span in enumerate(self.parts[tile]):
             tensor = tensor.narrow(dim, span.start, span.stop - span.start)
         return tensor.view_as(tensor)  # a new view, so that autograd can differentiate by this tile alone
-
-
-def split_box(shape: Sequence[int], limit: int) -> list[Index]:
-    """Cover `shape` with near-equal boxes of at most `limit` elements, cutting the first dimensions first."""
-    cuts = []
-    for size in reversed(shape):
-        count = -(-size // max(limit, 1))
-        cuts.append([slice(size * k // count, size * (k + 1) // count) for k in range(count)])
-        limit //= size
-    return list(itertools.product(*reversed(cuts)))
 
 
 def _over_tiles(
@@ -53,11 +43,11 @@ def _over_tiles(
     return tuple(total.to(piece.dtype) for total, piece in zip(totals, pieces, strict=True))
 
 
-def _gradient(function: Work, needed: Sequence[bool], *parts: Tensor) -> Sequence[Tensor]:
+def gradient_of(function: Work, needed: Sequence[bool], *parts: Tensor) -> Sequence[Tensor]:
     """The gradient of each `needed` input of `function`. `parts` are the inputs, then output gradients."""
     inputs, incoming = parts[: len(needed)], parts[len(needed) :]
     chosen = list(itertools.compress(inputs, needed))
-    if ops.transformed():
+    if transformed():
 
         def of_chosen(*values: Tensor) -> tuple[Tensor, ...]:
             given = iter(values)
@@ -98,10 +88,10 @@ class Tiled(torch.autograd.Function):
         function, reads, writes = ctx.plan
         needed = ctx.needs_input_grad[3:]
         plan = (
-            functools.partial(_gradient, function, needed),
+            functools.partial(gradient_of, function, needed),
             [*reads, *writes],
             list(itertools.compress(reads, needed)),
         )
-        run: Any = _over_tiles if ops.transformed() else Tiled.apply
+        run: Any = _over_tiles if transformed() else Tiled.apply
         found = iter(run(*plan, *ctx.saved_tensors, *grad_outputs))
         return None, None, None, *(next(found) if need else None for need in needed)
