@@ -3,7 +3,7 @@
 from . import _pickled_paths, functions  # noqa: F401 (importing the first registers its paths)
 from .analysis import edge, fit_grid, importance, plot, prune, refine, regularization, sparsity_penalty
 from .loading import load
-from .models import export_c, from_state_dict, load_extras, preset, save
+from .models import convert, export_c, from_state_dict, load_extras, preset, save
 from .nn import (
     FCKAN,
     KAN,
@@ -32,6 +32,7 @@ __all__ = [
     "KANActivation",
     "KANLayer",
     "Network",
+    "convert",
     "discover",
     "edge",
     "export_c",

@@ -272,6 +272,17 @@ def call_hooks(module: torch.nn.Module) -> list[dict[Any, Any]]:
     ]
 
 
+# The attributes of a module that hold the hooks on its calls, and how each is to be called.
+CALL_HOOK_FIELDS = [
+    name for name in vars(torch.nn.Module()) if "hook" in name and ("forward" in name or "backward" in name)
+]
+
+
+def has_state_hooks(module: torch.nn.Module) -> bool:
+    """Whether `module` has a hook on saving or loading its state."""
+    return any(hooks for name, hooks in vars(module).items() if "state_dict" in name and "hook" in name)
+
+
 def has_gradient_hooks(tensor: Tensor) -> bool:
     """Whether `tensor` has hooks on its gradient, which then has to come through autograd."""
     return bool(

@@ -12,7 +12,7 @@ from .foreign import GOLDEN, golden, random_state, their_output
 
 pytestmark = pytest.mark.filterwarnings("ignore:FasterKAN's two versions")
 
-NAMES = [path.stem for path in GOLDEN]
+NAMES = [path.stem for path in GOLDEN if path.stem not in ("conv_kan", "kat")]  # only `convert` takes those
 SOURCES = list(fk.models.SOURCES)
 REQUIRED = {"fc_kan": {"functions": ("dog", "bs"), "combine": "quadratic"}, "wav_kan": {"wavelet": "shannon"}}
 

@@ -1,6 +1,7 @@
-"""Other libraries' checkpoints."""
+"""Other libraries' checkpoints, and their layers inside live models."""
 
-from .convert import from_state_dict
+from .checkpoints import from_state_dict
+from .in_place import convert
 from .sources import SOURCES
 
-__all__ = ["SOURCES", "from_state_dict"]
+__all__ = ["SOURCES", "convert", "from_state_dict"]

@@ -36,7 +36,7 @@ def _with_symbolic(part: Part, state: State, depth: int, enabled: bool, funs_nam
     """`part` with the layer's symbolic edges as fixed edges."""
     inputs, nodes = part.spec.in_features, part.spec.nodes
     affine = state.take(f"symbolic_fun.{depth}.affine", nodes, inputs, 4)
-    mask = state.take(f"symbolic_fun.{depth}.mask", nodes, inputs)
+    mask = state.take(f"symbolic_fun.{depth}.mask", nodes, inputs).detach()
     edges = {}
     for target, source in mask.nonzero().tolist() if enabled else []:
         where = f"({depth}, {source}, {target})"
@@ -51,15 +51,15 @@ def _with_symbolic(part: Part, state: State, depth: int, enabled: bool, funs_nam
             raise ValueError(f"expected funs_name[{depth}] to hold {nodes} lists of {inputs} names") from None
         if part.tensors["mask"][source, target]:
             raise ValueError(f"expected edge {where} to be either symbolic or a spline, but it is both")
-        rate, shift, size, constant = affine[target, source].tolist()
-        size, constant = (each * float(mask[target, source]) for each in (size * (name != "0"), constant))
+        rate, shift, size, constant = affine[target, source]
+        size, constant = (each * mask[target, source] for each in (size * (name != "0"), constant))
         if size or constant:
             function = elementary("identity" if name == "0" else name).name
             edges[FixedSpec(function, source, target)] = (size, rate, shift, constant)
     if not edges:
         return part
     fixed = tuple(sorted(edges))
-    tensors = {f"fixed.numbers.{e}": affine.new_tensor(edges[edge]) for e, edge in enumerate(fixed)}
+    tensors = {f"fixed.numbers.{e}": torch.stack(edges[edge]) for e, edge in enumerate(fixed)}
     tensors["fixed.frame"] = affine.new_tensor([(0, 1)] * len(fixed))
     tensors["fixed.ends"] = torch.tensor([(edge.source, edge.target) for edge in fixed], device="cpu")
     return Part(dataclasses.replace(part.spec, fixed=fixed), part.tensors | tensors)

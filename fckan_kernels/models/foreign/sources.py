@@ -1,5 +1,6 @@
 """One converter for each library. Its keywords are the settings that a state cannot reveal."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -115,7 +116,7 @@ def faster_kan(
     scaled = cuda_version if use_inv_denominator is None else use_inv_denominator
 
     def part(layer: Layer) -> Part:
-        rate = abs(float(layer.take("rbf.inv_denominator")))  # the bump is even
+        rate = abs(layer.take("rbf.inv_denominator").item())  # the bump is even
         if scaled and not 0 < rate < float("inf"):
             raise ValueError(f"expected {layer.prefix}rbf.inv_denominator to be finite and not 0")
         radial, centres = stored_grids.radial(layer, RSWAF, 1 / rate if scaled else 1.0)
@@ -166,21 +167,26 @@ def mlp(state: State, *, base_activation: Any = "silu") -> Converted:
     return chain([part(layer) for layer in state.layers()])
 
 
-def wav_kan(state: State, *, wavelet: str) -> Converted:
+def wav_kan(state: State, fold_window: bool = True, *, wavelet: str) -> Converted:
+    """Without `fold_window`, Shannon's window becomes a mask, so that the weights train as Wav-KAN's do."""
     one_of("wavelet", wavelet, [name for name, kind in BUILT_IN.items() if issubclass(kind, Wavelet)])
 
     def part(layer: Layer) -> Part:
         weight = layer.take("wavelet_weights", None, None).T
         inputs, outputs = weight.shape
         layer.take("weight1", outputs, inputs)  # Wav-KAN stores this weight but never uses it
-        if wavelet == "shannon":
-            window = torch.hamming_window(inputs, periodic=False, dtype=torch.float64, device="cpu")
-            weight = weight.cpu() * window[:, None]
+        spec = published.wav_kan(inputs, outputs, resolve(wavelet))
         tensors = {"terms.0.weight": weight} | _shifts(layer, inputs, outputs)
+        if wavelet == "shannon":
+            window = torch.hamming_window(inputs, periodic=False, dtype=torch.float64, device="cpu")[:, None]
+            if fold_window:
+                tensors["terms.0.weight"] = weight.cpu() * window
+            else:
+                spec, tensors["mask"] = dataclasses.replace(spec, mask=True), window.expand(inputs, outputs)
         for name in ("weight", "bias", "running_mean", "running_var"):
             tensors[f"steps.batch_norm.{name}"] = layer.take(f"bn.{name}", outputs)
         tensors["steps.batch_norm.num_batches_tracked"] = layer.take("bn.num_batches_tracked")
-        return Part(published.wav_kan(inputs, outputs, resolve(wavelet)), tensors)
+        return Part(spec, tensors)
 
     return chain([part(layer) for layer in state.layers()])
 

@@ -27,7 +27,7 @@ class State:
                 raise ValueError(f"expected {key} to be a tensor, got {type(value).__name__}")
             if name in self.tensors:
                 raise ValueError(f"the key {name} is there twice, under different prefixes")
-            self.tensors[name] = value.detach() if isinstance(value, Tensor) else torch.tensor(value)
+            self.tensors[name] = value if isinstance(value, Tensor) else torch.tensor(value)
         self._read: set[str] = set()
 
     def layers(self, container: str = "layers") -> list["Layer"]:

@@ -16,7 +16,7 @@ EVEN = 2e-6
 
 
 def _finite(layer: Layer, key: str, *shape: int | None) -> Tensor:
-    points = on_cpu(layer.take(key, *shape))
+    points = on_cpu(layer.take(key, *shape).detach())
     if not points.isfinite().all():
         raise ValueError(f"expected {layer.prefix}{key} to be finite")
     return points

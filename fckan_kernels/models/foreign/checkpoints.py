@@ -33,7 +33,9 @@ def _hint(state: Mapping[str, Any], source: str) -> str:
     return ""
 
 
-def _filled(spec: NetworkSpec, tensors: Tensors, device: Any, dtype: torch.dtype) -> Network:
+@torch.no_grad()
+def filled(spec: NetworkSpec, tensors: Tensors, device: Any, dtype: torch.dtype) -> Network:
+    """The network of `spec`, with copies of the `tensors` of its one stage."""
     network = Network.from_spec(spec, device="meta", dtype=dtype).to_empty(device=device)
     (stage,) = network.stages
     own = stage.state_dict()
@@ -85,11 +87,12 @@ def from_state_dict(
     _check_options(source, options)
     try:
         theirs = State(state)
-        spec, tensors = SOURCES[source][0](theirs, **options)
+        with torch.no_grad():
+            spec, tensors = SOURCES[source][0](theirs, **options)
         theirs.check_all_read()
     except ValueError as error:
         raise ValueError(f"cannot convert this state from {source}: {error}{_hint(state, source)}") from None
     found = theirs.factory()
-    return _filled(
+    return filled(
         spec, tensors, found["device"] if device is None else device, dtype or found["dtype"]
     ).eval()
