@@ -75,7 +75,9 @@ def steps(case: Case) -> dict[str, Step]:
     x, ours = torch.randn(case.image, requires_grad=True), case.ours()
     grad = torch.randn_like(ours(x))
     modules = {"ours": ours, "rival": case.rival()}
-    return {name: functools.partial(_both_passes, m, [x, *m.parameters()], grad) for name, m in modules.items()}
+    return {
+        name: functools.partial(_both_passes, m, [x, *m.parameters()], grad) for name, m in modules.items()
+    }
 
 
 def main() -> None:
@@ -95,7 +97,9 @@ def main() -> None:
     mean = ["geometric mean", "", "", f"{statistics.geometric_mean(ratios.values()):.1f}x"]
     print(markdown(("Work", "Ours ms", "Rival ms", "Ratio"), [*rows, mean]))
     if options.results:
-        options.results.write_text(json.dumps({"machine": describe_machine(None), "seconds": found}, indent=1) + "\n")
+        options.results.write_text(
+            json.dumps({"machine": describe_machine(None), "seconds": found}, indent=1) + "\n"
+        )
 
 
 if __name__ == "__main__":

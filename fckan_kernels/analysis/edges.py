@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..nn.block import Block
 from ..backends.boxes import split_box
-from ..ops.tiles import Tiled, Tiling
+from ..nn.block import Block
 from ..nn.curves import Curves
+from ..ops.tiles import Tiled, Tiling
 
 # How many values one tile holds: few enough to stay in cache, and enough to hide Python's overhead.
 CHUNK = {"cpu": 2**20}

@@ -97,7 +97,9 @@ class Convolution(NamedTuple):
         dtype: torch.dtype,
     ) -> Tensor:
         groups, *_, outputs = tensors[tensors[0] is None].shape
-        y = image.new_empty(groups, math.prod(window.positions(image.shape)), outputs, dtype=_precision(dtype))
+        y = image.new_empty(
+            groups, math.prod(window.positions(image.shape)), outputs, dtype=_precision(dtype)
+        )
         y.zero_() if bias is None else y.copy_(bias[:, None])
         for call in _calls(image.contiguous(), tensors, function, window, dtype) if len(image) else ():
             self.run_part(call._replace(y=y))

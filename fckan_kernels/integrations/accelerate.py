@@ -51,3 +51,15 @@ def onloaded(network: nn.Module, self_contained: Container[nn.Module] = ()) -> I
                     if getattr(hook, "offload", False):
                         stack.enter_context(_held(module, hook))
         yield
+
+
+@contextmanager
+def unhooked(network: nn.Module) -> Iterator[None]:
+    """`onloaded`, with each module's own `forward` in place of the one that `accelerate` gave it."""
+    with onloaded(network):
+        forwards = {module: vars(module).pop("forward") for module in network.modules() if is_hooked(module)}
+        try:
+            yield
+        finally:
+            for module, forward in forwards.items():
+                module.forward = forward

@@ -47,7 +47,7 @@ class KANActivation(Pretrainable):
 
     Args:
         groups: How many curves there are. It divides `num_features`, and by default is at most 8.
-        function: `"bs"`, or `"rational"` for a `RationalActivation`, which takes `signed` but no base or grid.
+        function: `"bs"`, or `"rational"` for a `RationalActivation`, which has no base and no grid.
         base: Any element-wise module or function. The default is `nn.GELU()`.
         grid_size, spline_order, grid_range: As in `KANLayer`. Past the grid only `base` is left.
 
@@ -116,8 +116,11 @@ class KANActivation(Pretrainable):
     def _base(self, x: Tensor) -> Tensor:
         return self.base(x.clone() if getattr(self.base, "inplace", False) else x)
 
+    def _takes(self, features: int) -> bool:
+        return features == self.num_features
+
     def _check(self, x: Tensor, weight: Tensor) -> None:
-        if not x.dim() or x.shape[-1] != self.num_features:
+        if not x.dim() or not self._takes(x.shape[-1]):
             raise ValueError(
                 f"expected {self.num_features} features in the last dimension, got shape {list(x.shape)}"
             )

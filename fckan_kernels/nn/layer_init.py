@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import elu, silu
+from torch.nn.functional import elu
 
-from ..functions import Basis, GridBasis, Linear, SiLU, Wavelet
+from ..functions import Basis, GridBasis, Linear, Wavelet
 from ..functions.combiners import combiner
+from ..functions.series import BASE_CURVES, is_base_curve
 from .init import (
     AS_ELU,
     INITIALIZERS,
@@ -80,7 +81,7 @@ def _with_slopes(curves: Tensor, x: Tensor) -> Tensor:
 
 def _base_curve(term: TermWeights, x: Tensor) -> Tensor:
     """The base term's curve at `x`, which is 0 if there is no base term."""
-    return silu(x) * bool(term.spec.base)
+    return BASE_CURVES[term.spec.base_name].formula(x)[..., 0] * bool(term.spec.base)
 
 
 def _edge_slope(term: TermWeights, curve: Tensor) -> float:
@@ -141,7 +142,7 @@ def _draw_with_wavelet(term: TermWeights, function: Wavelet, weight: Tensor) -> 
 
 def _start(term: TermWeights) -> None:
     function = term.function
-    if term.weight is None or type(function) in (SiLU, Linear):
+    if term.weight is None or is_base_curve(function) or type(function) is Linear:
         return INITIALIZERS["default"](term)  # these have one shape, and are an ordinary layer already
     weight = unit_noise(term.weight, term.in_features, term.out_features)
     weight /= weight.square().mean().sqrt()  # a narrow layer has too few edges for their sizes to average out

@@ -64,14 +64,18 @@ class _Forward(Operator):
 
     def run(self, backend: Any, tensors: Tensors, settings: Settings) -> Tensor:
         function, window, dtype = settings
-        return backend.convolution.forward(tensors[0], tensors[1:4], tensors[4], function, from_token(window), dtype)
+        return backend.convolution.forward(
+            tensors[0], tensors[1:4], tensors[4], function, from_token(window), dtype
+        )
 
     def _is_served(self, backend: Any, tensors: Tensors, settings: Settings) -> bool:
         return _serves(backend, tensors[1:], settings[0])
 
     def fake(self, tensors: Tensors, settings: Settings) -> Tensor:
         shape = _weight(tensors[1:]).shape
-        return tensors[0].new_empty(shape[0], _positions(tensors[0], settings[1]), shape[-1], dtype=settings[2])
+        return tensors[0].new_empty(
+            shape[0], _positions(tensors[0], settings[1]), shape[-1], dtype=settings[2]
+        )
 
     def flops(self, tensors: Tensors, settings: Settings) -> int:
         return _flops(tensors[0], tensors[1:], settings)
@@ -87,13 +91,17 @@ class _Forward(Operator):
         if not any(needed[:4]):
             return *found, grad_bias
         if not (torch.is_grad_enabled() or transformed() or forced == "reference"):
-            return *_backward((grad, *tensors[:4]), (function, window, needed[0], any(needed[1:4])), forced), grad_bias
+            return *_backward(
+                (grad, *tensors[:4]), (function, window, needed[0], any(needed[1:4])), forced
+            ), grad_bias
 
         def again(image: Tensor, *own: Tensor) -> tuple[Tensor]:
             return (on_patches(_as_rows(own, function, dtype), from_token(window), image, forced),)
 
         with torch.enable_grad():  # each view has a gradient of its own, even if two are of one tensor
-            views = [each.view_as(each) if need else each for each, need in zip(tensors, needed[:4], strict=False)]
+            views = [
+                each.view_as(each) if need else each for each, need in zip(tensors, needed[:4], strict=False)
+            ]
         wanted = iter(gradient_of(again, needed[:4], *views, grad))
         return *(next(wanted) if need else None for need in needed[:4]), grad_bias
 
@@ -106,7 +114,9 @@ class _Backward(BackwardOperator):
 
     def run(self, backend: Any, tensors: Tensors, settings: Settings) -> Gradients:
         function, window, *needs = settings
-        return tuple(backend.convolution.backward(*tensors[:2], tensors[2:], function, from_token(window), *needs))
+        return tuple(
+            backend.convolution.backward(*tensors[:2], tensors[2:], function, from_token(window), *needs)
+        )
 
     def _is_served(self, backend: Any, tensors: Tensors, settings: Settings) -> bool:
         return _serves(backend, tensors[2:], settings[0])
@@ -126,9 +136,14 @@ _forward, _backward = _Forward(), _Backward()
 
 
 def convolve(
-    image: Tensor, tensors: Tensors, bias: Tensor | None, function: Basis | Wavelet, window: Window, dtype: torch.dtype
+    image: Tensor,
+    tensors: Tensors,
+    bias: Tensor | None,
+    function: Basis | Wavelet,
+    window: Window,
+    dtype: torch.dtype,
 ) -> Tensor:
-    """`[batch, channels, *axes]` to `[groups, batch · positions, out]`, as `reference.convolution` defines."""
+    """`[batch, channels, *axes]` to `[groups, batch · positions, out]`, as in `reference.convolution`."""
     token = _token(window.size, window.stride, window.dilation, window.margins, window.skip)
     return _forward((image, *tensors, bias), (function, token, dtype), choice.forced)
 

@@ -131,5 +131,9 @@ def edge_sum(
         if factor is None
         else (_derivative, (x, factor, *edges), (function, 0, 0, dtype))
     )
-    y = operator(tensors, settings, choice.forced) if function.built_in else operator.run_reference(tensors, settings)
+    y = (
+        operator(tensors, settings, choice.forced)
+        if function.built_in
+        else operator.run_reference(tensors, settings)
+    )
     return y if factor is None else plus_bias(y, bias, dtype)

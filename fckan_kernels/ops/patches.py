@@ -54,7 +54,10 @@ def tiles(window: Window, image: Tensor, limit: int) -> list[tuple[Box, Box]]:
     """Boxes of at most `limit` positions, each with the box of the padded `image` that its patches cover."""
     channels = slice(0, image.shape[1])
     return [
-        (box, (box[0], channels, *[window.pixels(k, each.start, each.stop) for k, each in enumerate(box[1:])]))
+        (
+            box,
+            (box[0], channels, *[window.pixels(k, each.start, each.stop) for k, each in enumerate(box[1:])]),
+        )
         for box in split_box(window.positions(image.shape), limit)
     ]
 
@@ -109,7 +112,7 @@ def _in_tiles(rows: Rows, window: Window, image: Tensor, inside: Tensor | None, 
 
 
 def on_patches(rows: Rows, window: Window, image: Tensor, forced: str | None = None) -> Tensor:
-    """`[batch, channels, *axes]` to `[groups, batch · positions, outputs]`, on the `forced` backend if any."""
+    """`[batch, channels, *axes]` to `[groups, batch · positions, outputs]`, on any `forced` backend."""
     (image, inside), window = padded(image, window), window.unpadded()
     count = math.prod(window.positions(image.shape)) * rows.groups
     features = image.shape[1] // rows.groups * math.prod(window.size)

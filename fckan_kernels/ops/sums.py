@@ -19,7 +19,7 @@ Multiplier = Tensor | int
 
 
 class Sum(NamedTuple):
-    """One call. `order[0]` counts the derivatives by `x`. If there are none, `factor` is `None` or a constant."""
+    """One call. `order[0]` counts the derivatives by `x`. With none, any `factor` is a constant."""
 
     x: Tensor
     factor: Tensor | None

@@ -56,7 +56,12 @@ LAYERS = {
     "rational": (lambda **factory: fk.KANActivation(4, 2, function="rational", **factory), (4,)),
     "FCKANConv1d": (lambda **factory: fk.FCKANConv1d(2, 2, 2, groups=2, **factory), (2, 3)),
     "FCKANConv2d": (lambda **factory: fk.FCKANConv2d(1, 2, 2, stride=2, padding=1, **factory), (1, 2, 3)),
-    "tiled-conv": (lambda **factory: fk.FCKANConv3d(1, 2, (2, 1, 2), padding=(0, 0, 1), padding_mode="skip", learn_grid=True, **factory), (1, 3, 1, 2)),
+    "tiled-conv": (
+        lambda **factory: fk.FCKANConv3d(
+            1, 2, (2, 1, 2), padding=(0, 0, 1), padding_mode="skip", learn_grid=True, **factory
+        ),
+        (1, 3, 1, 2),
+    ),
 }
 
 

@@ -47,8 +47,14 @@ def train(model, x):
     return model
 
 
+def inner_units(layer):
+    """A convolution that skips its padding can only be sharded as a whole."""
+    skips = getattr(layer, "padding_mode", "") == "skip"
+    return [each for each in layer.modules() if isinstance(each, Stage) and not skips]
+
+
 def shard(layer, mesh, **options):
-    for module in [*(each for each in layer.modules() if isinstance(each, Stage)), layer]:
+    for module in [*inner_units(layer), layer]:
         fully_shard(module, mesh=mesh, **options)
     return layer
 
@@ -177,9 +183,7 @@ def test_fsdp(case, found):
 def test_fsdp_mixed_precision(case, found):
     """FSDP2 with mixed precision"""
     layer, x = start(case, torch.float32)
-    for stage in (
-        each for each in layer.modules() if isinstance(each, Stage)
-    ):  # FSDP2 casts each unit's input
+    for stage in inner_units(layer):  # FSDP2 casts each unit's input
         stage.register_forward_pre_hook(lambda _, arguments: (arguments[0].bfloat16(), *arguments[1:]))
     torch.testing.assert_close(found["mixed"], in_bfloat16(layer, x))
 

@@ -60,7 +60,9 @@ def with_gradients(run, conv, x):
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @settings(max_examples=30)
-@given(data=st.data(), axes=st.sampled_from([1, 2, 3]), tile=st.sampled_from([30, 10**6]), learned=st.booleans())
+@given(
+    data=st.data(), axes=st.sampled_from([1, 2, 3]), tile=st.sampled_from([30, 10**6]), learned=st.booleans()
+)
 def test_equals_the_layer_on_each_patch(data, axes, tile, learned):
     def sizes(low, high):
         return data.draw(st.tuples(*[st.integers(low, high)] * axes))
@@ -151,7 +153,9 @@ def test_a_skipped_tap_adds_nothing(tiled, options, way):
 
 
 def test_skip_is_an_ordinary_convolution_of_the_curves():
-    conv = FCKANConv3d(4, 2, 3, padding="same", groups=2, padding_mode="skip", functions="chebyshev", **DOUBLE)
+    conv = FCKANConv3d(
+        4, 2, 3, padding="same", groups=2, padding_mode="skip", functions="chebyshev", **DOUBLE
+    )
     x, blocks = torch.randn(2, 4, 3, 4, 5, **DOUBLE), [next(layer.blocks()) for layer in conv.layers]
     weight = torch.cat([block.terms[0].weight.view(2, 3, 3, 3, 5, 1) for block in blocks], -1)
     curves = torch.cos(torch.arange(5.0) * x.tanh().acos()[..., None]).movedim(-1, 2).flatten(1, 2)

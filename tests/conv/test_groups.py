@@ -75,7 +75,11 @@ def test_compiled_groups_share_each_call_in_bands(monkeypatch):
 
     monkeypatch.setattr(patches, "CPU_TILE", 1)
     torch.compiler.reset()
-    conv, x, counts = fk.FCKANConv1d(3, 3, 2, groups=3, learn_grid=True, **DOUBLE), torch.randn(2, 3, 9, **DOUBLE), []
+    conv, x, counts = (
+        fk.FCKANConv1d(3, 3, 2, groups=3, learn_grid=True, **DOUBLE),
+        torch.randn(2, 3, 9, **DOUBLE),
+        [],
+    )
     found = with_gradients(torch.compile(conv, fullgraph=True, backend=counted), conv, x)
     assert_close(found, with_gradients(lambda x: patch_by_patch(conv, x), conv, x))
     assert counts == [2 * (fk.ops.backend_name("cpu") != "reference")]  # one for each band

@@ -42,10 +42,14 @@ def random_window(draw, axes):
     size, stride, dilation = ([draw.randint(1, most) for _ in range(axes)] for most in (5 - axes, 3, 2))
     margins = [(draw.randint(0, 3), draw.randint(0, 3)) for _ in range(axes)]
     window = Window(*map(tuple, (size, stride, dilation, margins)), skip=draw.random() < 0.5)
-    return window, [max(window.span(k) - sum(margins[k]), 1) + draw.randint(0, 7 - 2 * axes) for k in range(axes)]
+    return window, [
+        max(window.span(k) - sum(margins[k]), 1) + draw.randint(0, 7 - 2 * axes) for k in range(axes)
+    ]
 
 
-@pytest.mark.parametrize("name", ["bs", "rbf", "base", "dog", large("chebyshev"), large("relu"), large("meyer")])
+@pytest.mark.parametrize(
+    "name", ["bs", "rbf", "base", "dog", large("chebyshev"), large("relu"), large("meyer")]
+)
 def test_each_kind_of_function_matches_the_reference(target, name):
     check(target, make(name))
 

@@ -270,13 +270,13 @@ class Conv(nn.Module):
 
 
 class Rational(nn.Module):
-    def __init__(self, num_groups=4):
+    def __init__(self, num_groups=4, signed=False):
         super().__init__()
-        self.num_groups = num_groups
+        self.num_groups, self.inner = num_groups, torch.clone if signed else torch.abs
         self.weight_numerator, self.weight_denominator = drawn(1, 6), drawn(num_groups, 4)
 
     def forward(self, input):
         assert input.dim() == 3
         powers = input.unflatten(2, (self.num_groups, -1))[..., None] ** torch.arange(6)
-        below = (powers[..., 1:5] * self.weight_denominator[:, None]).abs().sum(-1)
+        below = (self.inner(powers[..., 1:5]) * self.weight_denominator[:, None].abs()).sum(-1)
         return ((powers * self.weight_numerator).sum(-1) / (1 + below)).flatten(2)

@@ -74,7 +74,7 @@ def assert_left(model, reason):
 def recorded_model(state, source, options):
     """A stand-in of the shapes in a recorded state."""
     if source in ("conv_kan", "kat"):
-        return (theirs.Conv if source == "conv_kan" else theirs.Rational)(**options)
+        return theirs.Conv(**options) if source == "conv_kan" else theirs.Rational(**options, signed=True)
     if source == "cheby_kan":
         i, o, count = state["cheby_coeffs"].shape
         return theirs.Polynomial(i, o, count - 1)

@@ -44,8 +44,7 @@ def test_its_outputs_and_gradients_are_those_of_the_formula(backend):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_signed_form_gives_what_kat_group_torch_recorded(backend):
-    # Recorded from Adamdad/rational_kat_cu 181bae8, in the format that tests/models/golden describes.
-    kat = load_file(Path(__file__).with_name("kat.safetensors"), device_of(backend))
+    kat = load_file(Path(__file__).parents[1] / "models/golden/kat.safetensors", device_of(backend))
     activation = rational(12, 4, signed=True, device=device_of(backend), dtype=F64)
     for name, weight in activation.named_parameters():
         weight.data = kat[f"state/weight_{name}"].double()

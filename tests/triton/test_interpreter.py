@@ -9,7 +9,16 @@ import pytest
 
 pytest.importorskip("triton")
 
-OPERATORS = ("contraction", "edge_sum", "combine", "derivatives", "groups", "activation", "rational", "convolution")
+OPERATORS = (
+    "contraction",
+    "edge_sum",
+    "combine",
+    "derivatives",
+    "groups",
+    "activation",
+    "rational",
+    "convolution",
+)
 PATHS = [*(f"kernels/test_{name}.py" for name in OPERATORS), "triton/test_layers.py", "triton/test_plans.py"]
 
 

@@ -122,6 +122,11 @@ def regrids(model: nn.Module, calls: list[Call]) -> list[Regrid]:
             kept.append(ordered)
     first, names = first_blocks(model), named_blocks(model)
     return [
-        Regrid(term, names[block], sorted_by_channel(torch.cat(kept, 1)) if kept[1:] else kept[0], block not in first)
+        Regrid(
+            term,
+            names[block],
+            sorted_by_channel(torch.cat(kept, 1)) if kept[1:] else kept[0],
+            block not in first,
+        )
         for (block, term), kept in parts.items()
     ]

@@ -22,7 +22,9 @@ def gather(image: Tensor, window: Window, groups: int) -> Tensor:
         slices = [image[:, :, start : start + reach : step].transpose(1, 2) for start in starts]
         image = torch.stack(slices, dim=3).flatten(0, 1).flatten(1, 2)
     size, dilation, stride = [(1, *each)[-2:] for each in (window.size, window.dilation, window.stride)]
-    columns = nn.functional.unfold(image if image.dim() == 4 else image[:, :, None], size, dilation, 0, stride)
+    columns = nn.functional.unfold(
+        image if image.dim() == 4 else image[:, :, None], size, dilation, 0, stride
+    )
     by_group = columns.unflatten(1, (groups, features)).permute(1, 0, 3, 2)
     return by_group.contiguous().view(groups, math.prod(positions), features)
 

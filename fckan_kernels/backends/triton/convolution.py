@@ -1,11 +1,10 @@
-"""One part of a convolution: the kernels of a layer on its points, and strided sums in PyTorch around them."""
+"""One part of a convolution: a layer's kernels on its points, and strided sums in PyTorch around them."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ...functions import Wavelet
@@ -18,7 +17,7 @@ MAX_ELEMENTS = 2**25  # the most inputs and outputs that the layer has at one ti
 
 
 def _margins(part: Part) -> list[tuple[int, int]]:
-    """What to add before and after each axis so that it holds just what the part reads. It may be negative."""
+    """What to add to each end of each axis, or to cut if negative, to leave just what the part reads."""
     ends = [axis.first + (axis.points - 1) * axis.stride + (axis.reads - 1) * axis.dilation for axis in part]
     return [(-axis.first, end + 1 - axis.pixels) for axis, end in zip(part, ends, strict=True)]
 
@@ -49,7 +48,8 @@ class _Box:
         return framed.as_strided(
             [self.groups, *self.points, channels, *(axis.reads for axis in self.part)],
             [channels * channel, *steps, channel, *within],
-            framed.storage_offset() + sum(span.start * step for span, step in zip(self.box, steps, strict=True)),
+            framed.storage_offset()
+            + sum(span.start * step for span, step in zip(self.box, steps, strict=True)),
         )
 
     def rows(self, framed: Tensor) -> Tensor:
@@ -61,8 +61,12 @@ class _Box:
         whole = outputs.view(self.groups, *self.points, *counts, -1)
         group, *steps = whole.stride()[: 2 + len(counts)]
         places = whole.stride()[2 + len(counts) : -1]
-        moves = [place + axis.lag * step for place, axis, step in zip(places, self.part, steps[1:], strict=True)]
-        return whole.as_strided([self.groups, *counts, *self.positions, whole.shape[-1]], [group, *moves, *steps, 1])
+        moves = [
+            place + axis.lag * step for place, axis, step in zip(places, self.part, steps[1:], strict=True)
+        ]
+        return whole.as_strided(
+            [self.groups, *counts, *self.positions, whole.shape[-1]], [group, *moves, *steps, 1]
+        )
 
     def of(self, result: Tensor, batch: int) -> Tensor:
         """The box's share of the output or of its gradient."""
@@ -94,7 +98,9 @@ def _layer(call: Call, x: Tensor, factor: Tensor | None, grad: Tensor | None = N
             return edge_sum.forward(x, weight, scale, translation, None, call.function, call.dtype, factor)
         return edge_sum.backward(grad, x, weight, scale, translation, call.function, *needs, factor)
     if grad is None:
-        return contraction.forward(x, factor, weights[0], weights[1], None, grid, call.function, 0, call.dtype)
+        return contraction.forward(
+            x, factor, weights[0], weights[1], None, grid, call.function, 0, call.dtype
+        )
     return contraction.backward(grad, x, factor, weights[0], weights[1], grid, call.function, 0, *needs)
 
 
@@ -103,7 +109,9 @@ def _run_part(call: Call) -> None:
     groups, _, outputs = (call.y if call.grad_y is None else call.grad_y).shape
     framed, inside = _framed(image, margins), None
     if call.skip and max(map(max, margins)) > 0:
-        inside = _framed(image.new_ones(1, 1, *image.shape[2:]), margins).expand(*image.shape[:2], *framed.shape[2:])
+        inside = _framed(image.new_ones(1, 1, *image.shape[2:]), margins).expand(
+            *image.shape[:2], *framed.shape[2:]
+        )
     grad_framed = None if call.grad_image is None else call.grad_image.new_zeros(framed.shape)
     for k, box in enumerate(_boxes(call, groups, outputs)):
         rows, factor = box.rows(framed), None if inside is None else box.rows(inside)

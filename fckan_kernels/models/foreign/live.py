@@ -103,6 +103,11 @@ def _conv_kan(layer: Any) -> list[Options]:
     return _each_with(_base(layer), groups=len(layer.base_conv), padding_mode=mode, **geometry)
 
 
+def _kat(layer: Any) -> list[Options]:
+    """KAT's GPU kernels and its PyTorch version have the same tensors, but not the same denominator."""
+    return [{"groups": layer.num_groups, "signed": signed} for signed in (False, True)]
+
+
 class Kind(NamedTuple):
     """A kind of live layer."""
 
@@ -118,7 +123,7 @@ class Kind(NamedTuple):
 # A layer is of the first kind whose marks it has.
 _KINDS = (
     Kind("conv_kan", "base_conv.0 spline_conv.0 layer_norm prelus grid", _conv_kan),
-    Kind("kat", "weight_numerator weight_denominator num_groups", lambda kat: [{"groups": kat.num_groups}]),
+    Kind("kat", "weight_numerator weight_denominator num_groups", _kat),
     Kind("cheby_kan", "cheby_coeffs", lambda _: [{}]),
     Kind("pykan", "act_fun.0.scale_sp symbolic_fun", _pykan_network, whole=True),
     Kind("pykan", "coef scale_base scale_sp grid", _pykan_layer),

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...nn import FCKANConv1d, FCKANConv2d, KANActivation
+from ...nn import FCKANConv1d, FCKANConv2d, FCKANConv3d, RationalActivation
 from .checkpoints import filled
 from .parts import Tensors
 from .sources import SOURCES, efficient_kan
@@ -15,7 +15,7 @@ from .state import State
 
 # The children of torch-conv-kan's layer that follow its convolutions. The replacement takes them as they are.
 AFTER_CONVOLUTION = ("layer_norm", "prelus", "dropout")
-_CONVOLUTIONS: dict[int, Any] = {1: FCKANConv1d, 2: FCKANConv2d}
+_CONVOLUTIONS: dict[int, Any] = {1: FCKANConv1d, 2: FCKANConv2d, 3: FCKANConv3d}
 
 
 def _network(converted: Any, factory: dict[str, Any]) -> tuple[nn.Module, Tensors]:
@@ -45,12 +45,12 @@ def _convolution(state: State, *, base_activation: str, **geometry: Any) -> tupl
     return nn.ModuleDict({"conv": _CONVOLUTIONS[len(kernel_size)].from_layers(layers, **geometry)}), tensors
 
 
-def _rational(state: State, *, groups: int) -> tuple[nn.Module, Tensors]:
+def _rational(state: State, *, groups: int, signed: bool) -> tuple[nn.Module, Tensors]:
     tensors = {
         "numerator": state.take("weight_numerator", 1, 6),
         "denominator": state.take("weight_denominator", groups, 4),
     }
-    activation = KANActivation(groups, groups, function="rational", **state.factory())
+    activation = RationalActivation(groups, groups, signed=signed, **state.factory())
     with torch.no_grad():
         for name, tensor in tensors.items():
             activation.get_parameter(name).copy_(tensor)

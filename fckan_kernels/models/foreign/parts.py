@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...functions import Basis, Linear, SiLU
+from ...functions import GELU, Basis, Linear, SiLU
 from ...nn.spec import BlockSpec, NetworkSpec, TermSpec
 from .. import published
 
@@ -26,6 +26,9 @@ class Part:
         if type(base) is SiLU:
             return self
         first, *others = self.spec.terms
+        if type(base) is GELU:
+            terms = [dataclasses.replace(first, base="gelu"), *others]
+            return self._replace(spec=dataclasses.replace(self.spec, terms=tuple(terms)))
         terms, tensors = [dataclasses.replace(first, base=False), *others], dict(self.tensors)
         weight = tensors.pop("terms.0.base_weight")
         if base is not None:
@@ -53,8 +56,11 @@ def base_function(activation: Any, keyword: str = "base_activation") -> Basis:
     kind = type(activation) if isinstance(activation, nn.Module) else activation
     if kind in ("silu", nn.SiLU, nn.functional.silu):
         return SiLU()
+    if kind in ("gelu", nn.GELU, nn.functional.gelu) and getattr(activation, "approximate", "none") == "none":
+        return GELU()
     if kind in ("identity", nn.Identity):
         return Linear()
     raise ValueError(
-        f"expected {keyword} to be 'silu', 'identity' or your own Basis of one curve, got {activation!r}"
+        f"expected {keyword} to be 'silu', 'gelu', 'identity' or your own Basis of one curve, "
+        f"got {activation!r}"
     )

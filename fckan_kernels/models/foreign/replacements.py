@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ...nn import KANActivation, Network
+from ...nn import Network, RationalActivation
 from .origin import Origin
 
 # The arguments with which fast-kan's versions are told to skip their LayerNorm.
@@ -166,5 +166,17 @@ class ConvertedConv(Replacement):
         return groups[0] if len(groups) == 1 else torch.cat(groups, dim=1)
 
 
-class ConvertedRational(Replacement, KANActivation):  # type: ignore[misc]
+class ConvertedRational(Replacement, RationalActivation):  # type: ignore[misc]
     """In place of KAT's activation, which has no width: it takes any multiple of its groups."""
+
+    def _takes(self, features: int) -> bool:
+        return features > 0 and features % self.groups == 0
+
+    def forward(self, *args: Any, **keywords: Any) -> Tensor:  # type: ignore[override]
+        x = self._arguments(args, keywords)[0]
+        if not self.calling.takes_images and x.dim() > 3:
+            raise ValueError(
+                f"expected at most 3 dimensions, got shape {list(x.shape)}: KAT's versions differ on which "
+                "of four holds the features, and this one could not be run to find out"
+            )
+        return super().forward(x)

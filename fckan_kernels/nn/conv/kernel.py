@@ -1,6 +1,9 @@
 """The plan of a convolution's layers, run on an image. Layers with the same plan run as one."""
 
+# ruff: noqa: C419 (`torch.compile` cannot trace a generator as an argument)
+
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,6 +18,7 @@ from ...backends.reference.plan import Operators, assemble, run_step
 from ...backends.steps import LAYERS, Step, setting_token
 from ...backends.window import Window
 from ...functions import Function, GridBasis
+from ...integrations.accelerate import is_fsdp, is_offloaded, unhooked
 from ...ops.backend import choice, uses_reference
 from ...ops.convolution import convolve
 from ...ops.patches import Rows, on_patches
@@ -34,7 +38,9 @@ _TAKE_GROUPS = (*_HAVE_KERNELS, "combine")
 _KEEP_TAPS = ("affine", "norm")  # these give a value for each of a patch's values
 
 
-def _run_step(step: Step, inputs: list[Tensor], tensors: list[Any], dtype: torch.dtype, operators: Operators) -> Tensor:
+def _run_step(
+    step: Step, inputs: list[Tensor], tensors: list[Any], dtype: torch.dtype, operators: Operators
+) -> Tensor:
     """`run_step` on values and tensors that have a group axis."""
     if inputs[0].shape[0] == 1:
         inputs, tensors = [[None if t is None else t.squeeze(0) for t in each] for each in (inputs, tensors)]  # type: ignore[misc]
@@ -61,10 +67,12 @@ class Kernel:
             return False
         if torch.jit.is_tracing() or uses_reference(choice.forced, image.device.type):
             return False
-        return all(  # noqa: C419
+        return all(
             [
                 step.kind in _HAVE_KERNELS
-                and not (step.kind == "contraction" and getattr(step.pick(self.tensors)[3], "requires_grad", False))
+                and not (
+                    step.kind == "contraction" and getattr(step.pick(self.tensors)[3], "requires_grad", False)
+                )
                 for step in self.steps.steps
                 if 0 in step.inputs
             ]
@@ -81,7 +89,9 @@ class Kernel:
                 values.append(_run_step(step, [values[k] for k in step.inputs], own, dtype, OPERATORS))
         return values[-1]
 
-    def _on_rows(self, dtypes: list[torch.dtype], x: Tensor, inside: Tensor | None, *tensors: Tensor) -> Tensor:
+    def on_rows(
+        self, dtypes: list[torch.dtype], x: Tensor, inside: Tensor | None, *tensors: Tensor
+    ) -> Tensor:
         values, by_tap = [x], [True]
         with without_autocast(x):
             for step, dtype in zip(self.steps.steps, dtypes, strict=True):
@@ -109,15 +119,21 @@ class Kernel:
             dtypes = step_dtypes(steps, rows, self.dtype)
         if self._reads_image(image):
             return self._on_image(image, window, dtypes)
-        fused = all([s.setting.built_in for s in steps.steps if isinstance(s.setting, Function)])  # noqa: C419
-        apply = partial(self._on_rows, dtypes)
+        fused = all([s.setting.built_in for s in steps.steps if isinstance(s.setting, Function)])
+        apply = partial(self.on_rows, dtypes)
         return on_patches(Rows(apply, self.tensors, self.groups, steps.widths[-1], fused), window, image)
 
 
 def _as_kernels_see(setting: Any) -> Any:
     """The part of a step's setting that the kernels read. A grid's range and padding are in its tensors."""
     if isinstance(setting, GridBasis):
-        return setting.name, setting.coefficients, setting.spline_order, setting.grid_columns, setting.base_name
+        return (
+            setting.name,
+            setting.coefficients,
+            setting.spline_order,
+            setting.grid_columns,
+            setting.base_name,
+        )
     return setting_token(setting)
 
 
@@ -132,10 +148,10 @@ def _alike(first: Lowering, second: Lowering) -> bool:
 
 
 def _has_to_be_called(layer: Network, steps: Lowering) -> bool:
-    """Whether the layer has a hook, a wrapper or a batch norm, any of which expects one call on all the rows."""
+    """Whether the layer has a hook, a wrapper or a batch norm, which expect one call on all the rows."""
     if steps.statistics or not runs_only(layer, Network.forward):
         return True
-    return steps.token is None and any([step.kind == "module" for step in steps.steps])  # noqa: C419
+    return steps.token is None and any([step.kind == "module" for step in steps.steps])
 
 
 def _kernel(layer: Network, found: Sequence[tuple[Lowering, list[Tensor]]], image: Tensor) -> Kernel:
@@ -145,21 +161,32 @@ def _kernel(layer: Network, found: Sequence[tuple[Lowering, list[Tensor]]], imag
     return Kernel(found[0][0], tensors, len(found), dtype)
 
 
-def _alone(layer: Network, found: tuple[Lowering, list[Tensor]], image: Tensor, window: Window) -> tuple[Tensor, torch.dtype]:
+def _skipping(layer: Network, x: Tensor, inside: Tensor) -> tuple[Tensor, torch.dtype]:
+    """The layer's steps on all the patches. Its hooks do not run, since a call could not leave out taps."""
+    if not is_dynamo_compiling() and any(map(is_fsdp, layer.modules())):
+        raise ValueError(
+            "with padding_mode='skip', expected FSDP to wrap the whole convolution, not its parts"
+        )
+    with unhooked(layer) if not is_dynamo_compiling() and is_offloaded(layer) else nullcontext():
+        steps = lower(layer)
+        kernel = _kernel(layer, [(steps, steps.pieces())], x)
+        count_batches(steps)
+        dtypes = [torch.promote_types(kernel.dtype, torch.float32)] * len(steps.steps)
+        return kernel.on_rows(dtypes, x, inside, *kernel.tensors), kernel.dtype
+
+
+def _alone(
+    layer: Network, found: tuple[Lowering, list[Tensor]], image: Tensor, window: Window
+) -> tuple[Tensor, torch.dtype]:
     if not _has_to_be_called(layer, found[0]):
         kernel = _kernel(layer, [found], image)
         return kernel(image, window), kernel.dtype
     image, inside = padded(image, window)
-    if inside is None:
-        y = layer(gather(image, window.unpadded(), 1))
-        return y, y.dtype
-    # A call of the layer could not leave out taps, so its steps run without its hooks.
-    steps = lower(layer)
-    kernel = _kernel(layer, [(steps, steps.pieces())], image)
-    count_batches(steps)
-    dtypes = [torch.promote_types(kernel.dtype, torch.float32)] * len(steps.steps)
-    x, inside = [gather(each, window.unpadded(), 1) for each in (image, inside)]
-    return kernel._on_rows(dtypes, x, inside, *kernel.tensors), kernel.dtype
+    x = gather(image, window.unpadded(), 1)
+    if inside is not None:
+        return _skipping(layer, x, gather(inside, window.unpadded(), 1))
+    y = layer(x)
+    return y, y.dtype
 
 
 def run_layers(layers: Sequence[Network], window: Window, image: Tensor) -> Tensor:
@@ -169,10 +196,10 @@ def run_layers(layers: Sequence[Network], window: Window, image: Tensor) -> Tens
         len(layers) > 1
         and first.in_features * first.out_features <= MAX_EDGES
         and not (image.is_meta or is_exporting() or torch.jit.is_tracing())
-        and all([_alike(found[0][0], steps) for steps, _ in found])  # noqa: C419
-        and not any([_has_to_be_called(layer, each[0]) for layer, each in zip(layers, found, strict=True)])  # noqa: C419
+        and all([_alike(found[0][0], steps) for steps, _ in found])
+        and not any([_has_to_be_called(layer, each[0]) for layer, each in zip(layers, found, strict=True)])
         # Under `vmap`, picking the fixed edges' inputs would have each batch size compile again.
-        and not (is_dynamo_compiling() and any([step.kind == "fixed" for step in found[0][0].steps]))  # noqa: C419
+        and not (is_dynamo_compiling() and any([step.kind == "fixed" for step in found[0][0].steps]))
     )
     if together:
         kernel = _kernel(first, found, image)
@@ -181,5 +208,8 @@ def run_layers(layers: Sequence[Network], window: Window, image: Tensor) -> Tens
         shares = image.chunk(len(layers), dim=1) if len(layers) > 1 else [image]
         results = [_alone(*each, window) for each in zip(layers, found, shares, strict=True)]
     positions = window.positions(image.shape)
-    images = [y.unflatten(1, positions).movedim(-1, 2).transpose(0, 1).contiguous().flatten(1, 2).to(dtype) for y, dtype in results]
+    images = [
+        y.unflatten(1, positions).movedim(-1, 2).transpose(0, 1).contiguous().flatten(1, 2).to(dtype)
+        for y, dtype in results
+    ]
     return torch.cat(images, dim=1) if images[1:] else images[0]
