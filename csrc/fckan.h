@@ -85,15 +85,16 @@ struct Activation : Shape {
   bool is_signed;  // whether a rational curve's denominator has powers of `x`, not of `|x|`
 };
 
-// One part of a convolution, along one axis; backends/window.py explains the words. Point `q` reads the pixels
-// `first + q · stride + read · dilation`, and adds to the positions `q - shift · lag`.
+// One part of a convolution, along one axis; backends/window.py explains the words. Point `q` reads the
+// pixels `first + q · stride + read · dilation`, and adds to the positions `q - shift · lag`.
 struct ConvolutionAxis {
   Index pixels, positions, first, stride, reads, dilation, shifts, lag;
 };
 
-// It goes with a layer whose inputs are `[channels, reads]` and whose outputs are `[shifts, out]`. The layer's
-// `x` and `grad_x` are `[images, channels, pixels]`, and its `y` and `grad_y` are `[images, positions, out]`.
-// A pass adds to `y` or `grad_x`, and sets the weights' gradients. The layer has no bias, factor or derivative.
+// It goes with a layer whose inputs are `[channels, reads]` and whose outputs are `[shifts, out]`. The
+// layer's `x` and `grad_x` are `[images, channels, pixels]`, and its `y` and `grad_y` are `[images,
+// positions, out]`. A pass adds to `y` or `grad_x`, and sets the weights' gradients. The layer has no bias,
+// factor or derivative.
 struct Convolution {
   ConvolutionAxis axes[3];
   Index images, channels, image_stride;

@@ -14,7 +14,8 @@ class ConvolutionCall {
     const py::list axes = items[0];
     const std::vector<Index> image = Arguments<T>::shape_of(items[3]);
     const Index groups = result_[0];
-    require(axes.size() <= 3 && image.size() == 2 + axes.size() && result_.size() == 3 && groups && image[1] % groups == 0,
+    require(axes.size() <= 3 && image.size() == 2 + axes.size() && result_.size() == 3 && groups &&
+                image[1] % groups == 0,
             "an image with the window's axes, and channels for each group");
     geometry_ = {{}, image[0], image[1] / groups, image[1], items[1].cast<bool>()};
     shape = {image[0], geometry_.channels, result_[2], items[2].cast<int>()};
@@ -25,7 +26,8 @@ class ConvolutionCall {
         const Items numbers(axes[own], 8);
         const auto at = [&](int n) { return numbers[n].cast<Index>(); };
         axis = {at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
-        const Index least = std::min({axis.positions, axis.stride, axis.reads, axis.dilation, axis.shifts, axis.lag});
+        const Index least =
+            std::min({axis.positions, axis.stride, axis.reads, axis.dilation, axis.shifts, axis.lag});
         require(axis.pixels == image[2 + own] && least >= 1, "a window that fits the image");
       }
       geometry_.image_stride *= axis.pixels;

@@ -61,7 +61,9 @@ void check_convolution(ConvolutionAxis axis, Index channels, Index outputs, bool
         [&]<class T>(const Kernels<T>& kernels, int threads, const std::vector<Values>& given,
                      const Values& grad_y) {
           Arrays<T> arrays;
-          const auto zeros = [&](std::size_t size) { return std::fill_n(arrays.result(size), size, 0) - size; };
+          const auto zeros = [&](std::size_t size) {
+            return std::fill_n(arrays.result(size), size, 0) - size;
+          };
           Contraction<T> p = {{0, layer.inputs, layer.outputs, threads}, Basis::bs, 8, 3};
           p.x = arrays.input(given[0]), p.weight = arrays.input(given[1]), p.grid = arrays.input(grid);
           p.y = zeros(grad_y.size());
@@ -210,7 +212,7 @@ int main() {
     for (const Sharing sharing : {Sharing::none, Sharing::repeats, Sharing::per_row})
       check_plan_derivative({order < 3 ? 139 : 5, 6 + 5 * (order % 2), 2}, order, sharing);
   for (const bool skip : {false, true}) {
-    check_convolution({9, 9, -1, 1, 1, 1, 3, 1}, 5, 3, skip);  // a 3x3x3 kernel as shifts
+    check_convolution({9, 9, -1, 1, 1, 1, 3, 1}, 5, 3, skip);   // a 3x3x3 kernel as shifts
     check_convolution({9, 5, -1, 2, 3, 1, 1, 1}, 1, 17, skip);  // and with a stride, as reads
     check_convolution({6, 3, -1, 2, 2, 1, 2, 1}, 2, 1, skip);
   }

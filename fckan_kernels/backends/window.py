@@ -152,18 +152,25 @@ def shifts(part: Part) -> int:
     return math.prod(axis.shifts for axis in part)
 
 
-def taps_of(tensor: Tensor, window: Window, part: Part, shifted: bool = True) -> Tensor:
-    """A view of a contiguous `[groups, C·K, ..., O]` as `[groups, C, *reads, ..., *shifts, O]`.
-
-    Unless `shifted`, it has only the first shift, and no axes for them.
-    """
-    (groups, features, *middle, last), strides = tensor.shape, [math.prod(tensor.shape[1:])]
-    tap, taps = strides[0] // features, math.prod(window.size)
-    steps = [tap * math.prod(window.size[axis + 1 :]) for axis in range(len(part))]
+@functools.lru_cache(maxsize=1024)
+def _layout(
+    shape: tuple[int, ...], size: tuple[int, ...], part: Part, shifted: bool
+) -> tuple[list[int], list[int], int]:
+    (groups, features, *middle, last), strides = shape, [math.prod(shape[1:])]
+    tap, taps = strides[0] // features, math.prod(size)
+    steps = [tap * math.prod(size[axis + 1 :]) for axis in range(len(part))]
     sizes = [groups, features // taps, *(axis.reads for axis in part), *middle]
     strides += [taps * tap, *steps, *[last] * len(middle)]
     if shifted:
         sizes += [axis.shifts for axis in part]
         strides += [step * axis.period for step, axis in zip(steps, part, strict=True)]
-    start = sum(step * axis.tap for step, axis in zip(steps, part, strict=True))
-    return tensor.as_strided([*sizes, last], [*strides, 1], tensor.storage_offset() + start)
+    return [*sizes, last], [*strides, 1], sum(step * axis.tap for step, axis in zip(steps, part, strict=True))
+
+
+def taps_of(tensor: Tensor, window: Window, part: Part, shifted: bool = True) -> Tensor:
+    """A view of a contiguous `[groups, C·K, ..., O]` as `[groups, C, *reads, ..., *shifts, O]`.
+
+    Unless `shifted`, it has only the first shift, and no axes for them.
+    """
+    sizes, strides, start = _layout(tensor.shape, window.size, part, shifted)
+    return tensor.as_strided(sizes, strides, tensor.storage_offset() + start)

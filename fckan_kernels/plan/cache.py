@@ -120,10 +120,15 @@ def cached(network: Any) -> tuple[Cache | None, list[Any]]:
     return cache, stored or []
 
 
+def current_steps(network: Any) -> tuple[Lowering, list[Any]]:
+    """The steps that a call of `network` would now run, and the first argument of their `pieces`."""
+    cache, stored = cached(network)
+    return cache.steps if cache is not None and stored else lower(network, hooks=True), stored
+
+
 def lowered(network: Any) -> tuple[Lowering, list[Tensor]]:
     """The steps that a call of `network` would now run, and their pieces."""
-    cache, stored = cached(network)
-    steps = cache.steps if cache is not None and stored else lower(network, hooks=True)
+    steps, stored = current_steps(network)
     return steps, steps.pieces(stored)
 
 

@@ -247,8 +247,11 @@ class Lowering:
         """For each module that marked a value with `name`, that value."""
         return {module: value for module, mark, value in self.marks if mark == name}
 
-    def pieces(self, stored: list[Any] | None = None) -> list[Tensor]:
-        """The plan's pieces as they now are. `stored` has those that no recipe makes, if already fetched."""
+    def pieces(self, stored: list[Any] | None = None, copied: bool = False) -> list[Tensor]:
+        """The plan's pieces as they now are. `stored` has those that no recipe makes, if already fetched.
+
+        With `copied`, the caller is going to copy every piece, so no buffer needs `held`.
+        """
         pieces = stored or [None if each.owner is None else each.owner[each.name] for each in self.sources]
         for source in self.buffers:
             k: Any = source.place
@@ -257,7 +260,7 @@ class Lowering:
                 pieces[k] = writable(buffer)
             elif buffer.dtype.itemsize < 4 and source.name in getattr(type(source.module), "EXACT", ()):
                 pieces[k] = source.module.read(source.name)  # undoes FSDP's cast to half precision
-            else:
+            elif not copied:
                 pieces[k] = held(buffer)
         for function, module, sources in self.recipes:
             for source, tensor in zip(sources, function(module), strict=True):

@@ -60,7 +60,7 @@ def test_any_window_matches_with_any_choice_of_parts(target, seed, monkeypatch):
     window, axes = random_window(draw, 1 + seed % 3)
     costs = draw.choice([Costs(1e6, 0), Costs(1e6, 0), Costs(3, 1), None])
     monkeypatch.setattr(convolution, "parts", lambda *arguments: parts(*arguments[:-1], costs))
-    groups, channels, outputs = draw.choice([(1, 2, 3), (2, 1, 1)] + [(1, 19, 21)] * (seed >= 6))
+    groups, channels, outputs = draw.choice([(1, 2, 3), (2, 1, 1)] + [(1, 19, 21), (1, 3, 1)] * (seed >= 6))
     image = (draw.randint(1, 2), groups * channels, *axes)
     check(target, make(draw.choice(["bs", "dog"]), window, image, outputs, groups, F64))
 
@@ -91,6 +91,7 @@ def test_shifts_serve_unless_most_would_land_outside_the_result():
         large((1, 4, 90, 47), 5, 1),
         large((3, 40, 9, 9), 70, 1),
         large((3, 16, 20, 20), 1, 16),
+        large((2, 1, 70, 61), 1, 1),
     ],
     ids=label,
 )

@@ -360,7 +360,7 @@ def test_kat_is_converted_without_its_gpu_kernel_but_not_on_images(capsys):
     broken.load_state_dict(working.state_dict())
     new = fk.convert(broken)
     assert isinstance(new, fk.KANActivation) and "not compared" in capsys.readouterr().out
-    assert_near(new(input=x), working(x))
+    assert_near(new(x=x), working(x))
     with pytest.raises(ValueError, match="at most 3 dimensions"):
         new(x[None])
     assert_left(changed(theirs.Rational, on_images)(), "AssertionError")

@@ -274,7 +274,7 @@ def test_a_state_of_another_source_is_refused_and_recognised(actual):
         ("efficient_kan", {"layers.0.grid": -torch.arange(12.0).repeat(3, 1)}, {}, "ascending"),
         ("efficient_kan", {"layers.0.grid": torch.full((3, 12), torch.nan)}, {}, "grid to be finite"),
         ("efficient_kan", {"layers.0.grid": torch.arange(9.0).repeat(3, 1)}, {}, "spline order"),
-        ("efficient_kan", {}, {"base_activation": nn.GELU}, "base_activation.*GELU"),
+        ("efficient_kan", {}, {"base_activation": nn.GELU("tanh")}, "base_activation.*GELU"),
         ("efficient_kan", {"epoch": 3}, {}, "epoch to be a tensor"),
         ("mlp", {"module.layers.0.base_weight": torch.ones(4, 3)}, {}, "twice"),
         ("mlp", {"layers.2.base_weight": torch.ones(4, 4)}, {}, "missing key layers.1"),

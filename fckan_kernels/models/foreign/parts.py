@@ -28,7 +28,7 @@ class Part:
         first, *others = self.spec.terms
         if type(base) is GELU:
             terms = [dataclasses.replace(first, base="gelu"), *others]
-            return self._replace(spec=dataclasses.replace(self.spec, terms=tuple(terms)))
+            return Part(dataclasses.replace(self.spec, terms=tuple(terms)), self.tensors)
         terms, tensors = [dataclasses.replace(first, base=False), *others], dict(self.tensors)
         weight = tensors.pop("terms.0.base_weight")
         if base is not None:

@@ -24,7 +24,7 @@ from ...ops.convolution import convolve
 from ...ops.patches import Rows, on_patches
 from ...ops.plan_derivative import OPERATORS
 from ...plan import Lowering, lower
-from ...plan.cache import lowered
+from ...plan.cache import current_steps
 from ...plan.route import count_batches, step_dtypes
 from ..inputs import result_dtype
 from ..network import Network
@@ -155,7 +155,8 @@ def _has_to_be_called(layer: Network, steps: Lowering) -> bool:
 
 
 def _kernel(layer: Network, found: Sequence[tuple[Lowering, list[Tensor]]], image: Tensor) -> Kernel:
-    rows = [assemble(steps.plan, pieces) for steps, pieces in found]
+    """`found` has the `current_steps` of `layer`, and of any layers that are stacked with it."""
+    rows = [assemble(steps.plan, steps.pieces(stored, copied=len(found) > 1)) for steps, stored in found]
     tensors = [torch.stack(each) if each[1:] else each[0][None] for each in zip(*rows, strict=True)]
     dtype = result_dtype(layer, image.new_empty(0, layer.in_features), layer._first_weight())
     return Kernel(found[0][0], tensors, len(found), dtype)
@@ -169,7 +170,7 @@ def _skipping(layer: Network, x: Tensor, inside: Tensor) -> tuple[Tensor, torch.
         )
     with unhooked(layer) if not is_dynamo_compiling() and is_offloaded(layer) else nullcontext():
         steps = lower(layer)
-        kernel = _kernel(layer, [(steps, steps.pieces())], x)
+        kernel = _kernel(layer, [(steps, [])], x)
         count_batches(steps)
         dtypes = [torch.promote_types(kernel.dtype, torch.float32)] * len(steps.steps)
         return kernel.on_rows(dtypes, x, inside, *kernel.tensors), kernel.dtype
@@ -191,7 +192,7 @@ def _alone(
 
 def run_layers(layers: Sequence[Network], window: Window, image: Tensor) -> Tensor:
     """Each of `layers` on its equal share of the channels: `[batch, channels, *axes]` to the same layout."""
-    found, first = [lowered(layer) for layer in layers], layers[0]
+    found, first = [current_steps(layer) for layer in layers], layers[0]
     together = (
         len(layers) > 1
         and first.in_features * first.out_features <= MAX_EDGES
