@@ -14,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..functions import Basis, Wavelet
 from .window import Costs, Part, Window, parts, reads, shifts, taps_of
 
-# Measured on the CPU kernels: a basis is dear to evaluate and cheap to multiply, and a wavelet's edge is dear.
+# Measured on the CPU kernels. A basis costs far more to evaluate than to multiply; a wavelet costs by edge.
 BASIS_COSTS, WAVELET_COSTS = Costs(input=48, output=1.0), Costs(input=2, output=0.2)
 
 _known_grids: Any = WeakIdKeyDictionary()
@@ -123,7 +123,7 @@ class Convolution(NamedTuple):
         grad_y = grad_y.contiguous()
         for call in _calls(image.contiguous(), tensors, function, window, grad_y.dtype) if len(image) else ():
             own = [
-                None if grad is None else weight.new_empty(weight.shape, dtype=precision)
+                None if grad is None or weight is None else weight.new_empty(weight.shape, dtype=precision)
                 for grad, weight in zip(grads, (*call.weights, None), strict=False)
             ]
             self.run_part(call._replace(grad_y=grad_y, grad_image=grad_image, grad_weights=own))

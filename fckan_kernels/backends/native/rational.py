@@ -9,7 +9,7 @@ from .launch import gradients, narrowed, select
 
 
 def _run(
-    x: Tensor, weights: tuple[Tensor, Tensor], signed: bool, grad_output: Any, sources: tuple[Any, ...]
+    x: Any, weights: tuple[Tensor, Tensor], signed: bool, grad_output: Any, sources: tuple[Any, ...]
 ) -> list[Any]:
     """One result in the shape and dtype of each of `sources`, of which the first is `x` or `None`."""
     kernels, precision = select(x.dtype)

@@ -75,7 +75,7 @@ class _Box:
     def add_to(self, framed: Tensor, grad_rows: Tensor) -> None:
         """The backward pass of `rows`. Reads that meet at a pixel are added one after another."""
         pixels = self.pixels(framed)
-        apart = [[slice(None)] if a.reads <= a.period else range(a.reads) for a in self.part]
+        apart: list[Any] = [[slice(None)] if a.reads <= a.period else range(a.reads) for a in self.part]
         for index in itertools.product(*apart):
             pixels[..., *index].add_(grad_rows.view(pixels.shape)[..., *index])
 

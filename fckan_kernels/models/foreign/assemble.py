@@ -93,9 +93,9 @@ def assemble(layer: nn.Module, origin: Origin, calling: Calling) -> Assembled:
     sources = {id(tensor): key for key, tensor in state.items()}
     keys = {}
     for name, parameter in module.named_parameters():
-        key = sources.get(id(_leaf(tensors[name])))
-        parameter.requires_grad_(key is not None and theirs[key].requires_grad)
-        if key is not None:
+        key = sources.get(id(_leaf(tensors[name])), "")
+        parameter.requires_grad_(bool(key) and theirs[key].requires_grad)
+        if key:
             keys[name] = key
             vars(parameter).update(vars(theirs[key]))  # such as a mark that spares it weight decay
     if isinstance(module, nn.ModuleDict):

@@ -119,9 +119,9 @@ class _Conversion:
         for module, (path, *_) in self.paths.items():
             for name, value in vars(module).items() if module not in dropped else ():
                 for each in held(value) if name not in ("_modules", "_parameters") else ():
-                    layer = owners.get(id(each.__self__ if inspect.ismethod(each) else each))
-                    if layer is not None:
-                        found[layer] = (
+                    owner = owners.get(id(each.__self__ if inspect.ismethod(each) else each))
+                    if owner is not None:
+                        found[owner] = (
                             f"{_within(path, name)} refers to it, and would go on using the old one"
                         )
         return found

@@ -65,7 +65,8 @@ class _Probe:
     """The comparison of a layer with one description of it, on one device and in one dtype."""
 
     def __init__(self, layer: nn.Module, origin: Origin, device: torch.device, dtype: torch.dtype) -> None:
-        self.layer, self.origin, self.factory = layer, origin, {"device": device, "dtype": dtype}
+        self.layer, self.origin = layer, origin
+        self.factory: dict[str, Any] = {"device": device, "dtype": dtype}
         self.tolerance, self.generator = TOLERANCE[dtype], torch.Generator().manual_seed(0)
 
     def _draw(self, draw: Any, shape: Any) -> Tensor:
@@ -122,7 +123,7 @@ class _Probe:
 
     def _run(self, module: nn.Module, x: Tensor, keywords: dict[str, Any]) -> tuple[Any, Tensor]:
         """The output, and the state that it left the CPU's generator in. Each run starts from the same."""
-        device: Any = self.factory["device"]
+        device = self.factory["device"]
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             return module(x.clone(), **keywords), torch.get_rng_state()
 

@@ -145,7 +145,7 @@ class AdaptedKAN(ConvertedKAN):
         first = block.terms[0]
         bases = first.function.evaluate(x, first.grid.read("points")).to(x.dtype)
         splines = torch.einsum("big,igo->boi", bases, first.weight)
-        values = sum(term.curves(block.mask).plain(x.T) for term in block.terms)
+        values: Any = sum(term.curves(block.mask).plain(x.T) for term in block.terms)
         return [x[:, None].expand_as(splines), values.permute(1, 2, 0).to(x.dtype), splines]
 
 

@@ -43,8 +43,8 @@ def _run_step(
 ) -> Tensor:
     """`run_step` on values and tensors that have a group axis."""
     if inputs[0].shape[0] == 1:
-        inputs, tensors = [[None if t is None else t.squeeze(0) for t in each] for each in (inputs, tensors)]  # type: ignore[misc]
-        return run_step(step, inputs, tensors, dtype, operators)[None]
+        tensors = [None if each is None else each.squeeze(0) for each in tensors]
+        return run_step(step, [each.squeeze(0) for each in inputs], tensors, dtype, operators)[None]
     if step.kind in _TAKE_GROUPS:
         return run_step(step, inputs, tensors, dtype, operators)
     axes = 0, [None if each is None else 0 for each in tensors]
