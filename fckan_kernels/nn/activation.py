@@ -14,6 +14,7 @@ from ..integrations.hugging_face import Pretrainable
 from ..limits import whole_number
 from ..plan import Lowerable, Lowering
 from .grid import Grid
+from .init import assign
 from .inputs import forward_other
 from .spec import one_of
 from .state.parameters import parameter
@@ -205,8 +206,9 @@ class RationalActivation(KANActivation):
         """Start again close to GELU."""
         Pretrainable.reset_parameters(self)
         for weight, start in ((self.numerator, GELU_NUMERATOR), (self.denominator, GELU_DENOMINATOR)):
-            for k, value in enumerate(start):
-                weight[:, k] = value
+            assign(
+                weight, torch.tensor(start, dtype=weight.dtype, device=weight.device).repeat(len(weight), 1)
+            )
 
     def get_extra_state(self) -> Tensor:
         weight = next(self.parameters())

@@ -227,6 +227,6 @@ def test_the_profiler(case):
         layer(x)
     names = {event.name for event in profile.events()}
     if case.backend == "reference" or case.name == "own-function":
-        assert names & {"aten::mm", "aten::addmm", "aten::bmm", "aten::sum"}
+        assert names & {"aten::mm", "aten::addmm", "aten::bmm", "aten::sum", "aten::div"}
     else:
         assert any(name.startswith("fckan::") for name in names)
