@@ -20,7 +20,7 @@ from .atomic import write_atomically
 from .stored import Stored, put_together, take_apart
 
 FORMAT = "fckan_kernels"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER_CHECKSUM, TENSORS_CHECKSUM = "header_sha256", "tensors_sha256"
 
 FilePath = str | os.PathLike[str]

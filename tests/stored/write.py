@@ -22,6 +22,7 @@ from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor
 from fckan_kernels.functions import BSpline
 from fckan_kernels.training import Trainer
 
+from ..models.stand_ins import Efficient, Polynomial
 from ..own_functions import Cauchy, Steps
 
 OWN_FUNCTIONS = [Steps, Cauchy]
@@ -40,6 +41,12 @@ MODELS = {
     "conv": lambda: nn.Sequential(nn.Unflatten(1, (1, 3)), fk.FCKANConv1d(1, 2, 2), nn.Flatten()),
     "grouped": lambda: nn.Sequential(nn.Unflatten(1, (3, 1, 1)), fk.FCKANConv2d(3, 3, 1, groups=3)),
     "activation": lambda: nn.Sequential(nn.Linear(3, 4), fk.KANActivation(4, groups=2)),
+    "rational": lambda: nn.Sequential(nn.Linear(3, 4), fk.KANActivation(4, groups=2, function="rational")),
+    "volume": lambda: nn.Sequential(
+        nn.Unflatten(1, (1, 1, 1, 3)),
+        fk.FCKANConv3d(1, 2, (1, 1, 2), padding=(0, 0, 1), padding_mode="skip", base="gelu"),
+    ),
+    "converted": lambda: fk.convert(nn.Sequential(Efficient(3, 4), Polynomial(4, 2)), verbose=False),
     "inside": lambda: nn.Sequential(nn.Linear(3, 4), fk.KANLayer(4, 2)),
 }
 
@@ -162,6 +169,9 @@ def _write_other_estimators(folder, outputs, settings):
     estimators = {
         "two_targets": FCKANRegressor(**settings).fit(frame, pd.DataFrame({"a": y, "b": np.cos(y)})),
         "narrowed": FCKANRegressor(max_iter=30, random_state=0).fit(frame, y).prune(threshold=0.05),
+        "counts": FCKANRegressor(loss="poisson", monotonic_cst={"speed": 1}, **settings).fit(
+            frame, y.round()
+        ),
         "two_classes": FCKANClassifier(**settings).fit(frame, y > np.median(y)),
         "three_classes": FCKANClassifier(**settings).fit(frame, np.array(list("abc"))[y.argsort() % 3]),
         "two_labels": FCKANClassifier(**settings).fit(
