@@ -59,6 +59,7 @@ class FCKANEstimator(BaseEstimator):
         learning_rate: Adam's rate. It falls to 0 in the last epochs.
         alpha: The preference for straight curves on few columns. It fades with more rows and less noise.
             `"auto"` moves between 0.1 and 3, with the gap between the training and the held-out loss.
+            Under the Poisson, gamma and Tweedie losses it is 3.
         sparsity: The penalty of `fckan_kernels.fit` on each edge in use. Try 1e-3 before `prune`.
         batch_size: `"auto"` grows with the table.
         max_iter: The most epochs.

@@ -31,7 +31,7 @@ SLACK, SLACK_SHARE = 0.5, 0.25
 # The strength of the shrinkage at `alpha=1`. `_rounds` scales it with the rows and the noise.
 DECAY = 4.0
 # An automatic alpha is `MAX_ALPHA` times the share by which the training loss is below the held-out loss.
-MAX_ALPHA, MIN_ALPHA = 3.0, 0.1
+MAX_ALPHA = 3.0
 # `finish` trains for `LAST_SHARE` of the epochs that `search` took, from `LAST_RATE` of the learning rate.
 LAST_SHARE, LAST_RATE = 0.15, 0.3
 # That rate is cut by up to this share for a network that explains little, whose last steps are mostly noise.
@@ -77,7 +77,7 @@ class Fitting:
         self.shrinkage.start_gently()
         self.constrain = constrain or (lambda _: None)
         self.constrain(model)
-        self.alpha = 1.0 if settings.alpha is None else settings.alpha
+        self.alpha = max(1.0, loss.least_alpha) if settings.alpha is None else settings.alpha
         self.best, self.epochs, self.steps = math.inf, 0, 0
         self.curve: list[float] = []
 
@@ -102,7 +102,7 @@ class Fitting:
                 raise ValueError(f"expected a finite loss, got {loss}; lower learning_rate")
             if held and settings.alpha is None:
                 self.alpha = max(
-                    MAX_ALPHA * (1 - self._measure(training_sample) / (loss + NO_LOSS)), MIN_ALPHA
+                    MAX_ALPHA * (1 - self._measure(training_sample) / (loss + NO_LOSS)), self.loss.least_alpha
                 )
             self.loss.adapt(self.model, training_sample.x, training_sample.y)
             self._set_weights(current)

@@ -46,6 +46,8 @@ class Loss(ABC):
 
     link = "identity"
     """As in a `Pipeline`."""
+    least_alpha = 0.1
+    """The least value of an automatic `alpha`."""
     solves = 1
     """How many least-squares problems are solved in turn for the linear part."""
 
@@ -143,6 +145,9 @@ class Tweedie(Loss):
     """
 
     link, solves = "exp", 4
+    # Where a few rows are all 0, only the prior keeps their logarithm from falling without end. At 0.1 a
+    # rate came out 700 times too low.
+    least_alpha = 3.0
 
     def __init__(self, power: float, y: Array, weights: Array) -> None:
         self.power = power

@@ -136,10 +136,12 @@ def fit_stages(table: TrainingTable, loss: Loss, settings: Settings, random: np.
     sample = random.permutation(len(y))[:SAMPLED_ROWS]
     encoded = Encoded.of(*choose_features(table, random), sample)
     linear, guesses, misses = _linear_part(table, encoded, sample, loss)
-    if derived := derived_features(table, sample, misses, random):
+    derived = derived_features(table, sample, misses, random)
+    summarised = {k for feature, _ in derived if len(feature.mixture) > COMPONENTS for k in feature.columns}
+    if derived:
         more, values = zip(*derived, strict=True)
         encoded = encoded.beside(Encoded.of(list(more), np.transpose(values), sample))
-        if any(len(feature.mixture) > COMPONENTS for feature in more):
+        if summarised:
             linear, guesses, misses = _linear_part(table, encoded, sample, loss)
         else:  # a few columns already span their mixtures, and the network learns the days' effects alone
             linear = linear.padded(len(more))
@@ -162,7 +164,10 @@ def fit_stages(table: TrainingTable, loss: Loss, settings: Settings, random: np.
     strengths = screening.evidence(z[sample], y[sample], misses, abs(misses))
     strengths[signs != 0] = np.inf
     credible = credibility(counts, len(sample))
-    read = screening.for_network(strengths, credible, len(y))
+    # The network reads a spectrum's components in place of its columns, and doubts none of them.
+    strengths[[len(each.mixture) > COMPONENTS for each in features]] = np.inf
+    replaced = [not (each.mixture or each.missing) and each.column in summarised for each in features]
+    read = screening.for_network(strengths, np.where(replaced, 0, credible), len(y))
     order, count = np.argsort(~read, kind="stable"), int(read.sum())  # the network's inputs come first
     features, scales = [features[k] for k in order], [scales[k] for k in order]
     inputs = scaled_values(scales[:count], without_shares(features[:count], r[:, read]))
@@ -197,10 +202,11 @@ def fit_stages(table: TrainingTable, loss: Loss, settings: Settings, random: np.
         network, features, scales, linear, zoom, distribution, history, outputs + shift, left_out, trials
     )
     # The networks of `smooth` take the rows to be independent, and their curves run on past the last time.
+    # On a spectrum's components they took 100 times as long, and gained nothing.
     series = len(repeated) or any(column.kind == "date" for column in table.columns)
     independent = not series and table.holdout.groups is table.holdout.times is None
     plain = settings.any_shape and type(loss) is SquaredError and not signs.any()
-    if plain and independent and len(y) <= smooth.MAX_ROWS:
+    if plain and independent and not summarised and len(y) <= smooth.MAX_ROWS:
         return _smoothed(fitted, table, r[:, order], z[:, order], random)
     return fitted
 

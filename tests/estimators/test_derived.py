@@ -40,3 +40,13 @@ def test_they_are_saved_and_exported(model, suffix, tmp_path):
     (fk.export_c if suffix == "c" else fk.models.export.export_onnx)(fk.load(tmp_path / "model"), path)
     found = call(path, cells, level="-O0").numpy() if suffix == "c" else run_onnx(path, cells)[0]
     assert_near(found[:, 0], model.predict(table))
+
+
+def test_the_network_reads_a_spectrum_as_its_components():
+    random, wavelengths = np.random.default_rng(0), np.linspace(0, 1, 60)
+    amounts = random.normal(size=(600, 3))
+    shapes = [20 + 0 * wavelengths, np.sin(3 * wavelengths), 0.3 * np.cos(9 * wavelengths)]
+    X, y = amounts @ shapes + random.normal(0, 0.01, (600, 60)), amounts[:, 1] + abs(amounts[:, 2])
+    model = FCKANRegressor(random_state=0).fit(X[:300], y[:300])
+    assert all(each.mixture for each in model.features_[: model.model_.in_features])
+    assert model.score(X[300:], y[300:]) > 0.95  # a linear model gets 0.73

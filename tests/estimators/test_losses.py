@@ -35,7 +35,7 @@ def test_a_rate_is_learned_with_exposure_as_the_weight(random, loss, tmp_path):
     model = FCKANRegressor(loss=loss, random_state=0).fit(X, 1e6 * totals / years, years)
     found = model.predict(X)
     assert found @ years == pytest.approx(1e6 * totals.sum())
-    assert r2_score(np.log(rate), np.log(found / 1e6)) > 0.93  # a log-linear model gets 0.73
+    assert r2_score(np.log(rate), np.log(found / 1e6)) > 0.98  # a log-linear model gets 0.73
     fk.save(model.set_params(loss="huber"), tmp_path / "model")
     for twin in (fk.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert (twin.predict(X) == found).all()
