@@ -106,7 +106,8 @@ def _smoothed(
     for trial in reversed(fitted.trials):
         guesses[trial.held] = trial.held_outputs
     held = np.concatenate([trial.held for trial in fitted.trials]) if fitted.trials else slice(None)
-    if not smooth.worth_trying(z[:, :inputs], table.y, ((y - guesses) / fitted.zoom)[held]):
+    errors, residuals = ((y - each) / fitted.zoom for each in (guesses, fitted.outputs))
+    if not smooth.worth_trying(z[:, :inputs], table.y, errors[held], residuals):
         return fitted
     # A product of columns is simpler than the same less a line, so these networks learn the whole target. The
     # linear part is made constant over the range that they read, and only carries the trend past it.

@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from bench.surrogates import TUNED_ON
 from fckan_kernels.estimators import FCKANClassifier, FCKANRegressor
 from fckan_kernels.functions import BSpline
 
@@ -195,3 +196,9 @@ def test_a_smooth_function_is_fitted_closely_from_few_rows(random):
     model = FCKANRegressor(random_state=0).fit(X[:80], y[:80])
     assert np.sqrt(1 - model.score(X[80:], y[80:])) < 2e-3
     assert (np.diff(model.predict([[2, 900], [2, 2000], [2, 3000]])) > 5).all()
+
+
+def test_a_smooth_function_that_adam_misses_is_not_taken_for_noise():
+    ishigami = TUNED_ON["Ishigami"]
+    model = FCKANRegressor(random_state=0).fit(*ishigami.rows(220, noise=0.02, seed=11))
+    assert np.sqrt(1 - model.score(*ishigami.rows(1000))) < 0.05
