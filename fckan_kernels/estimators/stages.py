@@ -223,10 +223,9 @@ def with_forecast(
     early = table.where(training)
     if not (held.any() and np.ptp(early.y, axis=0).all()) or np.isnan(early.cells).all():
         return fitted
-    hidden = (
-        [part_width(len(early.y))] if settings.hidden_layer_sizes is None else settings.hidden_layer_sizes
-    )
-    past = fit_stages(early, loss, replace(settings, hidden_layer_sizes=hidden), random)
+    if settings.hidden_layer_sizes is None:  # one network in place of an ensemble saves time
+        settings = replace(settings, hidden_layer_sizes=[part_width(len(early.y))])
+    past = fit_stages(early, loss, settings, random)
     units = 0 * past.zoom, fitted.zoom / past.zoom, *unbounded(len(past.zoom))
     model = Pipeline(past.network, table.columns, past.features, past.scales, past.linear, *units, (), "")
     rows = np.flatnonzero(held)
