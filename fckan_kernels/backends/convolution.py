@@ -15,7 +15,8 @@ from ..functions import Basis, Wavelet
 from .window import Costs, Part, Window, parts, reads, shifts, taps_of
 
 # Measured on the CPU kernels. A basis costs far more to evaluate than to multiply; a wavelet costs by edge.
-BASIS_COSTS, WAVELET_COSTS = Costs(input=48, output=1.0), Costs(input=2, output=0.2)
+BASIS_COSTS = Costs(input=48, output=1.0, reordering=50)
+WAVELET_COSTS = Costs(input=2, output=0.2, reordering=20)
 
 _known_grids: Any = WeakIdKeyDictionary()
 
@@ -82,6 +83,11 @@ def _precision(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
+def _gradient_buffer(grad: Tensor, shape: torch.Size, precision: torch.dtype) -> Tensor:
+    """Where a part writes its share of `grad`. A part that reads every tap can write to `grad` itself."""
+    return grad if (grad.shape, grad.dtype) == (shape, precision) else grad.new_empty(shape, dtype=precision)
+
+
 class Convolution(NamedTuple):
     """The operator of a backend whose `run_part` runs a `Call`."""
 
@@ -123,12 +129,12 @@ class Convolution(NamedTuple):
         grad_y = grad_y.contiguous()
         for call in _calls(image.contiguous(), tensors, function, window, grad_y.dtype) if len(image) else ():
             own = [
-                None if grad is None or weight is None else weight.new_empty(weight.shape, dtype=precision)
+                None if grad is None or weight is None else _gradient_buffer(grad, weight.shape, precision)
                 for grad, weight in zip(grads, (*call.weights, None), strict=False)
             ]
             self.run_part(call._replace(grad_y=grad_y, grad_image=grad_image, grad_weights=own))
             for grad, found in zip(grads, own, strict=True):
-                if grad is not None and found is not None:
+                if grad is not None and found is not None and found is not grad:
                     taps = taps_of(grad, window, call.part)
                     taps.copy_(found.view(taps.shape))
         return [None if grad_image is None else grad_image.to(image.dtype), *grads]

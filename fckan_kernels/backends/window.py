@@ -116,10 +116,11 @@ def _ways(window: Window, shape: Sequence[int], axis: int) -> tuple[list[Axis], 
 
 
 class Costs(NamedTuple):
-    """What a row of a layer costs beside its edges, in units of one edge."""
+    """What a layer's work costs, where evaluating one edge on one row costs 1."""
 
-    input: float
-    output: float
+    input: float  # for each input of each row
+    output: float  # for each output of each row
+    reordering: float = 0  # for each edge, once, to copy its weights into a part's order
 
 
 @functools.lru_cache(maxsize=1024)
@@ -128,8 +129,9 @@ def parts(
 ) -> tuple[Part, ...]:
     """The cheapest parts that hold each tap once, for a group of `channels` in an image of `shape`.
 
-    Shifts save evaluations of a basis, but near the borders some of them land outside the result. With no
-    `costs`, there is one part and it has no shifts, as taps with grids of their own need.
+    Shifts save evaluations of a basis, but they need the weights in another order, and near the borders some
+    of them land outside the result. With no `costs`, the answer is one part with no shifts, which is the only
+    choice when a channel's taps have different grids.
     """
     ways = [_ways(window, shape, axis) for axis in range(len(window.size))]
     choices = [tuple(itertools.product(*choice)) for choice in itertools.product(*ways)]
@@ -138,8 +140,9 @@ def parts(
 
     def cost(part: Part) -> float:
         inputs, width = channels * reads(part), outputs * shifts(part)
-        rows = math.prod(axis.points_on_image for axis in part)
-        return rows * (inputs * (width + costs.input) + width * costs.output)
+        rows = shape[0] * math.prod(axis.points_on_image for axis in part)
+        copied = inputs * width if reads(part) < math.prod(window.size) else 0
+        return rows * (inputs * (width + costs.input) + width * costs.output) + copied * costs.reordering
 
     return min(choices, key=lambda choice: sum(map(cost, choice)))
 

@@ -84,6 +84,12 @@ def test_shifts_serve_unless_most_would_land_outside_the_result():
     assert reads_and_shifts(Window((4, 4), (4, 4), (1, 1)), 32) == [(16, 1)]
 
 
+@pytest.mark.parametrize("costs", [convolution.BASIS_COSTS, convolution.WAVELET_COSTS])
+def test_a_wide_layer_reorders_its_weights_only_for_many_points(costs):
+    found = [parts(SAME, (batch, 128, 4, 4), 128, 128, costs) for batch in (1, 256)]
+    assert [shifts(part) for (part,) in found] == [1, 9]
+
+
 @pytest.mark.parametrize(
     ("image", "outputs", "groups"),
     [
