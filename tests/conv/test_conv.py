@@ -208,6 +208,19 @@ def test_patches_come_in_chunks_in_the_order_of_the_output(tiled):
     assert_close(torch.cat(outputs), conv(x).movedim(1, -1).flatten(0, 2))
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("stride", 2), ("padding", (0, 2)), ("dilation", (2, 1)), ("padding_mode", "skip")]
+)
+def test_a_setting_that_is_changed_later_takes_effect(name, value):
+    conv, x = FCKANConv2d(2, 3, 3, padding=1, functions="chebyshev"), torch.randn(2, 2, 6, 5)
+    built = FCKANConv2d.from_layers(conv.layers, **conv.geometry() | {name: value})
+    setattr(conv, name, value)
+    assert_close(conv(x), built(x))
+    with pytest.raises(ValueError, match=name):
+        setattr(conv, name, -1)
+    assert conv.geometry() == built.geometry()
+
+
 def test_unbatched_and_empty_inputs():
     conv, x = FCKANConv2d(2, 3, 3, padding=1, padding_mode="reflect"), torch.randn(2, 4, 5)
     assert_close(conv(x), conv(x[None])[0])

@@ -22,6 +22,7 @@ from ..spec import one_of
 from .kernel import run_layers
 
 Size = int | Sequence[int]
+_PLACING = ("stride", "padding", "dilation", "padding_mode")
 
 
 def _for_each_axis(name: str, value: Size, axes: int, low: int) -> tuple[int, ...]:
@@ -35,6 +36,10 @@ class Conv(nn.Module):
     """What the convolutions of one, two and three axes share."""
 
     AXES: ClassVar[tuple[str, ...]]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...] | str
+    dilation: tuple[int, ...]
+    padding_mode: str
 
     def __init__(
         self,
@@ -61,12 +66,7 @@ class Conv(nn.Module):
             if whole_number(name, channels, 1) % groups:
                 raise ValueError(f"expected {name} to be divisible by groups={groups}, got {channels}")
         self.kernel_size = _for_each_axis("kernel_size", kernel_size, axes, 1)
-        self.stride = _for_each_axis("stride", stride, axes, 1)
-        self.dilation = _for_each_axis("dilation", dilation, axes, 1)
-        self.padding = padding if isinstance(padding, str) else _for_each_axis("padding", padding, axes, 0)
-        one_of("padding_mode", padding_mode, ("zeros", "skip", "reflect", "replicate", "circular"))
-        self.padding_mode = padding_mode
-        self._window = self._new_window()
+        self._place(stride, padding, dilation, padding_mode)
         self.in_channels = int(in_channels)
         layers = [
             FCKANLayer(
@@ -84,21 +84,38 @@ class Conv(nn.Module):
         self.layers: Any = nn.ModuleList(layers)
         self.out_channels = sum(layer.out_features for layer in layers)
 
-    def _new_window(self) -> Window:
-        bare = Window(self.kernel_size, self.stride, self.dilation)
-        spans = [bare.span(axis) for axis in range(len(self.AXES))]
-        if isinstance(self.padding, str):
-            one_of("padding", self.padding, ("same", "valid"))
-            if self.padding == "same" and max(self.stride) > 1:
-                raise ValueError(f"expected a stride of 1 with padding='same', got {self.stride}")
-            margins = [((span - 1) // 2, span // 2) if self.padding == "same" else (0, 0) for span in spans]
+    def _place(self, stride: Size, padding: Size | str, dilation: Size, padding_mode: str) -> None:
+        """Check the settings that place the kernel on an image, and store them with their `Window`."""
+        axes = len(self.AXES)
+        stride = _for_each_axis("stride", stride, axes, 1)
+        dilation = _for_each_axis("dilation", dilation, axes, 1)
+        one_of("padding_mode", padding_mode, ("zeros", "skip", "reflect", "replicate", "circular"))
+        bare = Window(self.kernel_size, stride, dilation)
+        if isinstance(padding, str):
+            one_of("padding", padding, ("same", "valid"))
+            if padding == "same" and max(stride) > 1:
+                raise ValueError(f"expected a stride of 1 with padding='same', got {stride}")
+            spans = [bare.span(axis) for axis in range(axes)]
+            margins = [((span - 1) // 2, span // 2) if padding == "same" else (0, 0) for span in spans]
         else:
-            margins = [(each, each) for each in self.padding]
-        return dataclasses.replace(bare, margins=tuple(margins), skip=self.padding_mode == "skip")
+            padding = _for_each_axis("padding", padding, axes, 0)
+            margins = [(each, each) for each in padding]
+        vars(self).update(stride=stride, padding=padding, dilation=dilation, padding_mode=padding_mode)
+        self._window = dataclasses.replace(bare, margins=tuple(margins), skip=padding_mode == "skip")
+
+    def _placing(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PLACING}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """As on `nn.Conv2d`, a new `stride`, `padding`, `dilation` or `padding_mode` takes effect."""
+        if name in _PLACING:
+            self._place(**self._placing() | {name: value})
+        else:
+            super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._window = self._new_window()  # up to 0.2.0 it always had two axes, and no margins
+        self._place(**self._placing())  # the window in a pickle of 0.2.0 always has two axes, and no margins
 
     def _options_of_group(self, group: int, options: dict[str, Any]) -> dict[str, Any]:
         """A grid setting for each channel becomes one for each value in the group's patches."""
