@@ -146,9 +146,8 @@ class KANActivation(Pretrainable):
 
     def curves(self, t: Tensor) -> Tensor:
         """Each group's whole activation at the input values `t`, as `[*t.shape, groups]`."""
-        return self(t[..., None].expand(*t.shape, self.num_features))[
-            ..., :: self.num_features // self.groups
-        ]
+        y = self(t.reshape(-1, 1).expand(-1, self.num_features))
+        return y[:, :: self.num_features // self.groups].reshape(*t.shape, self.groups)
 
     def extra_repr(self) -> str:
         function = self.grid.function

@@ -217,6 +217,8 @@ def test_parents_keep_efficient_kans_attributes_and_methods():
     assert_near(new.layers[0].b_splines(x), old.layers[0].b_splines(x))
     assert (new.layers[0].grid_size, new.layers[0].spline_order) == (5, 3)
     assert not hasattr(new.layers[0], "weight")
+    with pytest.raises(AttributeError, match="grid cannot be replaced"):
+        new.layers[0].grid = 2 * old.layers[0].grid
 
 
 def test_a_layer_is_called_with_its_old_arguments():
@@ -363,7 +365,15 @@ def test_kat_is_converted_without_its_gpu_kernel_but_not_on_images(capsys):
     assert_near(new(x=x), working(x))
     with pytest.raises(ValueError, match="at most 3 dimensions"):
         new(x[None])
+    assert_near(new.curves(x)[..., 0], working(x.view(1, -1, 1).expand(1, -1, 4))[0, :, 0].view_as(x))
     assert_left(changed(theirs.Rational, on_images)(), "AssertionError")
+
+
+def test_a_converted_kat_activation_is_plotted_from_its_usual_input():
+    pytest.importorskip("matplotlib")
+    old, x = theirs.Rational(), torch.randn(2, 3, 16)
+    t, y = map(torch.tensor, fk.plot(fk.convert(old), x).axes[0].lines[1].get_data())
+    assert_near(y.float(), old(t.float().view(1, -1, 1).expand(1, -1, 4))[0, :, 1])
 
 
 def test_fasterkans_wrong_gradient_is_reported_and_not_copied(capsys):

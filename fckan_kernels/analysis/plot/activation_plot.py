@@ -1,5 +1,6 @@
 """The picture of a `KANActivation`."""
 
+import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -18,7 +19,8 @@ MAX_GROUPS = 16
 
 def draw_activation(activation: KANActivation, x: Tensor, count: int | None, figure: Figure | None) -> Figure:
     """A line for each of the first `count` groups over the range of `x`, with the base or GELU dashed."""
-    values = as_rows(x, "x", activation.num_features).reshape(-1, 1)
+    width = np.shape(x)[-1] if np.ndim(x) else 0  # in place of KAT's activation, ours takes many widths
+    values = as_rows(x, "x", width if activation._takes(width) else activation.num_features).reshape(-1, 1)
     weight = next(activation.parameters())
     t = points_over(values)[:, 0].to(weight.dtype).to(weight.device)
     with evaluating(activation), torch.autocast(t.device.type, enabled=False):

@@ -108,11 +108,21 @@ class ConvertedKAN(Replacement, Network):
                 self.load_state_dict(self.origin.translate(after)[0].state_dict())
         return result
 
+    def _is_their_tensor(self, name: str) -> bool:
+        if name not in _EFFICIENT_KAN_TENSORS or not self.__dict__.get("shell"):
+            return False
+        return name in self.origin.shapes | self.origin.implied
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_their_tensor(name):  # the kernels would go on reading our own tensor
+            raise AttributeError(f"a converted layer's {name} cannot be replaced; use load_state_dict")
+        super().__setattr__(name, value)
+
     def __getattr__(self, name: str) -> Any:
         shell = self.__dict__.get("shell")
         if not shell or name.startswith("_") or name in self._modules:
             return super().__getattr__(name)
-        if name in _EFFICIENT_KAN_TENSORS and name in self.origin.shapes | self.origin.implied:
+        if self._is_their_tensor(name):
             return self._their_tensor(name)
         theirs = getattr(type(shell[0]), name, None)
         if isinstance(theirs, property):
