@@ -57,6 +57,10 @@ void convolve_points(const Points& points, const Layer& whole, Range range, Real
       for (Index k = 0; k < count; ++k)
         if (!strips[k].blank()) body(strips[k]);
     };
+    const auto for_rest = [&](const auto& body) {  // the strips that do not go through `lines`
+      for (Index k = 0; k < count; ++k)
+        if (strips[k].blank() || !points.by_lines) body(strips[k]);
+    };
     fill({x, p.inputs}, nullptr, points.reads == 1 && !points.by_lines ? 1 : rows, p.inputs);
     for_live([&](const Strip& strip) { points.move_pixels<false>(strip, whole.x, Target{x, p.inputs}); });
     if (points.masked) {
@@ -73,9 +77,8 @@ void convolve_points(const Points& points, const Layer& whole, Range range, Real
         fill(lines.at(0, -margin), nullptr, p.outputs, margin + 1);
         fill(lines.at(0, rows), nullptr, p.outputs, margin);
         for_live([&](const Strip& strip) { points.add_lines(strip, lines, whole.y); });
-      } else {
-        for (Index k = 0; k < count; ++k) points.add_outputs(strips[k], {z, p.outputs}, {whole.y, channels});
       }
+      for_rest([&](const Strip& strip) { points.add_outputs(strip, {z, p.outputs}, {whole.y, channels}); });
       return;
     }
     if (points.by_lines) {
@@ -84,8 +87,9 @@ void convolve_points(const Points& points, const Layer& whole, Range range, Real
       transpose<false>(lines, {z, p.outputs}, p.outputs, rows);
     }
     fill({z, p.outputs}, nullptr, 1, p.outputs);
-    for (Index k = 0; k < count && !points.by_lines; ++k)
-      points.gather_gradients(strips[k], {whole.grad_y, channels}, {z, p.outputs});
+    for_rest([&](const Strip& strip) {
+      points.gather_gradients(strip, {whole.grad_y, channels}, {z, p.outputs});
+    });
     p.grad_y = z, p.grad_x = whole.grad_x ? static_cast<Real*>(grad_x) : nullptr;
     Index at = 0;
     for (std::size_t k = 0; k < gradients.size(); ++k)

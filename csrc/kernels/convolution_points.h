@@ -45,7 +45,7 @@ struct Points {
   Index reach = 1;  // two points that are this far apart touch neither the same pixel nor the same position
   bool masked = false;  // whether a point that is not blank reads padding that has to be skipped
   // Whether there is one output channel, as in a depthwise convolution. Vectors then run along the positions.
-  // For that, a block's outputs are transposed into a line for each shift, and no point counts as blank.
+  // For that, a block's outputs are transposed into a line for each shift, and only whole lines are blank.
   const bool by_lines;
 
   Points(const Convolution& convolution, Index outputs)
@@ -56,7 +56,8 @@ struct Points {
       const ConvolutionAxis& a = c.axes[k];
       const Index lead = (a.shifts - 1) * a.lag, span = (a.reads - 1) * a.dilation;
       extent[k] = a.positions + lead;
-      live[k] = by_lines ? Range{0, extent[k]} : within(a.first + span, a.stride, a.pixels + span, extent[k]);
+      live[k] = by_lines && k == 2 ? Range{0, extent[k]}
+                                   : within(a.first + span, a.stride, a.pixels + span, extent[k]);
       const Index last = a.first + span + (live[k].end - 1) * a.stride;
       masked |= c.skip && (a.first + live[k].begin * a.stride < 0 || last >= a.pixels);
       reach += count * least(extent[k] - 1, most(lead, span / a.stride));
@@ -197,7 +198,19 @@ struct Points {
     });
   }
 
+  bool is_blank_line(const Strip& strip) const {
+    return by_lines && strip.blank() && strip.count == extent[2];
+  }
+
   void add_outputs(const Strip& strip, Source rows, Target y) const {
+    if (is_blank_line(strip))  // each position gets the same sum
+      return for_lines(
+          strip, Source{rows.data, 1}, y.data, [&](Source own, Real* to, Index count) FCKAN_LAMBDA {
+            Real sum = 0;
+            for (Index k = 0; k < c.axes[2].shifts; ++k) sum += own.data[k];
+            for_vectors(count, [&](Index at, Index size)
+                                   FCKAN_LAMBDA { write(to + at, splat(sum), size, Write::add); });
+          });
     const Source own = {rows[strip.row], strip.blank() ? 0 : rows.stride};
     for_shifts(strip, [&](Index shift, Range points, Index position) FCKAN_LAMBDA {
       if (points.size())
@@ -208,6 +221,15 @@ struct Points {
 
   // The backward pass of `add_outputs`. It sets the strip's rows, or adds to the blank one.
   void gather_gradients(const Strip& strip, Source grad_y, Target rows) const {
+    if (is_blank_line(strip))
+      return for_lines(
+          strip, Target{rows.data, 1}, grad_y.data,
+          [&](Target own, const Real* from, Index count) FCKAN_LAMBDA {
+            Vec sums{};
+            for_vectors(count, [&](Index at, Index size) FCKAN_LAMBDA { sums += load(from + at, size); });
+            const Real sum = lane_sum(sums);
+            for (Index k = 0; k < c.axes[2].shifts; ++k) own.data[k] += sum;
+          });
     const Index width = grad_y.stride;
     for_shifts(strip, [&](Index shift, Range points, Index position) FCKAN_LAMBDA {
       const Target own = rows.at(strip.row, shift * width);
