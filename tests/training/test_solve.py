@@ -123,6 +123,13 @@ def test_a_model_that_vmap_cannot_run_is_still_solved():
         assert fk.solve(Checked(*mlp()), [(TIMES, decay), START], steps=10).rmse < 1e-2
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_a_torchscript_model_is_solved_and_judged():
+    model = torch.jit.script(mlp())
+    assert fk.solve(model, [(TIMES, decay), START], steps=20).converged
+    assert model(torch.ones(1, 1)).item() == pytest.approx(0.36788, abs=1e-3)
+
+
 def test_ctrl_c_keeps_the_best_weights():
     model, losses = mlp(), []
 

@@ -75,6 +75,8 @@ def solve(
     model = uncompiled(model)
     if not isinstance(model, nn.Module):
         raise TypeError(f"expected solve to get an nn.Module, got {type(model).__name__}")
+    if isinstance(model, torch.jit.ScriptModule):  # the verdict needs hooks, which such a module refuses
+        model = nn.Sequential(model)
     whole_number("steps", steps, 1)
     parameters: dict[str, Tensor] = {name: p for name, p in model.named_parameters() if p.requires_grad}
     constants = _checked_constants(constants)
