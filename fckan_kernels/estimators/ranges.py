@@ -41,7 +41,9 @@ class Ranges:
         far = (cells < self.low) | (cells > self.high)
         for k in np.flatnonzero(far.any(0)).tolist():
             odd = frame.iloc[far[:, k], k]
+            labels = listed(odd.index.tolist())
+            rows = f"rows {labels} lie" if len(odd) > 1 else f"row {labels} lies"
             warn(
-                f"column {columns[k].name!r}: rows {listed(odd.index.tolist())} lie far outside the training "
-                f"data, with values such as {odd.iloc[0]}, so their predictions may be far off"
+                f"column {columns[k].name!r}: {rows} far outside the training data, with values such as "
+                f"{odd.iloc[0]}, so predictions there may be far off"
             )

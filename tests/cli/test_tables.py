@@ -160,7 +160,7 @@ def test_an_insurers_options_reach_the_model_and_its_predictions(fckan):
     table.loc[1, "age"] = -999
     table.to_csv("new.csv", index=False)
     _, output, errors = fckan("predict run new.csv --keep Policy --keep rate --interval 0.8 --explain")
-    assert re.fullmatch("note: column 'age': rows 3 lie far outside.*-999.*\n", errors)
+    assert re.fullmatch("note: column 'age': row 3 lies far outside.*-999.*\n", errors)
     found = pd.read_csv(io.StringIO(output), dtype={"Policy": str})
     assert list(found)[:6] == ["Policy", "rate (given)", "rate", "rate low", "rate high", "baseline"]
     assert found["Policy"].tolist() == table["Policy"].tolist()

@@ -103,5 +103,5 @@ def test_the_plot_shows_a_blanks_effect_and_counts_the_categories_left_out():
 @pytest.mark.parametrize("size", [-1, 20])
 def test_rows_far_outside_the_data_are_named(model, size):
     table = pd.DataFrame({"size": [0.5, size, 12], "depth": 0.0}, index=list("abc"))
-    with pytest.warns(TableWarning, match=f"column 'size': rows 'b' lie far outside.* {size}"):
+    with pytest.warns(TableWarning, match=f"column 'size': row 'b' lies far outside.* {size}"):
         model.predict(table)
