@@ -102,7 +102,9 @@ class Prior:
         entries.append((own, own, self.usual.new_ones(len(own))))
         *ends, values = (torch.cat([each.flatten() for each in part]) for part in zip(*entries, strict=True))
         shape = (len(plain), len(plain))
-        return torch.sparse_coo_tensor(torch.stack(ends), values, shape, check_invariants=False).coalesce()
+        # Without this context torch 2.11 warns of memory errors, whatever `check_invariants` is given.
+        with torch.sparse.check_sparse_tensor_invariants(False):
+            return torch.sparse_coo_tensor(torch.stack(ends), values, shape).coalesce()
 
     def point(self, amplitudes: Tensor) -> Tensor:
         """The point of `error` that has these coordinates."""
