@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..functions import Basis, Wavelet
+from .reference.convolution import any_weight, trained
 from .window import Costs, Part, Window, parts, reads, shifts, taps_of
 
 # Measured on the CPU kernels. A basis costs far more to evaluate than to multiply; a wavelet costs by edge.
@@ -67,7 +68,7 @@ def _calls(
     """A call for each part, with the weights of its taps."""
     wavelet, taps = isinstance(function, Wavelet), math.prod(window.size)
     *weights, grid = [None if each is None else each.contiguous() for each in (*tensors, None)[: 3 + wavelet]]
-    groups, features, *_, outputs = next(each for each in weights if each is not None).shape
+    groups, features, *_, outputs = any_weight(weights).shape
     costs = WAVELET_COSTS if wavelet else BASIS_COSTS if grid is None or _taps_share(grid, taps) else None
     for part in parts(window, tuple(image.shape), features // taps, outputs, costs):
         inputs, width = features // taps * reads(part), outputs * shifts(part)
@@ -102,7 +103,7 @@ class Convolution(NamedTuple):
         window: Window,
         dtype: torch.dtype,
     ) -> Tensor:
-        groups, *_, outputs = tensors[tensors[0] is None].shape
+        groups, *_, outputs = any_weight(tensors).shape
         y = image.new_empty(
             groups, math.prod(window.positions(image.shape)), outputs, dtype=_precision(dtype)
         )
@@ -121,8 +122,7 @@ class Convolution(NamedTuple):
         need_input: bool,
         need_weights: bool,
     ) -> list[Tensor | None]:
-        precision, trained = _precision(grad_y.dtype), 3 if isinstance(function, Wavelet) else 2
-        sources = [each if need_weights and k < trained else None for k, each in enumerate(tensors)]
+        precision, sources = _precision(grad_y.dtype), trained(tensors, function, need_weights)
         new = Tensor.new_empty if len(image) else Tensor.new_zeros
         grads = [None if each is None else new(each, each.shape) for each in sources]
         grad_image = image.new_zeros(image.shape, dtype=precision) if need_input else None

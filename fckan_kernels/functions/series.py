@@ -50,6 +50,11 @@ class Linear(Basis, built_in="linear"):
         return x[..., None]
 
 
+def is_single_curve(function: Function) -> bool:
+    """Whether `function` is `base`, `gelu` or `linear`, whose weight only scales one fixed curve."""
+    return is_base_curve(function) or type(function) is Linear
+
+
 class Polynomial(Basis):
     """Polynomials of `tanh(x)` up to `degree`, from a three-term recurrence that starts with 1 and t."""
 

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from .._torch import uncompiled
 from ..functions import Function
-from ..nn import FCKANConv1d, FCKANConv2d, FCKANConv3d, Network
+from ..nn import Network
+from ..nn.conv import BY_AXES
 from ..nn.spec import one_of
 
-CONVOLUTIONS = {each.__name__: each for each in (FCKANConv1d, FCKANConv2d, FCKANConv3d)}
+CONVOLUTIONS = {each.__name__: each for each in BY_AXES.values()}
 # These classes have `to_stored()` and `from_stored(stored)`.
 ESTIMATORS = ("FCKANRegressor", "FCKANClassifier")
 

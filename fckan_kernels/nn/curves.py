@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from ..functions import RBF, RSWAF, GridBasis, Linear, LocalBasis, RadialBasis, Wavelet
-from ..functions.series import BASE_CURVES, is_base_curve
+from ..functions import RBF, RSWAF, GridBasis, LocalBasis, RadialBasis, Wavelet
+from ..functions.series import BASE_CURVES, is_single_curve
 from ..plan import Lowering, run
 from .term_steps import lower_curves
 
@@ -187,4 +187,4 @@ class Curves(NamedTuple):
     @property
     def has_kernel(self) -> bool:
         """Whether `fused` is worth using. A single curve is one product, which `plain` does as fast."""
-        return self.function.built_in and not (is_base_curve(self.function) or type(self.function) is Linear)
+        return self.function.built_in and not is_single_curve(self.function)

@@ -14,9 +14,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from ..functions import GELU, Basis, Function, GridBasis, Linear, LocalBasis, SiLU, Wavelet
+from ..functions import Basis, Function, GridBasis, Linear, LocalBasis, Wavelet
 from ..functions.combiners import combiner
 from ..functions.grid_basis import DEFAULT_RANGE
+from ..functions.series import is_base_curve
 from .spec import TermSpec
 
 # The standard deviation at which a deep network's activations settle, on a grid that reaches `REACH` either
@@ -211,7 +212,7 @@ def _start(term: TermWeights, multiplied: bool) -> None:
         term.scaler.fill_(1)
     if term.weight is None:
         return
-    if type(function) in (SiLU, GELU):
+    if is_base_curve(function):
         return _fill_base(term, term.weight, base_gain * LONE_BASE_GAIN / BASE_GAIN)
     # The curves supply the slope that the base term leaves.
     slope = math.sqrt(gain**2 - SILU_SLOPE * base_gain**2 * bool(term.spec.base))

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import elu
 
-from ..functions import Basis, GridBasis, Linear, Wavelet
+from ..functions import Basis, GridBasis, Wavelet
 from ..functions.combiners import combiner
-from ..functions.series import BASE_CURVES, is_base_curve
+from ..functions.series import BASE_CURVES, is_single_curve
 from .init import (
     AS_ELU,
     INITIALIZERS,
@@ -142,7 +142,7 @@ def _draw_with_wavelet(term: TermWeights, function: Wavelet, weight: Tensor) -> 
 
 def _start(term: TermWeights) -> None:
     function = term.function
-    if term.weight is None or is_base_curve(function) or type(function) is Linear:
+    if term.weight is None or is_single_curve(function):
         return INITIALIZERS["default"](term)  # these have one shape, and are an ordinary layer already
     weight = unit_noise(term.weight, term.in_features, term.out_features)
     weight /= weight.square().mean().sqrt()  # a narrow layer has too few edges for their sizes to average out

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ..functions import Basis, Function, GridBasis, Linear
+from ..functions import Basis, Function, GridBasis
 from ..functions.combiners import COMBINERS, combiner
 from ..functions.elementary import elementary
 from ..functions.lookup import from_json as function_from_json
-from ..functions.series import is_base_curve
+from ..functions.series import is_single_curve
 from ..limits import MAX_BRANCHES, whole_number
 
 
@@ -111,7 +111,7 @@ class BlockSpec:
 
     def weight_shape(self, term: TermSpec) -> tuple[int, ...]:
         function = term.function
-        if isinstance(function, Basis) and not (is_base_curve(function) or type(function) is Linear):
+        if isinstance(function, Basis) and not is_single_curve(function):
             return (self.in_features, function.coefficients, self.nodes)
         return (self.in_features, self.nodes)
 

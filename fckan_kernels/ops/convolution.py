@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .._torch import constant_when_compiled
+from ..backends.reference.convolution import any_weight, trained
 from ..backends.window import Window, from_token, to_token
 from ..functions import Basis, Wavelet
 from .arithmetic import bias_gradient
@@ -22,10 +23,6 @@ from .edge_sum import edge_sum
 from .patches import Rows, on_patches
 from .rules import Gradients, Settings, Tensors
 from .tiles import gradient_of
-
-
-def _weight(tensors: Tensors) -> Tensor:
-    return tensors[1] if tensors[0] is None else tensors[0]
 
 
 def _positions(image: Tensor, window: str) -> int:
@@ -39,7 +36,7 @@ def _flops(image: Tensor, tensors: Tensors, settings: Settings) -> int:
 
 def _serves(backend: Any, tensors: Tensors, function: Basis | Wavelet) -> bool:
     operator = "edge_sum" if isinstance(function, Wavelet) else "contraction"
-    return len(_weight(tensors)) == 1 or serves(backend, operator, function, 0, True)
+    return len(any_weight(tensors)) == 1 or serves(backend, operator, function, 0, True)
 
 
 def _as_rows(tensors: Tensors, function: Any, dtype: torch.dtype) -> Rows:
@@ -52,7 +49,7 @@ def _as_rows(tensors: Tensors, function: Any, dtype: torch.dtype) -> Rows:
             return edge_sum(x, weight, second, third, None, function, dtype, inside)  # type: ignore[arg-type]
         return contract(x, weight, second, None, third, function, dtype, inside)
 
-    groups, *_, outputs = _weight(tensors).shape
+    groups, *_, outputs = any_weight(tensors).shape
     return Rows(apply, [each for each in tensors if each is not None], groups, outputs)
 
 
@@ -72,7 +69,7 @@ class _Forward(Operator):
         return _serves(backend, tensors[1:], settings[0])
 
     def fake(self, tensors: Tensors, settings: Settings) -> Tensor:
-        shape = _weight(tensors[1:]).shape
+        shape = any_weight(tensors[1:]).shape
         return tensors[0].new_empty(
             shape[0], _positions(tensors[0], settings[1]), shape[-1], dtype=settings[2]
         )
@@ -128,8 +125,8 @@ class _Backward(BackwardOperator):
         return False
 
     def sources(self, tensors: Tensors, settings: Settings) -> Tensors:
-        trained = settings[3] * (3 if isinstance(settings[0], Wavelet) else 2)
-        return tensors[1] if settings[2] else None, *tensors[2 : 2 + trained], *[None] * (3 - trained)
+        function, _, need_input, need_weights = settings
+        return tensors[1] if need_input else None, *trained(tensors[2:], function, need_weights)
 
 
 _forward, _backward = _Forward(), _Backward()

@@ -111,12 +111,17 @@ def _in_tiles(rows: Rows, window: Window, image: Tensor, inside: Tensor | None, 
     return Tiled.apply(tile, [*[read] * len(images), *whole], [written], *images, *rows.tensors)[0]
 
 
+def is_only_recorded(image: Tensor) -> bool:
+    """Whether the call only finds shapes or records a graph to export, and so needs no tiles."""
+    return image.is_meta or is_exporting() or torch.jit.is_tracing()
+
+
 def on_patches(rows: Rows, window: Window, image: Tensor, forced: str | None = None) -> Tensor:
     """`[batch, channels, *axes]` to `[groups, batch · positions, outputs]`, on any `forced` backend."""
     (image, inside), window = padded(image, window), window.unpadded()
     count = math.prod(window.positions(image.shape)) * rows.groups
     features = image.shape[1] // rows.groups * math.prod(window.size)
-    if image.is_meta or is_exporting() or torch.jit.is_tracing():
+    if is_only_recorded(image):
         return _whole(rows, window, image, inside).flatten(1, -2)
     if torch.compiler.is_compiling() and not forced:
         large = count * (features + rows.outputs) > _tile(image)

@@ -185,7 +185,10 @@ def test_a_panel_is_noted_and_then_scored_on_new_people_or_later_years(fckan):
 
     def area_and_notes(options):
         status, output, errors = fckan(f"fit panel.csv --target rich --no-formula {options}")
-        assert status == 0 and re.search(r"always answering \w+ gets 0\.[5-9]\d+\nLog-loss: 0", output)
+        commonest = "(True|False)" if "balanced" in options else "False"  # balanced classes tie
+        assert status == 0 and re.search(
+            rf"always answering {commonest} gets 0\.[5-9]\d+\nLog-loss: 0", output
+        )
         return float(re.search(r"AUC: ([\d.]+)", output)[1]), re.findall(r"pass (--\w+ \w+)", errors)
 
     assert area_and_notes("") == (pytest.approx(1, abs=0.03), ["--time year", "--groups id"])

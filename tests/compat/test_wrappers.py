@@ -227,6 +227,7 @@ def test_the_profiler(case):
         layer(x)
     names = {event.name for event in profile.events()}
     if case.backend == "reference" or case.name == "own-function":
-        assert names & {"aten::mm", "aten::addmm", "aten::bmm", "aten::sum", "aten::div"}
+        products = {"aten::mm", "aten::addmm", "aten::bmm", "aten::sum"}
+        assert names & ({"aten::div"} if case.name == "rational" else products)
     else:
         assert any(name.startswith("fckan::") for name in names)

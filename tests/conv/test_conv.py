@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.autograd import forward_ad
+from torch.distributed.fsdp import FSDPModule
 from torch.testing import assert_close
 
 from fckan_kernels import FCKANConv1d, FCKANConv2d, FCKANConv3d, fit_grid, use_backend
@@ -150,6 +151,16 @@ def test_a_skipped_tap_adds_nothing(tiled, options, way):
         next(conv.layers[0].blocks()).register_forward_hook(lambda *_: None)
     with use_backend("reference" if way == "reference" else backend_name("cpu")):
         assert_close(results(torch.vmap(conv) if way == "transformed" else conv), expected)
+
+
+def test_skip_refuses_a_layer_that_fsdp_shards_on_its_own():
+    conv = FCKANConv1d(2, 3, 3, padding=1, padding_mode="skip")
+    layer = conv.layers[0]
+    # `fully_shard` marks a unit in the same way, but needs a process group.
+    layer.__class__ = type("Sharded", (FSDPModule, type(layer)), {})
+    layer.register_forward_pre_hook(lambda *_: None)
+    with pytest.raises(ValueError, match="expected FSDP to wrap the whole convolution"):
+        conv(torch.randn(1, 2, 5))
 
 
 def test_skip_is_an_ordinary_convolution_of_the_curves():

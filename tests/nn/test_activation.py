@@ -10,7 +10,8 @@ from tests.compat.layers import BACKENDS, assert_near, device_of, exact, outputs
 
 def trained(*arguments, **options):
     activation = KANActivation(*arguments, **options)
-    nn.init.normal_(activation.weight)
+    for weight in activation.parameters():
+        nn.init.normal_(weight)
     return activation
 
 
@@ -64,9 +65,10 @@ def test_it_saves_only_its_input():
     assert len(saved - {x.data_ptr(), activation.weight.data_ptr()}) == 1  # a copy of the grid
 
 
-def test_a_transformer_layer_uses_it_in_eval_mode_too():
+@pytest.mark.parametrize("options", [{}, {"function": "rational"}], ids=["spline", "rational"])
+def test_a_transformer_layer_uses_it_in_eval_mode_too(options):
     layer, x = nn.TransformerEncoderLayer(8, 2, 16, 0.0, "gelu", batch_first=True), torch.randn(2, 3, 8)
-    layer.activation = trained(16)
+    layer.activation = trained(16, **options)
     with torch.no_grad():
         assert_near(layer.eval()(x), layer.train()(x), 1e-5)
 

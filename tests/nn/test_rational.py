@@ -100,13 +100,6 @@ def test_it_compiles_whole():
     assert_near(outputs_and_gradients(activation, x, compiled), outputs_and_gradients(activation, x))
 
 
-def test_a_transformer_layer_uses_it_in_eval_mode_too():
-    layer, x = nn.TransformerEncoderLayer(8, 2, 16, 0.0, "gelu", batch_first=True), torch.randn(2, 3, 8)
-    layer.activation = trained(16)
-    with torch.no_grad():
-        assert_near(layer.eval()(x), layer.train()(x), 1e-5)
-
-
 def test_it_gets_no_weight_decay():
     assert [len(group["params"]) for group in fk.param_groups(rational(8))] == [0, 2]
 

@@ -13,6 +13,18 @@ from . import contraction, edge_sum
 from .common import gradients
 
 
+def any_weight(tensors: Sequence[Any]) -> Tensor:
+    """A weight among the `tensors` of `forward`. Its first axis is the groups and its last the outputs."""
+    return tensors[1] if tensors[0] is None else tensors[0]
+
+
+def trained(tensors: Sequence[Any], function: Basis | Wavelet, need_weights: bool) -> list[Any]:
+    """The `tensors` of `forward`, with `None` for those that get no gradient. A basis's grid never does."""
+    if not need_weights:
+        return [None] * 3
+    return list(tensors) if isinstance(function, Wavelet) else [*tensors[:2], None]
+
+
 def gather(image: Tensor, window: Window, groups: int) -> Tensor:
     """The patches of a padded image as `[groups, positions, features]`, each in the order of `unfold`."""
     positions, features = window.positions(image.shape), image.shape[1] // groups * math.prod(window.size)
@@ -54,7 +66,7 @@ def forward(
     the bias have a group axis, and each group reads its own run of the channels.
     """
     weight, second, third = tensors
-    groups, (image, inside) = len(second if weight is None else weight), padded(image, window)
+    groups, (image, inside) = len(any_weight(tensors)), padded(image, window)
     x = gather(image, window.unpadded(), groups)
     factor = None if inside is None else gather(inside, window.unpadded(), groups)
     if isinstance(function, Wavelet):
@@ -76,5 +88,5 @@ def backward(
     def run(image: Tensor, *tensors: Tensor) -> Tensor:
         return forward(image, tensors, None, function, window, grad_output.dtype)
 
-    needed = need_input, need_weights, need_weights, need_weights and isinstance(function, Wavelet)
+    needed = need_input, *[each is not None for each in trained(tensors, function, need_weights)]
     return gradients(run, grad_output, (image, *tensors), needed)

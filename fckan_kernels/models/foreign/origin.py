@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...nn import FCKANConv1d, FCKANConv2d, FCKANConv3d, RationalActivation
+from ...nn import Network, RationalActivation
+from ...nn.conv import BY_AXES
 from .checkpoints import filled
 from .parts import Tensors
 from .sources import SOURCES, efficient_kan
@@ -15,10 +16,9 @@ from .state import State
 
 # The children of torch-conv-kan's layer that follow its convolutions. The replacement takes them as they are.
 AFTER_CONVOLUTION = ("layer_norm", "prelus", "dropout")
-_CONVOLUTIONS: dict[int, Any] = {1: FCKANConv1d, 2: FCKANConv2d, 3: FCKANConv3d}
 
 
-def _network(converted: Any, factory: dict[str, Any]) -> tuple[nn.Module, Tensors]:
+def _network(converted: Any, factory: dict[str, Any]) -> tuple[Network, Tensors]:
     spec, tensors = converted
     return filled(spec, tensors, **factory), {f"stages.0.{name}": each for name, each in tensors.items()}
 
@@ -42,7 +42,7 @@ def _convolution(state: State, *, base_activation: str, **geometry: Any) -> tupl
         layer, own = _network(converted, state.factory())
         layers.append(layer)
         tensors |= {f"conv.layers.{group}.{name}": each for name, each in own.items()}
-    return nn.ModuleDict({"conv": _CONVOLUTIONS[len(kernel_size)].from_layers(layers, **geometry)}), tensors
+    return nn.ModuleDict({"conv": BY_AXES[len(kernel_size)].from_layers(layers, **geometry)}), tensors
 
 
 def _rational(state: State, *, groups: int, signed: bool) -> tuple[nn.Module, Tensors]:

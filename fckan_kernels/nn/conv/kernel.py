@@ -21,7 +21,7 @@ from ...functions import Function, GridBasis
 from ...integrations.accelerate import is_fsdp, is_offloaded, unhooked
 from ...ops.backend import choice, uses_reference
 from ...ops.convolution import convolve
-from ...ops.patches import Rows, on_patches
+from ...ops.patches import Rows, is_only_recorded, on_patches
 from ...ops.plan_derivative import OPERATORS
 from ...plan import Lowering, lower
 from ...plan.cache import current_steps
@@ -196,7 +196,7 @@ def run_layers(layers: Sequence[Network], window: Window, image: Tensor) -> Tens
     together = (
         len(layers) > 1
         and first.in_features * first.out_features <= MAX_EDGES
-        and not (image.is_meta or is_exporting() or torch.jit.is_tracing())
+        and not is_only_recorded(image)
         and all([_alike(found[0][0], steps) for steps, _ in found])
         and not any([_has_to_be_called(layer, each[0]) for layer, each in zip(layers, found, strict=True)])
         # Under `vmap`, picking the fixed edges' inputs would have each batch size compile again.

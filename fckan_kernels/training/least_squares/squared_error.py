@@ -93,11 +93,6 @@ class SquaredError:
         self.used = free.nonzero()[:, 0] if self.used is None else self.used[free]
         self.start, self.units = point[free], self.units[free]
 
-    def shuffled_rows(self) -> Tensor:
-        """The indices of the rows that count, always in the same random order."""
-        rows = self.shares.nonzero()[:, 0]
-        return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0), device="cpu")]
-
     def on_rows(self, rows: Tensor) -> "SquaredError":
         """The error of the same model on the rows with these indices."""
         part = copy.copy(self)
@@ -107,7 +102,9 @@ class SquaredError:
 
     def sample(self, count: int) -> "SquaredError":
         """The error on `count` of the rows that count, always the same ones."""
-        return self.on_rows(self.shuffled_rows()[:count])
+        rows = self.shares.nonzero()[:, 0]
+        order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0), device="cpu")
+        return self.on_rows(rows[order[:count]])
 
     def _take_units(self, dtype: torch.dtype) -> float:
         """Scale the copy to the units of the data, unless it already fits. Returns the error that it had."""
