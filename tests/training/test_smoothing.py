@@ -101,6 +101,18 @@ def test_weights_are_the_rows_precisions():
     assert precise < 0.003 and vague > 5 * precise
 
 
+@pytest.mark.parametrize("copied", [8, 50])
+def test_copies_of_rows_are_not_taken_for_a_lack_of_noise(copied):
+    (x, y), new, model = noisy(50), uniform(500, 2), fk.KAN([2, 4, 1]).double()
+    result = fk.fit(model, torch.cat([x, x[:copied]]), torch.cat([y, y[:copied]]))
+    assert float(result.noise) == pytest.approx(0.05, rel=0.4) and error_of(model, new, law(new)) < 0.06
+
+
+def test_a_lookup_table_that_repeats_many_times_is_fitted_exactly():
+    x = torch.cartesian_prod(*[torch.arange(2.0)] * 3).repeat(20, 1)
+    assert fk.fit(fk.KAN([3, 5, 1]), x, x.sum(1) % 2).rmse < 1e-5
+
+
 def test_a_fast_wave_is_not_taken_for_noise():
     x, new = uniform(300, 1), 0.95 * uniform(300, 1)
     model = fk.KAN([1, 1], grid_size=80, dtype=torch.float64)

@@ -21,6 +21,9 @@ from .shrinking import shrinking
 from .sparse import select_edges
 from .squared_error import FITTED, SquaredError
 
+# A table whose rows come more often than this on average is taken for a lookup table, which has no noise.
+MAX_COPIES = 4
+
 
 @torch.inference_mode(False)  # the Jacobian needs autograd
 def fit(
@@ -77,7 +80,7 @@ def fit(
         )
 
     with torch.autocast(x.device.type, enabled=False):
-        error = SquaredError(network, x, y, weights)
+        error = SquaredError(network, x, y, _without_copies(x, y, weights))
         taken = select_edges(error, sparsity, steps - steps // 4) if sparsity else 0
         if isinstance(smoothing, str):
             problem = maximize_evidence(error, steps - taken, warm=bool(sparsity) or not error.moved)
@@ -114,6 +117,20 @@ def fit(
         problem, (high + rounding).sqrt() * error.spreads, next(network.parameters())
     )
     return result
+
+
+def _without_copies(x: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    """`weights`, with those of a row's exact copies moved onto that row. The squared error stays the same.
+
+    Copies look like repeated measurements with no noise: 6 among 66 rows made the fit pass through them all.
+    Nothing is moved if any repeated input has another target, since its rows then are such measurements.
+    """
+    rows = weights.nonzero()[:, 0]
+    distinct, group = x[rows].unique(dim=0, return_inverse=True)
+    first = rows.new_empty(len(distinct)).scatter_reduce_(0, group, rows, "amin", include_self=False)[group]
+    if len(rows) > MAX_COPIES * len(distinct) or not y[rows].equal(y[first]):
+        return weights
+    return torch.zeros_like(weights).index_add_(0, first, weights[rows])
 
 
 def _rounding(network: Network, error: SquaredError, point: Tensor) -> Tensor:
