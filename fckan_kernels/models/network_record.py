@@ -1,13 +1,12 @@
 """One network as a description and tensors, and back."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
 
 from ..functions import Function
 from ..nn import Network
-from ..nn.block import Block
 from ..nn.grid import Grid
 from ..nn.network import DTYPES
 from ..nn.spec import NetworkSpec, from_json, to_json
@@ -39,16 +38,19 @@ def _skeleton(spec: NetworkSpec, tensors: Mapping[str, Tensor]) -> Network:
     return network
 
 
-def _check_modules(network: Network, skeleton: Network) -> None:
-    """Raise if `network` differs from the `skeleton` of its spec in a way that no tensor shows."""
-
-    def described(block: Block) -> list[Any]:
+def _settings(network: Network) -> Iterator[Any]:
+    """What the modules' steps depend on, apart from the values of their tensors."""
+    yield from (stage.combine for stage in network.stages)
+    for block in network.blocks():
+        yield [(term.function, term.base_weight is None) for term in block.terms]
         modules = [each for each in (block.used_norm(), *block.steps.values()) if each is not None]
-        return [getattr(each, "eps", None) if each.state_dict() else type(each) for each in modules]
+        yield [getattr(each, "eps", None) if each.state_dict() else type(each) for each in modules]
 
-    for block, built in zip(network.blocks(), skeleton.blocks(), strict=True):
-        if described(block) != described(built):
-            raise ValueError("a block has a step that was added or replaced, or a norm with another eps")
+
+def check_unaltered(network: Network, problem: str) -> None:
+    """Raise if a network that is built from `network.spec` would take other steps than `network` does."""
+    if list(_settings(network)) != list(_settings(Network.from_spec(network.spec, device="meta"))):
+        raise ValueError(f"{problem}: a step, norm, function, base term or combiner was changed by hand")
 
 
 def record(network: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -60,10 +62,12 @@ def record(network: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:
                 f"expected a model that holds all its values, but {name} is on the meta device or sharded; "
                 "load its full state_dict() into a plain model and save that"
             )
+    problem = "the model was altered in a way that a file cannot describe"
     try:
-        _check_modules(network, _skeleton(spec, tensors))
+        _skeleton(spec, tensors)
     except ValueError as error:
-        raise ValueError(f"the model was altered in a way that a file cannot describe: {error}") from None
+        raise ValueError(f"{problem}: {error}") from None
+    check_unaltered(network, problem)
     description = {
         "spec": to_json(spec),
         "dtypes": {name: str(tensor.dtype) for name, tensor in tensors.items()},

@@ -272,12 +272,17 @@ def test_a_newer_inconsistent_or_absurd_file_is_refused_by_name(path, edit, mess
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda block: block.steps.update({"squash": nn.Tanh()}),
-        lambda block: block.steps.update({"activation": nn.ReLU()}),
-        lambda block: setattr(block.norm, "eps", 0.1),
+        lambda stage, block: block.steps.update({"squash": nn.Tanh()}),
+        lambda stage, block: block.steps.update({"activation": nn.ReLU()}),
+        lambda stage, block: setattr(block.norm, "eps", 0.1),
+        lambda stage, block: setattr(block.terms[0], "function", fk.functions.Morlet()),
+        lambda stage, block: setattr(stage, "combine", "sum"),
     ],
 )
 def test_an_edit_that_adds_no_tensor_is_not_silently_dropped(edit, path):
-    edit(next((model := fk.preset("mlp", [3, 4, 2])).blocks()))
+    model = fk.FCKAN([3, 4, 2], combine="quadratic", norm="layer")
+    edit(model.stages[0], next(model.blocks()))
     with pytest.raises(ValueError, match="a file cannot describe"):
         fk.save(model, path)
+    with pytest.raises(ValueError, match="changed by hand"):
+        fk.prune(model, torch.rand(20, 3))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...functions.combiners import combiner
 from ...limits import whole_number
+from ...models.network_record import check_unaltered
 from ...nn.block import Block
 from ...nn.layout import MIN_NORM_FEATURES
 from ...nn.network import Network
@@ -162,6 +163,7 @@ def prune(
         2
     """
     model = as_network(model, "prune")
+    check_unaltered(model, "prune cannot build a narrower copy of this model")
     if not (isinstance(threshold, numbers.Real) and threshold >= 0):
         raise ValueError(f"expected threshold to be a number of at least 0, got {threshold!r}")
     columns = None if keep_inputs is None else _columns(model, keep_inputs)
