@@ -32,7 +32,7 @@ _MONTHS = {
 _FIELD = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _WRITTEN = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?{_FIELD}([-/., ]+){_FIELD}(?:[-/., ]+(\d{{1,4}}))?"
-    r"(?:(?:,? |t| at )(\d\d?):(\d\d(?::\d\d(?:\.\d+)?)?) ?([ap]m)? ?(?:z|utc|gmt)?([-+]\d\d:?\d\d)?)?"
+    r"(?:(?:,? |t|:| at )(\d\d?):(\d\d(?::\d\d(?:\.\d+)?)?) ?([ap]m)? ?(?:z|utc|gmt)?([-+]\d\d:?\d\d)?)?"
 )
 # SAS and Stata write `04mar2021`, which gets separators before it is parsed.
 _JOINED = re.compile(r"^(\d\d?)([a-z]{3})(\d\d)")

@@ -53,12 +53,20 @@ def find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> tuple[i
     return best[0], place
 
 
+def _unnamed(place: int, names: Sequence[str]) -> str:
+    """A nameless column's name, as pandas gives it. A file that pandas rewrote already has `Unnamed: 0`."""
+    name, repeats = f"Unnamed: {place}", 0
+    while name in names:
+        name = f"Unnamed: {place}.{(repeats := repeats + 1)}"
+    return name
+
+
 def labelled(body: pd.DataFrame, header: Sequence[Any], first_row: int) -> pd.DataFrame:
     """`body` with names and row numbers, and without empty rows and empty nameless columns."""
     names = [cell_name(cell) for cell in header] + [""] * (body.shape[1] - len(header))
     body = body.reindex(columns=range(len(names))).set_axis(body.index + first_row)
     used = [k for k, name in enumerate(names) if name or body[k].notna().any()]
-    labels = [names[k] or f"Unnamed: {k}" for k in used]
+    labels = [names[k] or _unnamed(k, names) for k in used]
     return body[used].set_axis(labels, axis=1).dropna(how="all").infer_objects()
 
 

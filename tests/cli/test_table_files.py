@@ -134,6 +134,15 @@ def test_a_row_of_values_is_not_taken_for_the_header(tmp_path, names, flags):
         read_table(written(tmp_path, table.rename(columns={"y": "z"}).to_csv()), ["y"])
 
 
+def test_a_table_that_pandas_wrote_several_times_loses_all_its_row_numbers(tmp_path):
+    table = pd.DataFrame({"a": np.arange(20) / 7, "y": np.arange(20) % 7})
+    for copies in (1, 2, 3):
+        path = written(tmp_path, table.to_csv())
+        kinds = [column.kind for column in describe_columns(read_table(path, ["y"]))]
+        assert kinds == ["ignored"] * copies + ["number"] * 2
+        table = pd.read_csv(path)
+
+
 @pytest.mark.parametrize("flags", [["Y", "N"] * 10, ["Y"] + ["N"] * 19])
 @pytest.mark.parametrize("y", [["y", "n", "n", "y", "n"] * 4, [f"{k}%" for k in range(20)]])
 @pytest.mark.parametrize("index", [False, True])
