@@ -8,7 +8,9 @@ None is needed to import the package. If one is gone, a correct but slower stand
 
 Other files read `nn.Module`'s dicts (`_modules`, `_parameters` and `_buffers`) in place, since `__getattr__`
 costs more than a small layer's kernel, and override its `_apply`, `_save_to_state_dict` and
-`_load_from_state_dict`. Triton's private names are in `backends/triton/internals.py`.
+`_load_from_state_dict`. `nn/state/resize.py` reads FSDP1's `_fsdp_flattened` and clears L-BFGS's
+`_numel_cache`, and `backends/convolution.py` reads a tensor's `_base` and `_version`. Triton's private names
+are in `backends/triton/internals.py`.
 """
 
 import functools

@@ -47,7 +47,7 @@ class Feature:
 
     @property
     def columns(self) -> list[int]:
-        """All that it reads."""
+        """All the columns that this feature reads."""
         return [column for column, _, _ in self.mixture] or [self.column]
 
     def day_places(self, days: Array) -> Array:

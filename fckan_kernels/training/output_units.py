@@ -41,7 +41,7 @@ def spreads_of(y: Tensor, shares: Tensor | None = None) -> Tensor:
 
 
 def _carriers(model: Network) -> Carriers | None:
-    """Those of the last stage's result, or `None` if it has no such set."""
+    """The parameters that the last stage's result is proportional to, or `None` if there is no such set."""
     stage = model.stages[-1]
     kind, outputs = combiner(stage.combine), torch.arange(model.out_features)
     named: list[tuple[nn.Module, str, Tensor]] = [(stage, "bias", outputs)]
@@ -80,7 +80,7 @@ def scale_outputs(carriers: Carriers, gains: Tensor) -> None:
 
 @contextmanager
 def outputs_scaled(carriers: Carriers, gains: Tensor) -> Iterator[None]:
-    """Inside, the outputs are multiplied by `gains`."""
+    """A context in which the model's outputs are multiplied by `gains`."""
     before = {each: each.data for each in carriers}
     try:
         for parameter, gain in for_each(carriers, gains).items():
@@ -93,9 +93,9 @@ def outputs_scaled(carriers: Carriers, gains: Tensor) -> Iterator[None]:
 
 @torch.no_grad()
 def trained_carriers(model: nn.Module, x: Tensor) -> Carriers:
-    """Carriers that all train, of any module in float64. They may be empty.
+    """Trainable parameters that the outputs of a float64 module are proportional to. There may be none.
 
-    A network's come from its structure. Otherwise each submodule's parameters are doubled on trial, and those
+    A network's structure shows them. Otherwise each submodule's parameters are doubled on trial, and those
     that double the outputs on `x` count as feeding the first output.
     """
     found = _carriers(model) if isinstance(model, Network) else None
