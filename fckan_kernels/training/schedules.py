@@ -30,8 +30,8 @@ SCHEDULES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 # The factors are computed for this many steps at once. Computing them for each epoch would take about as long
-# as a tiny network's epoch does.
-STEPS_AT_ONCE = 4096
+# as a tiny network's epoch does. For more values, `torch.cos` wakes the other threads, which then spin.
+STEPS_AT_ONCE = 2048
 
 
 class Factors:
