@@ -3,6 +3,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -230,6 +231,11 @@ def test_a_setting_that_is_changed_later_takes_effect(name, value):
     with pytest.raises(ValueError, match=name):
         setattr(conv, name, -1)
     assert conv.geometry() == built.geometry()
+
+
+def test_sizes_may_be_arrays_as_in_conv2d():
+    conv = FCKANConv2d(1, 2, np.array([3, 1]), stride=np.int64(2))
+    assert (conv.kernel_size, conv.stride) == ((3, 1), (2, 2))
 
 
 def test_unbatched_and_empty_inputs():

@@ -26,7 +26,7 @@ _PLACING = ("stride", "padding", "dilation", "padding_mode")
 
 
 def _for_each_axis(name: str, value: Size, axes: int, low: int) -> tuple[int, ...]:
-    values = value if isinstance(value, Sequence) else [value] * axes
+    values: Any = value if np.ndim(value) else [value] * axes
     if len(values) != axes:
         raise ValueError(f"expected {name} to be a whole number or a sequence of {axes}, got {value!r}")
     return tuple(whole_number(name, each, low) for each in values)
