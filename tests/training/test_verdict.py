@@ -161,6 +161,16 @@ def test_an_answer_that_a_coarse_grid_has_bent_is_not_converged(problem):
     assert error() > 0.03
 
 
+def test_an_epidemic_that_runs_weeks_late_is_not_converged():
+    def rates(t, healthy, ill):
+        return [-0.3 * healthy * ill, 0.3 * healthy * ill - 0.1 * ill]
+
+    conditions = first_order(rates, [1 - 1e-5, 1e-5], 200, 5, points=200)[1]
+    model = fk.KAN([1, 2], grid_size=40, spline_order=7, dtype=torch.float64)
+    with pytest.warns(ConvergenceWarning, match="may be off"):
+        fk.solve(model, conditions, time=0)
+
+
 @pytest.mark.parametrize("problem", [(logistic, [1e-4], 20, 34), (van_der_pol, [2.0, 0.0], 12, 50, 5)])
 def test_the_reason_of_a_right_answer_gives_its_error(problem):
     model, conditions, error = first_order(*problem)

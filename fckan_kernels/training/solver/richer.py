@@ -27,6 +27,9 @@ MIN_WAVES, MAX_WAVES, MAX_ELEMENTS, WAVES_PER_POINT = 128, 1024, 2**22, 0.75
 PERIOD = 1.25
 # The waves are left out unless they raise the log evidence by this much. They would otherwise follow noise.
 DECISIVE = 5.0
+# The waves' prior is this many half-decades of variance wider than the evidence asks for. Moving a solution
+# in time takes large waves, so at the evidence's own choice an epidemic that ran weeks late passed as right.
+LOOSER = 8
 
 
 class Waves:
@@ -100,7 +103,7 @@ def _wave_posterior(rows: Tensor, sizes: Tensor, spare: float) -> tuple[Tensor, 
     damped = strengths.clamp(min=0) + ridges
     left = (total - (pulls.square() / damped).sum(1)).maximum(1e-8 * total)
     evidence = -(spare * (left / total).log() + (damped / ridges).log().sum(1)).nan_to_num(0) / 2
-    best = int(evidence.argmax()) if evidence.max() > DECISIVE else -1
+    best = max(int(evidence.argmax()) - LOOSER, 0) if evidence.max() > DECISIVE else -1
     root = axes / damped[best].sqrt() / sizes[:, None]
     return -root @ (pulls / damped[best].sqrt()), root, float(left[best]) / spare
 
