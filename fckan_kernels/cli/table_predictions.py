@@ -1,6 +1,7 @@
 """The work of `fckan predict`."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from ..tables.files import FileOptions, read_table
 
 
 def _as_given(cells: pd.Series) -> pd.Series:
-    """Negative numbers become numbers, since text that starts with `-` is written with an apostrophe."""
-    numbers = pd.to_numeric(cells, "coerce")
-    return cells.astype(object).mask(numbers < 0, numbers) if cells.dtype.kind == "O" else cells
+    """Negative numbers become exact decimals, since text that starts with `-` gets an apostrophe."""
+    if cells.dtype.kind != "O":
+        return cells
+    negative = pd.to_numeric(cells, "coerce") < 0
+    return cells.astype(object).mask(negative, cells[negative].map(lambda cell: Decimal(str(cell))))
 
 
 def _read(

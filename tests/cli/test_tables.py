@@ -151,13 +151,14 @@ def test_an_insurers_options_reach_the_model_and_its_predictions(fckan):
     )
     table["rate"] = random.poisson(table["years"] * 100 / table["age"]) / table["years"]
     table.to_csv("claims.csv", index=False)
-    options = "--loss poisson --weight years --decreasing AGE --categorical zone --no-formula --out run"
-    status, output, _ = fckan(f"fit claims.csv --target rate {options}")
+    options = "--loss poisson --weight years --decreasing AGE --categorical zone --ignore Policy"
+    status, output, _ = fckan(f"fit claims.csv --target rate {options} --no-formula --out run")
     assert status == 0 and "poisson deviance explained" in output
     model = fk.load("run/model.safetensors")
     assert (model.monotonic_cst, model.columns_[-1].kind) == ({"age": -1}, "category")
 
     table.loc[1, "age"] = -999
+    table.loc[:1, "Policy"] = ["-3", "-12345678901234567891"]
     table.to_csv("new.csv", index=False)
     _, output, errors = fckan("predict run new.csv --keep Policy --keep rate --interval 0.8 --explain")
     assert re.fullmatch("note: column 'age': row 3 lies far outside.*-999.*\n", errors)
