@@ -16,6 +16,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from ..estimators.arguments import as_groups, as_times
 from ..estimators.holdout import MIN_HELD_OUT, Holdout
+from ..estimators.lookups import is_lookup
 from ..estimators.table_formula import USELESS_SUM
 from ..experiments.folder import MODEL
 from ..models import save
@@ -120,6 +121,8 @@ def _importance_lines(model: Any, X: pd.DataFrame) -> Iterator[str]:
     yield "\nThe columns that matter:"
     for name, share in shares[shares >= min(MIN_SHARE, shares.max())].items():
         yield f"  {share:4.0%}  {name}"
+    if named := {X.columns[each.column]: None for each in model.features_ if is_lookup(each)}:
+        yield f"Single values of {listed(named)} have effects of their own, which no curve shows."
     for (first, second), size in model.interactions(X).head(1).items():
         pair = f"{first} and {second}, with {size:.0%} of the spread"
         yield (

@@ -11,6 +11,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.preprocessing import StandardScaler
 
+from ..estimators.lookups import is_lookup
 from ..models.pipeline import feature_values
 from ..tables.columns import Array, Column, read_columns
 
@@ -26,8 +27,12 @@ ALIKE = 0.6
 def linear_score(
     model: Any, X: pd.DataFrame, y: pd.Series, weights: Array, training: Any, held: Any
 ) -> float:
-    """The held-out score of a ridge or logistic regression on the same features as `model`."""
-    r, classes = feature_values(model.features_, read_columns(model.columns_, X)), hasattr(model, "classes_")
+    """The held-out score of a ridge or logistic regression on the features of `model`.
+
+    The effects of single values are left out, since they are fitted to the network's residuals.
+    """
+    features = [each for each in model.features_ if not is_lookup(each)]
+    r, classes = feature_values(features, read_columns(model.columns_, X)), hasattr(model, "classes_")
     linear = LogisticRegression(max_iter=300) if classes else RidgeCV(np.logspace(-6, 4, 11))
     rows = np.random.default_rng(0).permutation(np.flatnonzero(training))[:BASELINE_ROWS]
     r = StandardScaler().fit(r[rows]).transform(r)

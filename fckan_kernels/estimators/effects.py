@@ -92,8 +92,9 @@ def effect(model: Pipeline, cells: Array, column: int) -> Effect:
     changed[:, column] = np.repeat(points, len(rows))
     for k in model.readers[column]:
         feature = model.features[k]
-        # The points are too far apart to show single days, or a cycle that repeats often.
-        if feature.first_day is None and not (feature.period and span > MAX_CYCLES * feature.period):
+        # A curve's points are too far apart to show single days or values, or a cycle that repeats often.
+        fine = feature.first_day is not None or (feature.period and span > MAX_CYCLES * feature.period)
+        if discrete or not fine:
             r[:, k] = feature(changed)
             z[:, k] = model.scales[k](r[:, k])
     outputs = model.decode(r, z)

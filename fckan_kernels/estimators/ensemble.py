@@ -14,6 +14,8 @@ PARTS = 3
 # All parts together may take `FEWEST_STEPS` and one more step for each target value, up to `MOST_STEPS`. A
 # part that trains for long has found little noise, so averaging it with others would gain little.
 FEWEST_STEPS, MOST_STEPS = 450, 1400
+# With more inputs than this, the steps are fewer in proportion, since each costs more.
+MANY_INPUTS = 48
 # From this many rows on, a part is twice as wide.
 MANY_ROWS = 20_000
 
@@ -22,12 +24,13 @@ def part_width(rows: int) -> int:
     return 16 if rows < MANY_ROWS else 32
 
 
-def room_for_another(steps: Sequence[int], rows: int, outputs: int) -> bool:
+def room_for_another(steps: Sequence[int], rows: int, inputs: int, outputs: int) -> bool:
     """Whether one more part fits the budget, given the `steps` that each part so far took.
 
-    The budget is smaller for wide parts, and larger for several outputs.
+    The budget is smaller for wide parts and for many inputs, and larger for several outputs.
     """
     budget = min(FEWEST_STEPS + rows * outputs, MOST_STEPS * min(outputs, 2)) * 16 / part_width(rows)
+    budget *= min(MANY_INPUTS / inputs, 1)
     return len(steps) < PARTS and sum(steps) + sum(steps) / len(steps) <= budget
 
 

@@ -165,7 +165,7 @@ class FCKANEstimator(BaseEstimator):
 
     def _fit(self, table: TrainingTable, loss: Loss) -> Fitted:
         """Sets the fitted attributes that both estimators have."""
-        settings = Settings.of(self.get_params(), *table.cells.shape)
+        settings = Settings.of(self.get_params(), len(table.y), len(table.columns), table.y.shape[1])
         random = check_random_state(self.random_state)
         fitted = fit_stages(table, loss, settings, random)
         if is_regressor(self) and table.holdout.times is not None:  # for the intervals

@@ -68,7 +68,10 @@ def mean_targets(codes: Codes, size: int, y: Array, weights: Array, folds: Codes
     )
 
     def means(sums: Array, masses: Array, rows: Array) -> Array:
-        return sums / (masses + PRIOR_ROWS) * (1 - 1 / np.maximum(rows, 1))
+        # Each set of folds is centred on its own mean. Otherwise a span of time with high targets would show
+        # as low means in all of its rows, and the model would learn to read that.
+        centre = sums.sum(-1, keepdims=True) / np.maximum(masses.sum(-1, keepdims=True), 1e-300)
+        return (sums - masses * centre) / (masses + PRIOR_ROWS) * (1 - 1 / np.maximum(rows, 1))
 
     return means(*totals.sum(1)), means(*(totals.sum(1, keepdims=True) - totals))[folds, codes]
 

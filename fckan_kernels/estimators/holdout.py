@@ -12,7 +12,7 @@ Codes = NDArray[np.intp]
 
 # Fewer held-out rows than this say nothing, so none are held out.
 MIN_HELD_OUT = 5
-# For early stopping, the times are cut into this many spans with equal numbers of rows.
+# For early stopping and for folds, the times are cut into this many spans with equal numbers of rows.
 SPANS = 40
 
 
@@ -52,9 +52,9 @@ class Holdout(NamedTuple):
         assert self.groups is not None
         return random.permutation(self.groups.max() + 1)[self.groups]
 
-    def _spans(self, count: int) -> Codes:
+    def _spans(self) -> Codes:
         assert self.times is not None
-        return np.sort(self.times).searchsorted(self.times) * count // len(self.times)
+        return np.sort(self.times).searchsorted(self.times) * SPANS // len(self.times)
 
     def for_stopping(self, random: np.random.RandomState) -> Self:
         """One whose `split` holds out whole groups, or else whole spans of time but never the last.
@@ -64,7 +64,7 @@ class Holdout(NamedTuple):
         """
         if self.times is None or self.groups is not None:
             return self._replace(times=None)
-        spans, order = self._spans(SPANS), random.permutation(SPANS).astype(float)
+        spans, order = self._spans(), random.permutation(SPANS).astype(float)
         order[spans.max()] = -1
         return self._replace(times=order[spans])
 
@@ -84,11 +84,14 @@ class Holdout(NamedTuple):
         return training, held
 
     def folds(self, count: int, random: np.random.RandomState) -> Codes:
-        """A fold for each row, from 0 to `count - 1`. A fold is whole groups, or else a span of time."""
+        """A fold for each row, from 0 to `count - 1`. A fold is whole groups, or else spans of time.
+
+        The spans are dealt out in turn, so that each fold has some of every season.
+        """
         if self.groups is not None:
             return self._shuffled_groups(random) % count
         if self.times is not None:
-            return self._spans(count)
+            return self._spans() % count
         return random.randint(count, size=len(self.strata))
 
     def independent_rows(self, weights: Array) -> float:

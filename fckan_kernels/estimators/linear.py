@@ -70,7 +70,7 @@ def fit_linear(
     widths = np.append(widths, widths[curved])
     if not raw_tails:
         widths[curved], pairs = 0, pairs[:0]
-    parts = x, (y - y_mean) * root, shares, widths
+    parts = x, (y - y_mean) * root, shares, widths, x.T @ x
     kept, fit = _select(Regression(*map(torch.from_numpy, parts)), pairs, bends)
 
     slopes, scaled = np.zeros((len(centre), y.shape[1])), np.zeros((count, y.shape[1]))

@@ -55,6 +55,11 @@ class Loss(ABC):
         """The targets and weights of the next of those problems, given the `outputs` of the last."""
         return y, weights
 
+    def derivatives(self, outputs: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+        """For each row and output, how steeply the weighted loss falls along it, and its curvature."""
+        targets, weights = self.least_squares(outputs, y, weights)
+        return weights[:, None] * (targets - outputs), np.broadcast_to(weights[:, None], y.shape)
+
     @abstractmethod
     def calibrate(self, left_out: Array, y: Array, weights: Array) -> Calibration:
         """`left_out` is what the linear part predicts for each row when it is fitted without that row."""
@@ -216,6 +221,10 @@ class LogLoss(Loss):
 
     def _logits(self, chances: Array) -> Array:
         return np.log(chances) if self._exclusive else logit(chances)
+
+    def derivatives(self, outputs: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+        chances = linked(self.link, outputs)
+        return weights[:, None] * (y - chances), weights[:, None] * chances * (1 - chances)
 
     def calibrate(self, left_out: Array, y: Array, weights: Array) -> Calibration:
         """A logistic regression on `left_out`, with one slope for all outputs and a shift for each."""

@@ -64,6 +64,11 @@ class Trial(NamedTuple):
     """Some of its training rows."""
     seen_outputs: Array
 
+    def plus(self, added: Array) -> "Trial":
+        """`added` has a value for each of the table's rows and outputs."""
+        held, held_outputs, seen, seen_outputs = self
+        return Trial(held, held_outputs + added[held], seen, seen_outputs + added[seen])
+
 
 class Trained(NamedTuple):
     network: Network
@@ -99,7 +104,9 @@ def train(problem: Problem, settings: Settings, random: np.random.RandomState) -
     constrain = functools.partial(monotone.project, signs=problem.signs) if problem.signs.any() else None
     fits: list[Fitting] = []
     trials = []
-    while not fits or ensemble.room_for_another([fit.steps for fit in fits], len(rows.x), rows.y.shape[-1]):
+    while not fits or ensemble.room_for_another(
+        [fit.steps for fit in fits], len(rows.x), len(problem.columns), rows.y.shape[-1]
+    ):
         seed = random.randint(2**31 - 1)
         model = _build(problem, settings, [width] if sizes is None else sizes, seed).to(settings.device)
         fits.append(fit := Fitting(model, problem.loss, settings, spreads, doubts, seed, constrain))

@@ -35,9 +35,13 @@ class Regression(NamedTuple):
     """The rows' weights, which sum to 1."""
     widths: Tensor
     """Of the prior on each column's slope, up to 1."""
+    gram: Tensor
+    """`x.T @ x`."""
 
     def on(self, columns: Tensor) -> Self:
-        return self._replace(x=self.x[:, columns], widths=self.widths[columns])
+        """`columns` has a flag for each."""
+        x = self.x.T[columns].T
+        return self._replace(x=x, widths=self.widths[columns], gram=self.gram[columns][:, columns])
 
 
 class Ridge(NamedTuple):
@@ -87,8 +91,8 @@ def _likeliest_penalty(variances: Tensor, covariances: Tensor, problem: Regressi
 
 def ridge(problem: Regression, may_cancel: bool = False) -> Ridge:
     """The posterior mean of the slopes. `may_cancel` leaves out the prior's second part."""
-    x, y, shares, widths = problem
-    gram, covariances = x.T @ x, x.T @ y
+    x, y, shares, widths, gram = problem
+    covariances = x.T @ y
     # The slopes are `basis` times coefficients that all have the same prior.
     basis = widths.diag()
     if not may_cancel and (barred := _cancelling(gram, covariances, y)).numel():
@@ -99,13 +103,12 @@ def ridge(problem: Regression, may_cancel: bool = False) -> Ridge:
     inverses = 1 / (
         variances[:, None] + x.new_tensor(FACTORS) * _likeliest_penalty(variances, covariances, problem)
     )
-    freedom = (1 - shares[:, None] - rotated.square() @ inverses).clamp(min=1e-12)
-    trials = zip(inverses.T, freedom.T, strict=True)
-    misses, inverse = min(
-        (((y - rotated @ (each[:, None] * covariances)) / free[:, None], each) for each, free in trials),
-        key=lambda trial: float(trial[0].square().sum()),
-    )
+    fits = (rotated @ (inverses[:, :, None] * covariances[:, None]).flatten(1)).view(len(y), len(FACTORS), -1)
+    freedom = (1 - shares[:, None] - rotated.square_() @ inverses).clamp(min=1e-12)
+    trials = (y[:, None] - fits) / freedom[:, :, None]
+    best = trials.square().sum((0, 2)).argmin()
+    misses, inverse = trials[:, best], inverses[:, best]
     slopes = basis @ (inverse[:, None] * covariances)
     # Standard errors come from left-out residuals, so a slope that rests on one far row has a small t.
-    squared_errors = ((rotated * inverse) @ basis.T).square().T @ misses.square()
+    squared_errors = (x @ ((basis * inverse) @ basis.T)).square_().T @ misses.square()
     return Ridge(slopes, misses, (slopes.square() / (squared_errors + 1e-300)).amax(1).sqrt())

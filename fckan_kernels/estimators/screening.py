@@ -25,12 +25,12 @@ def explained_squares(z: Array, y: Array) -> tuple[Array, Array]:
 
     The second result counts each feature's bins that have rows.
     """
-    centred = torch.from_numpy((y - y.mean(0)) / np.maximum(y.std(0), 1e-12))
+    centred = torch.from_numpy((y - y.mean(0)) / np.maximum(y.std(0), 1e-12)).float()
     low, high = z.min(0), z.max(0)
     bins = torch.from_numpy((BINS * (z - low) / (high - low + 1e-9)).astype(np.int8))
     explained, used = np.zeros((z.shape[1], y.shape[1])), np.zeros((z.shape[1], 1))
     for each in range(BINS):
-        inside = (bins == each).double()
+        inside = (bins == each).float()
         counts = inside.sum(0)[:, None]
         explained += ((inside.T @ centred).square() / counts.clamp(min=1)).numpy()
         used += (counts > 0).numpy()
@@ -46,17 +46,21 @@ def evidence(z: Array, *targets: Array) -> Array:
     return ((np.cbrt(squares / freedom) - 1 + 2 / (9 * freedom)) / np.sqrt(2 / (9 * freedom))).max(1)
 
 
-def for_network(strengths: Array, credibility: Array, rows: int) -> NDArray[np.bool_]:
+def for_network(
+    strengths: Array, credibility: Array, amounts: NDArray[np.bool_], rows: int
+) -> NDArray[np.bool_]:
     """Which features the network reads, given their `evidence`.
 
-    It never reads one that has no `credibility`, unless there is no other.
+    It never reads one that has no `credibility`, unless there is no other. `amounts` marks the features of
+    numbers and dates. If those are few it reads them all, however many categories stand beside them.
     """
     credible = (credibility > 0) | (not credibility.any())
     if credible.sum() <= FEW_FEATURES:
         return credible
     strengths = np.where(credible, strengths, -np.inf)
     count = np.clip((strengths > CLEAR).sum(), FEWEST, max(FEW_FEATURES, rows // ROWS_PER_FEATURE))
-    return (-strengths).argsort().argsort() < count
+    amounts = amounts & credible
+    return ((-strengths).argsort().argsort() < count) | (amounts & (amounts.sum() <= FEW_FEATURES))
 
 
 def doubts(strengths: Array, credibility: Array) -> Array:

@@ -76,7 +76,7 @@ class Settings:
     """Whether the parameters leave the network and its training for the estimator to choose."""
 
     @classmethod
-    def of(cls, params: Mapping[str, Any], rows: int, columns: int) -> Self:
+    def of(cls, params: Mapping[str, Any], rows: int, columns: int, outputs: int) -> Self:
         """For a table of this size. `params` have passed `check_settings`."""
         values = {name: params[name] for name in cls.__dataclass_fields__ if name != "any_shape"}
         values["any_shape"] = (
@@ -87,11 +87,13 @@ class Settings:
             and params["early_stopping"]
             and not params["sparsity"]
         )
+        # Larger batches take longer, and cut the log-loss of three or more classes by 1 % over eight tables.
+        factor = 2 if outputs > 2 else 1
         automatic = {
             "hidden_layer_sizes": None,
             "grid_size": GRID_SIZE,
             "alpha": None,
-            "batch_size": min(max(rows // 8, 32), 256 if rows < 100_000 else 512),
+            "batch_size": min(max(factor * rows // 8, 32), factor * 256 if rows < 100_000 else 512),
         }
         values |= {name: value for name, value in automatic.items() if _is_auto(values[name])}
         if not _is_auto(sizes := params["hidden_layer_sizes"]):

@@ -1,4 +1,4 @@
-"""The stages of a fit: features, scales, the linear part, and a network for what that leaves."""
+"""The stages of a fit: features, scales, the linear part, a network for what that leaves, and lookups."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -23,10 +23,11 @@ from . import screening, smooth
 from .derived import COMPONENTS, derived_features
 from .distribution import Distribution
 from .ensemble import part_width
-from .features import choose_features, without_shares
+from .features import FOLDS, choose_features, without_shares
 from .fitting import Fitting
 from .holdout import MIN_HELD_OUT, Codes
 from .linear import fit_linear
+from .lookups import find_lookups
 from .losses import Loss, SquaredError
 from .network_training import Problem, Trial, train
 from .scaling import choose_scale
@@ -100,15 +101,15 @@ def _linear_part(
 
 def _smoothed(
     fitted: Fitted, table: TrainingTable, r: Array, z: Array, random: np.random.RandomState
-) -> Fitted:
-    """`fitted`, or the same with the networks of `smooth` if they do better."""
+) -> Fitted | None:
+    """`fitted` with the networks of `smooth`, or `None` unless they do better."""
     y, inputs, guesses = table.y * fitted.zoom, fitted.network.in_features, fitted.left_out.copy()
     for trial in reversed(fitted.trials):
         guesses[trial.held] = trial.held_outputs
     held = np.concatenate([trial.held for trial in fitted.trials]) if fitted.trials else slice(None)
     errors, residuals = ((y - each) / fitted.zoom for each in (guesses, fitted.outputs))
     if not smooth.worth_trying(z[:, :inputs], table.y, errors[held], residuals):
-        return fitted
+        return None
     # A product of columns is simpler than the same less a line, so these networks learn the whole target. The
     # linear part is made constant over the range that they read, and only carries the trend past it.
     linear, units = fitted.linear, np.array([0 if scale.bends else scale.unit for scale in fitted.scales])
@@ -121,7 +122,7 @@ def _smoothed(
         z[:, :inputs], y - start, table.weights, judged, y - guesses, drawn[:, :inputs], random
     )
     if solved is None:
-        return fitted
+        return None
     return fitted._replace(
         network=solved.network,
         scales=[replace(scale, reach=None) for scale in fitted.scales],
@@ -129,6 +130,38 @@ def _smoothed(
         outputs=start + predict(solved.network, torch.from_numpy(z[:, :inputs])).numpy(),
         trials=[],
         further_misses=solved.further_misses,
+    )
+
+
+def _with_lookups(
+    fitted: Fitted,
+    table: TrainingTable,
+    loss: Loss,
+    strengths: Array,
+    sample: Codes,
+    random: np.random.RandomState,
+) -> Fitted:
+    """`fitted`, with the features of `find_lookups` in its linear part. `strengths` are its features'."""
+    of_columns, some = np.full(len(table.columns), -np.inf), table.where(sample)
+    np.maximum.at(of_columns, [each.column for each in fitted.features], strengths)
+    nothing, folds = float(np.square(fitted.zoom).min()), some.holdout.folds(FOLDS, random)
+    found, unseen = find_lookups(some, fitted.outputs[sample], loss, nothing, of_columns, folds)
+    if not found:
+        return fitted
+    linear, added = fitted.linear.padded(len(found)), np.zeros_like(fitted.outputs)
+    for place, (feature, output) in enumerate(found, len(fitted.features)):
+        linear.raw[place, output] = 1
+        added[:, output] += feature(table.cells)
+    shift = loss.mean_shift(fitted.outputs + added, table.y, table.weights)
+    # The intervals need residuals like those of new rows, so there a row gets the other folds' effects.
+    added[sample] = unseen - fitted.outputs[sample]
+    return fitted._replace(
+        features=fitted.features + [feature for feature, _ in found],
+        scales=fitted.scales + [choose_scale(np.zeros(1))] * len(found),
+        linear=linear.times(1, shift),
+        outputs=fitted.outputs + added + shift,
+        left_out=fitted.left_out + added,
+        trials=[trial.plus(added) for trial in fitted.trials],
     )
 
 
@@ -168,7 +201,8 @@ def fit_stages(table: TrainingTable, loss: Loss, settings: Settings, random: np.
     # The network reads a spectrum's components in place of its columns, and doubts none of them.
     strengths[[len(each.mixture) > COMPONENTS for each in features]] = np.inf
     replaced = [not (each.mixture or each.missing) and each.column in summarised for each in features]
-    read = screening.for_network(strengths, np.where(replaced, 0, credible), len(y))
+    amounts = np.array([table.columns[each.column].kind != "category" for each in features])
+    read = screening.for_network(strengths, np.where(replaced, 0, credible), amounts, len(y))
     order, count = np.argsort(~read, kind="stable"), int(read.sum())  # the network's inputs come first
     features, scales = [features[k] for k in order], [scales[k] for k in order]
     inputs = scaled_values(scales[:count], without_shares(features[:count], r[:, read]))
@@ -207,9 +241,10 @@ def fit_stages(table: TrainingTable, loss: Loss, settings: Settings, random: np.
     series = len(repeated) or any(column.kind == "date" for column in table.columns)
     independent = not series and table.holdout.groups is table.holdout.times is None
     plain = settings.any_shape and type(loss) is SquaredError and not signs.any()
-    if plain and independent and not summarised and len(y) <= smooth.MAX_ROWS:
-        return _smoothed(fitted, table, r[:, order], z[:, order], random)
-    return fitted
+    may_be_smooth = plain and independent and not summarised and len(y) <= smooth.MAX_ROWS
+    if may_be_smooth and (smoothed := _smoothed(fitted, table, r[:, order], z[:, order], random)):
+        return smoothed
+    return _with_lookups(fitted, table._replace(y=y * zoom), loss, strengths[order], sample, random)
 
 
 def with_forecast(

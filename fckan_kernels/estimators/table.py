@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from ..tables.columns import Array, Column
-from .holdout import Holdout, Mask
+from .holdout import Codes, Holdout, Mask
 
 
 class TrainingTable(NamedTuple):
@@ -17,7 +17,7 @@ class TrainingTable(NamedTuple):
     signs: Array
     """For each column, 1 if the outputs may only rise along it, -1 if they may only fall, or else 0."""
 
-    def where(self, rows: Mask) -> Self:
+    def where(self, rows: Mask | Codes) -> Self:
         return self._replace(
             cells=self.cells[rows],
             y=self.y[rows],
