@@ -48,8 +48,16 @@ def _is_logarithm(term: Product) -> bool:
 
 
 def _take_power_out(host: Product, factor: Factor, sample: Sample) -> None:
-    """`log(a·x^p)` becomes `p·log(b·x)`, for a positive `x`."""
+    """`log(a·x^p)` becomes `p·log(b·x)` for a positive `x`, and a factor's fitted power comes out too."""
     inner, *others = factor.terms
+    fitted = next((each for each in inner.factors if each.free and each.power), None)
+    if fitted and not (others or factor.free or factor.power % 1) and _has_positive_parts(inner, sample):
+        size, fitted.free = abs(fitted.power), False
+        host.coefficient, host.exact = host.coefficient * size**factor.power, False
+        inner.coefficient, inner.exact = np.float64(inner.coefficient) ** (1 / size), False
+        inner.exponents, inner.free = inner.exponents / size, inner.exponents != 0
+        for each in inner.factors:
+            each.power, each.free = each.power / size, each is not fitted
     used = np.flatnonzero(inner.exponents)
     if others or inner.factors or len(used) != 1 or sample.signed[used[0]] or factor.free or factor.power % 1:
         return

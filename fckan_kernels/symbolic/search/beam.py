@@ -158,7 +158,7 @@ class Beam:
 
     def add_curves(self, parent: Scored) -> None:
         """Build a sum of curves on `parent`, a term at a time, which growing the best trees seldom does."""
-        parents = [parent]
+        parents, last = [parent], None
         for _ in range(min(self.sample.width + 2, MAX_CURVES)):
             children = []
             for each in parents:
@@ -175,6 +175,19 @@ class Beam:
             for each in parents:
                 self.keep(each)
             if self.exact or not parents:
+                break
+            last = parents[0]
+        if last and not self.exact and self.sample.width > 1 and last.error < 1e-3:
+            self.replace_curves(last)
+
+    def replace_curves(self, tree: Scored) -> None:
+        """Choose each variable's curve in a sum again. It was first chosen while the others were missing."""
+        for variable in [*range(self.sample.width)] * 2:
+            fitted = [refit(root, self.sample, 0, 20) for root in self.mover.replacements(tree, variable)]
+            if fitted and (best := min(fitted, key=lambda each: each.cost)).cost < tree.cost + NEARLY_AS_GOOD:
+                self.keep(plain := make_plain(refit(best.root, self.sample, best.knee, 25), self.sample))
+                tree = min(tree, plain, key=lambda each: each.cost)
+            if self.exact:
                 return
 
     def regrow(self, tree: Scored) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 
 from ..expressions.fitting import evaluate
-from ..expressions.prices import size
+from ..expressions.prices import price, size
 from ..expressions.rounding import Scored, make_plain, refit, score
 from ..expressions.sample import Sample, warped
 from ..expressions.tree import Array
@@ -150,9 +150,10 @@ def find(
     origins, searched = np.array([origin(column) for column in x]), []
     for each in [0 * origins, origins][: 1 + origins.any()]:
         problem = Problem(x, y, weights, order, symbols, each)
-        searched.append(
-            (problem, Search(problem.seen, limits.functions, limits.max_size).run(limits.give_up))
-        )
+        beam = Search(problem.seen, limits.functions, limits.max_size).run(limits.give_up)
+        searched.append((problem, beam))
+        if beam.exact and price(beam.best.root, problem.seen)[1] <= 1:
+            break
     problem, beam = min(searched, key=lambda pair: score(pair[1].best.root, pair[0].seen).cost)
     trees = [each for each in beam.ranked() if not problem.interpolates(each.root)] or [beam.constant]
     while trees[1:] and not problem.fits_limits(trees[0].root, limits.max_size):

@@ -24,6 +24,8 @@ FAMILIES = 4
 # The screen cannot tell smooth curves apart, so this many along the best direction are all fitted: as the
 # first factor of a monomial, and as a further factor of a longer formula.
 FIRST_FACTORS, LATER_FACTORS = 40, 8
+# How many curves are fitted in the place of one term of a sum.
+REPLACEMENTS = 20
 # The kind of the moves that are fitted whatever their cost.
 ALWAYS = ("always",)
 # How many rows, summed over directions, the cache of curves holds. A row takes about 2 kB.
@@ -90,14 +92,16 @@ class Mover:
         found = [-each if (each[self.sample.has_zero] < 0).any() else each for each in found]
         return list(dict.fromkeys(tuple(each + 0.0) for each in found if each.any()))
 
-    def _best(self, screen: Screen, families: Families, effect: Array, numbers: int) -> Iterator[tuple]:
+    def _best(
+        self, screen: Screen, families: Families, effect: Array, numbers: int, count: int = FAMILIES
+    ) -> Iterator[tuple]:
         """The few best families, each with its cost, its best member and that one's coefficient."""
         if families.members:
             gains, slopes = screen(families.bank, effect)
             costs = self._costs(
                 screen, np.maximum.reduceat(gains, families.starts[:-1]), families.prices, numbers
             )
-            for k in np.argsort(costs)[:FAMILIES]:
+            for k in np.argsort(costs)[:count]:
                 start = families.starts[k]
                 member = int(gains[start : families.starts[k + 1]].argmax())
                 yield float(costs[k]), families.members[k], member, float(slopes[start + member])
@@ -234,6 +238,24 @@ class Mover:
         moves = self._additions(evaluator.root, Site(0, None, outer), screen, "sum", directions)
         return sorted(moves, key=lambda move: move.cost)
 
+    def replacements(self, parent: Scored, variable: int) -> Iterator[Product]:
+        """`parent` with each kind of curve in the place of its terms in `variable` alone."""
+        root, outer = released(parent.root, self.sample, absent=False, inner=False), self.sample.scales[0]
+        terms, direction = root.factors[0].terms, np.eye(self.sample.width)[variable]
+        others = [term for term in terms if term.variables().tolist() != direction.tolist()]
+        if len(others) == len(terms):
+            return
+        rest = sum_of(
+            [*(term for term in others if not term.is_constant), root.constant(self.sample.y.std())]
+        )
+        columns = np.array([evaluate(term, self.sample) for term in rest.factors[0].terms])
+        screen = Screen(columns * outer, self.sample.y * outer)
+        families = self._along(tuple(direction))[0]
+        for _, family, member, slope in self._best(screen, families, outer, 2, REPLACEMENTS):
+            grown = rest.copy()
+            grown.factors[0].terms.append(root.constant(slope, family.factor(member)))
+            yield grown
+
     def logarithms(self, with_monomial: bool) -> Iterator[Product]:
         """Guesses `a + b·log(monomial · factor)`, perhaps plus a monomial, by linear regression."""
         sample, outer, table = self.sample, self.sample.scales[0], self.monomials
@@ -249,10 +271,10 @@ class Mover:
         options = [
             each
             for direction in directions
-            for each in self._best(screen, self._along(direction)[1], outer, 1)
+            for each in self._best(screen, self._along(direction)[1], outer, 1, FIRST_FACTORS)
         ]
         options.sort(key=lambda each: each[0])
-        for factors in [[], *([family.factor(k, 1.0)] for _, family, k, _ in options[:LATER_FACTORS])]:
+        for factors in [[], *([family.factor(k, 1.0)] for _, family, k, _ in options[:FIRST_FACTORS])]:
             inner = one.constant(1, *factors, exact=True)
             inner.coefficient = float(np.sign(evaluate(inner, sample)[0]))
             columns = np.vstack([known, np.log(evaluate(inner, sample))]) * outer

@@ -1,5 +1,6 @@
 """Trees that are the same as another, or nearly, in a different form."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -42,22 +43,47 @@ def other_powers(root: Product, sample: Sample) -> Iterator[Product]:
 
 
 def completed_squares(root: Product) -> Product | None:
-    """A copy with each `a·x² + b·x + c` of a sum as `a·(x + d)² + e`, or `None` if there is none."""
+    """A copy with each `a·x² + b·x·m` of a sum as `a·(x + d·m)² - a·d²·m²`, or `None` if there is none.
+
+    `m` is 1, or another variable whose square is in the sum too.
+    """
     root, changed = root.copy(), False
+    units = np.eye(len(root.exponents))
     for factor in root.all_factors():
         bare = {
             tuple(term.exponents): term for term in factor.terms if not term.factors and not term.free.any()
         }
-        for row in np.eye(len(root.exponents)):
-            if (line := bare.get(tuple(row))) and (square := bare.get(tuple(2 * row))) and square.coefficient:
-                shift, changed = line.coefficient / (2 * square.coefficient), True
-                inner = Factor(SUM, [Product.of(1, row, exact=True), root.constant(shift)], 2)
-                factor.terms = [term for term in factor.terms if term not in (line, square)]
-                factor.terms += [
-                    root.constant(square.coefficient, inner),
-                    root.constant(-square.coefficient * shift**2),
-                ]
+        for row, other in itertools.combinations([*units, 0 * units[0]], 2):
+            mixed, square, rest = (bare.get(tuple(each)) for each in (row + other, 2 * row, 2 * other))
+            if mixed and square and square.coefficient and (rest or not other.any()):
+                shift, changed = mixed.coefficient / (2 * square.coefficient), True
+                inner = Factor(SUM, [Product.of(1, row, exact=True), Product.of(shift, other)], 2)
+                del bare[tuple(2 * row)]
+                factor.terms = [term for term in factor.terms if term not in (mixed, square, rest)]
+                left = (rest.coefficient if rest else 0) - square.coefficient * shift**2
+                bare[tuple(2 * other)] = Product.of(left, 2 * other)
+                factor.terms += [root.constant(square.coefficient, inner), bare[tuple(2 * other)]]
     return root if changed else None
+
+
+def with_faint_factors(root: Product, sample: Sample) -> Product | None:
+    """An exact tree times the powers of unused variables that its tiny errors still follow, or `None`.
+
+    A column that varies only in its tenth digit changes no cost, but float64 data shows its power.
+    """
+    unused = np.flatnonzero(~root.variables() & sample.positive)
+    misses = np.log(sample.y / evaluate(root, sample))
+    if not (len(unused) and np.isfinite(misses).all()):
+        return None
+    logs = np.log(sample.x[unused] / sample.x[unused, :1])
+    logs, misses = logs - logs.mean(1, keepdims=True), misses - misses.mean()
+    powers = (2 * np.linalg.lstsq(logs.T, misses, rcond=1e-15)[0]).round() / 2
+    if not np.linalg.norm(misses - powers @ logs) < np.linalg.norm(misses) / 10:
+        return None
+    root = root.copy()
+    root.exponents[unused], root.odd[unused], root.exact = powers, powers % 2 == 1, False
+    root.coefficient *= np.exp(-powers @ sample.centres[unused])
+    return root
 
 
 def familiar(root: Product, sample: Sample) -> Product:

@@ -1,15 +1,18 @@
 """The order of a search, and its effort, which is counted in trees grown so that a result repeats."""
 
+import itertools
 import math
 
 from ..expressions import prices
 from ..expressions.fitting import evaluate
-from ..expressions.rounding import Scored, refit, released, score, without_parts
+from ..expressions.rounding import Scored, make_plain, refit, released, score, without_parts
 from ..expressions.sample import Sample, warped
 from ..expressions.simplify import simplify
 from . import smoother, sparse, views
 from .beam import Beam
 from .moves import Mover
+from .rewrites import completed_squares, with_faint_factors
+from .waves import modulated_wave
 
 # Structures are sought on this many rows, which count as `EVIDENCE` rows, so that a rough fit does not gain
 # by fitting every exponent. The best trees are then judged on all the rows.
@@ -18,6 +21,8 @@ ROWS, EVIDENCE = 320, 120
 FIRST, IN_A_VIEW, LATER, LAST = 3, 2, 10, 2
 # How many of the best trees are judged on all the rows.
 FINALISTS = 8
+# How many guesses of a logarithm are fitted to see whether the others are worth fitting.
+FIRST_LOGARITHMS = 9
 # Residuals whose `pattern` is below this many standard deviations are taken for noise.
 NO_PATTERN = 3.5
 # If an exact tree without one of its parts has a squared error below this, that shorter tree is tried with
@@ -33,7 +38,8 @@ def pattern(tree: Scored, sample: Sample) -> float:
 class Search:
     """One search on `sample`, for formulas of the given `functions` and of at most `max_size` operations."""
 
-    def __init__(self, sample: Sample, functions: frozenset[str], max_size: int) -> None:
+    def __init__(self, sample: Sample, functions: frozenset[str], max_size: int, inner: bool = False) -> None:
+        self.inner, self._tried = inner, set()
         self.sample, self.functions, self.max_size = sample, functions, max_size
         self.beam = Beam(Mover(sample.take(slice(ROWS), EVIDENCE), functions), max_size)
         self._patterns: dict[float, float] = {}
@@ -73,11 +79,16 @@ class Search:
         for kind in (sparse.polynomials, sparse.products):
             if not beam.exact:
                 beam.offer(kind(beam.mover, knee))
+        if not beam.exact:
+            beam.offer(sparse.exact_ratios(beam.mover, self.inner))
         beam.add_function_sums()
         if not beam.exact:
             beam.offer(sparse.monomial_terms(beam.mover, sparse.CANDIDATES).ratios(knee))
         for with_monomial in (False, True) if "log" in self.functions and not beam.exact else ():
-            fitted = [refit(root, beam.sample, 0, 20) for root in beam.mover.logarithms(with_monomial)]
+            guesses = (refit(root, beam.sample, 0, 20) for root in beam.mover.logarithms(with_monomial))
+            fitted = list(itertools.islice(guesses, FIRST_LOGARITHMS))
+            if any(each.error < 2 * beam.best.error for each in fitted):
+                fitted += guesses
             for each in sorted(fitted, key=lambda each: each.cost)[:2]:
                 if each.error < 2 * beam.best.error and not beam.exact:
                     beam.finish(each)
@@ -99,6 +110,8 @@ class Search:
                 beam.finish(
                     refit(released(root, beam.sample, absent=False, inner=False), beam.sample, beam.best.knee)
                 )
+        if (squares := completed_squares(beam.best.root)) is not None:
+            beam.finish(score(squares, beam.sample))
 
     def _try_targets(self, beam: Beam) -> None:
         for power, sample, restore in views.targets(beam.sample, beam.best.knee):
@@ -110,6 +123,8 @@ class Search:
                 view.add_curves(view.constant)
             if not view.exact:
                 view.offer(sparse.polynomials(view.mover, 0))
+            if power == 2 and not view.exact:
+                view.offer(sparse.exact_ratios(view.mover, self.inner))
             view.add_function_sums()
             for _ in range(IN_A_VIEW if power != -2 else 0):
                 if not view.exact:
@@ -130,6 +145,21 @@ class Search:
             if view.best.cost < beam.best.cost + beam.sample.evidence:
                 self._try_targets(view)
             self._adopt(view, restore, beam)
+
+    def _try_remainder(self) -> None:
+        """Search what is left of `y` without the variables that only multiply it."""
+        if self.inner or self._done(any_length=True):
+            return
+        if (view := views.remainder(self.beam.sample, self.beam.best)) and (
+            key := view[0].x.tobytes()
+        ) not in self._tried:
+            self._tried.add(key)
+            search = Search(view[0], self.functions, self.max_size, inner=True)
+            search._explore(search.beam, 1)
+            search._try_targets(search.beam)
+            if not search._done():
+                search._try_combinations()
+            self._adopt(search.beam, view[1], self.beam)
 
     def _judge(self) -> Beam:
         """The best trees, and the best of each size, on all the rows."""
@@ -156,6 +186,8 @@ class Search:
         for _ in range(LAST):
             if not (final.exact or final.is_grown(final.best)):
                 final.grow(final.best)
+        if final.exact and (whole := with_faint_factors(final.best.root, self.sample)):
+            final.trees = {whole.key(): make_plain(refit(whole, self.sample, final.best.knee), self.sample)}
         return final
 
     def run(self, give_up: float) -> Beam:
@@ -164,9 +196,14 @@ class Search:
         if min(each.error for each in self.beam.trees.values()) > give_up**2:
             return self.beam
         self._add_waves()
+        if "cos" in self.functions and self.sample.width <= 3 and not self._done():
+            wave = refit(modulated_wave(self.beam.sample), self.beam.sample, 0, 20)
+            if wave.error < 2 * self.beam.best.error:
+                self.beam.finish(wave)
         for step in (self.beam.add_curves, self.beam.grow):
             if not self._done():
                 step(self.beam.constant)
+        self._try_remainder()
         if not self._done():
             self._try_combinations()
         self._try_targets(self.beam)
@@ -180,4 +217,5 @@ class Search:
             self.beam.grow()
             if k == LATER // 2:
                 self.beam.regrow(self.beam.best)
+        self._try_remainder()
         return self._judge()

@@ -14,7 +14,7 @@ from ..expressions import prices
 from ..expressions.fitting import evaluate
 from ..expressions.rounding import Scored
 from ..expressions.sample import FLOOR, Sample
-from ..expressions.simplify import multiplied_out
+from ..expressions.simplify import multiplied_out, simplify
 from ..expressions.tree import SUM, Array, Factor, Product, sum_of
 from .moves import Mover
 from .screen import Bank, Screen
@@ -31,6 +31,11 @@ CANDIDATES, WITH_FUNCTIONS = 1500, 300
 NATURAL_SPAN = (0.2, 100)
 # The highest degree of a polynomial, and the most terms that it has before the needless are taken away.
 MAX_DEGREE, POLYNOMIAL_TERMS = 10, 45
+# The highest degree in an exact ratio of polynomials. A matrix counts as having one null vector if its least
+# singular value is under `NULL_GAP` of the next.
+MAX_RATIO_DEGREE, NULL_GAP = 4, 1e-3
+# How many more rows than coefficients that matrix has.
+SPARE_ROWS = 20
 
 
 def _eliminated(columns: Array, target: Array) -> tuple[Array, int]:
@@ -110,7 +115,7 @@ def _arguments(sample: Sample) -> Iterator[list[Product]]:
     term = functools.partial(Product.of, exact=True)
     for unit in units:
         yield from ([term(rate, unit)] for rate in (1, 2, 0.5, math.pi, 2 * math.pi))
-        yield [term(1, 2 * unit)]
+        yield from ([term(1, 2 * unit)], [term(1, -unit)], [term(math.pi, -unit)])
     for first, second in itertools.combinations(units, 2):
         yield from ([term(1, first), term(sign, second)] for sign in (1, -1))
         yield from ([term(1, each)] for each in (first + second, first - second, second - first))
@@ -228,12 +233,18 @@ def function_terms(mover: Mover, best: Scored) -> Dictionary:
     return Dictionary(mover, atoms, np.unique(picks, axis=0))
 
 
+def _by_degree(width: int) -> Iterator[Array]:
+    """The exponents of a polynomial's terms, by rising degree."""
+    for degree in range(MAX_DEGREE + 1):
+        for each in itertools.combinations_with_replacement(np.eye(width), degree):
+            yield sum(each, np.zeros(width))
+
+
 def polynomials(mover: Mover, knee: int) -> Iterator[Product]:
     """Polynomials of each length, from a full one. High powers are too alike to be picked one at a time."""
     sample, units = mover.sample, np.eye(mover.sample.width)
     count, outer = min(POLYNOMIAL_TERMS, sample.rows // 2), sample.sensitivity(sample.y, knee)
-    mixed = (itertools.combinations_with_replacement(units, degree) for degree in range(MAX_DEGREE + 1))
-    rows = [sum(each, 0 * units[0]) for each in itertools.islice(itertools.chain(*mixed), 20 * count)]
+    rows = list(itertools.islice(_by_degree(sample.width), 20 * count))
     rows += [degree * unit for degree in range(MAX_DEGREE + 1) for unit in units]
     exponents = np.unique(rows, axis=0)
     exponents = exponents[np.argsort(exponents.sum(1) * (exponents > 0).sum(1), kind="stable")[:count]]
@@ -242,6 +253,61 @@ def polynomials(mover: Mover, knee: int) -> Iterator[Product]:
         if len(exponents) <= MAX_TERMS:
             yield sum_of(list(map(Product.of, slopes, exponents)))
         exponents = np.delete(exponents, least, axis=0)
+
+
+@functools.cache
+def polynomial_terms(width: int, degree: int) -> Array:
+    return np.array(list(itertools.islice(_by_degree(width), math.comb(width + degree, degree))))
+
+
+def _exact_ratio(x: Array, y: Array) -> tuple[Array, Array] | None:
+    """The exponents and the two rows of coefficients of the `P / Q` of least degree in `x` that equals `y`.
+
+    The coefficients of `P - y·Q = 0` are then the one null vector of a matrix, however alike its columns are.
+    """
+    units, size = np.median(abs(x), axis=1) + 1e-300, np.median(abs(y)) + 1e-300
+    for degree in range(1, MAX_RATIO_DEGREE + 1):
+        count = math.comb(len(x) + degree, degree)
+        if count > POLYNOMIAL_TERMS or (rows := 2 * count + SPARE_ROWS) > len(y):
+            break
+        exponents = polynomial_terms(len(x), degree)
+        powers = (x[:, None, :rows] / units[:, None, None]) ** np.arange(degree + 1)[:, None]
+        values = powers[np.arange(len(x)), exponents.astype(int)].prod(1)
+        columns = np.vstack([values, values * (-y[:rows] / size)])
+        columns = np.nan_to_num(columns / np.linalg.norm(columns, axis=0))
+        norms = np.linalg.norm(columns, axis=1) + 1e-300
+        *_, second, least = np.linalg.svd(columns.T / norms, compute_uv=False)
+        if least < NULL_GAP * second:
+            null = np.linalg.svd(columns.T / norms, full_matrices=False)[2][-1]
+            slopes = (null / norms * (abs(null) > 10 * least / second + 1e-9)).reshape(2, count)
+            if slopes.any(1).all():
+                return exponents, slopes * [[size], [1]] / (units**exponents).prod(1)
+    return None
+
+
+def exact_ratios(mover: Mover, with_functions: bool) -> Iterator[Product]:
+    """A ratio of polynomials that fits exactly, perhaps with one function in the place of its variables."""
+    sample, usable = mover.sample, mover.sample.weights > 0
+    variables = [Product.of(1, row) for row in np.eye(sample.width)]
+    atoms = _atoms(mover, as_factors=False)[:WITH_FUNCTIONS] if with_functions else []
+    for atom in [None, *atoms]:
+        parts, x = variables, sample.x
+        if atom:
+            kept = ~atom.variables()
+            parts, x = (
+                [*itertools.compress(variables, kept), atom],
+                np.vstack([x[kept], evaluate(atom, sample)]),
+            )
+        if found := _exact_ratio(x[:, usable], sample.y[usable]):
+            sums = []
+            for slopes, side in zip(found[1], (1, -1), strict=True):
+                terms = [parts[0].constant(slope) for slope in slopes if slope]
+                for term, powers in zip(terms, found[0][slopes != 0], strict=True):
+                    for k in np.flatnonzero(powers):
+                        term.multiply(parts[k].copy(), float(powers[k]))
+                sums.append(Factor(SUM, terms, side))
+            yield simplify(parts[0].constant(1, *sums), sample)
+            return
 
 
 def products(mover: Mover, knee: int) -> Iterator[Product]:

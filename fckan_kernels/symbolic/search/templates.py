@@ -124,7 +124,7 @@ class Template(NamedTuple):
 
 _ONE = (1, -1)
 TEMPLATES = [
-    Template(SUM, _shifts, added=(-1, 0.5), powers=(1, -1, 2, -2, 3, 4)),
+    Template(SUM, _shifts, added=(-1, 0.5, -0.5), powers=(1, -1, 2, -2, 0.5, 3, 4)),
     Template(SUM, _crossings, powers=(1, 2)),
     Template(SUM, _features, added=(-1,), plus=1, squared=True, powers=(1,)),
     Template("exp", _rates(1, 1, 1), powers=(1, -1, 2, -2, 0.5)),

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ..expressions.fitting import evaluate
+from ..expressions.rounding import Scored
 from ..expressions.sample import Sample
+from ..expressions.simplify import simplify
 from ..expressions.tree import SUM, Array, Factor, Product
 
 Restore = Callable[[Product], Product]
@@ -17,6 +20,8 @@ POWERS: tuple[int, ...] = (2, -1, 0, -2)
 ONE_SIGN = 0.9
 # Rows whose power of the target is past e to this power get no weight, since their squares would overflow.
 MAX_LOGARITHM = 100
+# A fitted exponent this near to a multiple of 1/2 is taken for that multiple.
+NEARLY_PLAIN = 0.1
 
 
 def _sign_carrier(sample: Sample) -> Array:
@@ -55,6 +60,35 @@ def targets(sample: Sample, knee: int) -> Iterator[tuple[int, Sample, Restore]]:
         weights = np.minimum(weights, np.quantile(weights, 0.9))
         if np.isfinite(weights).all() and weights.any():
             yield power, sample.with_target(np.where(fits, target, 1), weights / weights.max()), restore
+
+
+def remainder(sample: Sample, tree: Scored) -> tuple[Sample, Restore] | None:
+    """The sample without the variables that only multiply `tree` by a plain power, and the way back.
+
+    Even a rough formula tends to have those powers right, and the rest is easier to find in fewer variables.
+    """
+    root = simplify(tree.root.copy(), sample)
+    inside = root.constant(1, *root.factors).variables()
+    halves = (2 * root.exponents).round() / 2
+    outside = ~inside & ~sample.has_zero & (halves != 0) & (abs(root.exponents - halves) < NEARLY_PLAIN)
+    if outside.all() or not outside.any():
+        return None
+    front, kept = Product.of(1, halves * outside), np.flatnonzero(~outside).tolist()
+    scales = evaluate(front, sample)
+    y = sample.y / scales
+    # Dividing leaves relative noise as it is, and magnifies absolute noise where the divisor is small.
+    sizes = abs(scales) * np.median(abs(y))
+    shares = sizes / np.hypot(sizes, min(sample.knees[tree.knee], sizes.max()))
+    flags = sample.signed[kept], sample.has_zero[kept]
+    if not (np.isfinite(y).all() and shares.max() > 0):
+        return None
+
+    def restore(root: Product) -> Product:
+        root = _substitute(root, kept, [], y, sample.width)
+        root.multiply(front)
+        return root
+
+    return Sample(sample.x[kept], y, sample.weights * shares**2, *flags, evidence=sample.evidence), restore
 
 
 def _pairs(gradients: Array) -> list[tuple[float, int, int, float]]:
