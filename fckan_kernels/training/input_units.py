@@ -39,6 +39,8 @@ class Cover(NamedTuple):
 # only if its inputs miss by `ROUGH`, and a new one already if they miss by `CLOSE`. A hidden node is not
 # rescaled for having a narrow range, since training widens it.
 ROUGH, CLOSE, HIDDEN = Cover(0.5, 0.15), Cover(0.98, 0.5), Cover(0.5, 0.0)
+# An equation's points are its whole domain, so its grids need no margin for new rows.
+FULL = Cover(0.98, 0.95)
 
 
 def _centre_and_half_range(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -130,11 +132,12 @@ def _trains(block: Block) -> bool:
 
 
 @torch.no_grad()
-def follow_inputs(model: Network, x: Tensor, *, by_grids: bool) -> bool:
+def follow_inputs(model: Network, x: Tensor, *, by_grids: bool, cover: Cover = CLOSE) -> bool:
     """If `x` misses the first layer, lay every layer's curves over its inputs. Returns whether it did.
 
     That changes the model's function, so it is for the start of a fit. `by_grids` is for a model that has
-    learned something: it stays unless it is far off its grids. Frozen layers always stay.
+    learned something: it stays unless it is far off its grids. Frozen layers always stay. If the model is
+    moved, its first layer's grids end up covering `x` as well as `cover` asks.
     """
     first = [branch[0] for branch in model.stages[0].branches]
     free = [block for block in first if _trains(block)]
@@ -146,7 +149,7 @@ def follow_inputs(model: Network, x: Tensor, *, by_grids: bool) -> bool:
     if not any(each.any() for each in chosen.values()):
         return False
     for block in free:
-        _follow(block, x, chosen[block], CLOSE)
+        _follow(block, x, chosen[block], cover)
 
     def follow_hidden(block: Block, arguments: tuple[Tensor, ...]) -> None:
         if not block.spec.norm:

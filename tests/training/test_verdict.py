@@ -161,14 +161,22 @@ def test_an_answer_that_a_coarse_grid_has_bent_is_not_converged(problem):
     assert error() > 0.03
 
 
-def test_an_epidemic_that_runs_weeks_late_is_not_converged():
+@pytest.mark.parametrize(("start", "end", "grid_size"), [(1e-3, 150, 23), (1e-5, 200, 33)])
+def test_an_epidemic_that_runs_weeks_late_is_not_converged(start, end, grid_size):
     def rates(t, healthy, ill):
         return [-0.3 * healthy * ill, 0.3 * healthy * ill - 0.1 * ill]
 
-    conditions = first_order(rates, [1 - 1e-5, 1e-5], 200, 5, points=200)[1]
-    model = fk.KAN([1, 2], grid_size=40, spline_order=7, dtype=torch.float64)
+    conditions = first_order(rates, [1 - start, start], end, 5, points=300)[1]
+    model = fk.KAN([1, 2], grid_size=grid_size, spline_order=7, dtype=torch.float64)
     with pytest.warns(ConvergenceWarning, match="may be off"):
         fk.solve(model, conditions, time=0)
+
+
+def test_points_that_miss_the_grid_get_all_of_its_intervals():
+    times = torch.linspace(0, 20, 150, dtype=torch.float64)[:, None]
+    model = fk.KAN([1, 1], grid_size=40, spline_order=7, dtype=torch.float64)
+    fk.solve(model, first_order(logistic, [1e-4], 20, 5)[1], time=0)
+    assert (model(times) - 1 / (1 + 9999 * torch.exp(-times))).abs().max() < 1e-4
 
 
 @pytest.mark.parametrize("problem", [(logistic, [1e-4], 20, 34), (van_der_pol, [2.0, 0.0], 12, 50, 5)])

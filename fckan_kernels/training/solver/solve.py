@@ -18,7 +18,7 @@ from ...limits import whole_number
 from ...nn import Network
 from ...nn.state.devices import widest
 from ..arguments import as_input, as_rows, cannot_hold
-from ..input_units import follow_inputs
+from ..input_units import FULL, follow_inputs
 from ..least_squares.result import Constant, Fit
 from ..least_squares.squared_error import MAX_PARAMETERS
 from .condition import MAX_JACOBIAN, Condition, Equation
@@ -110,7 +110,8 @@ def solve(
         start, restore, problem = _loss(model, checked), snapshot(model, unknowns), None
         try:
             if isinstance(model, Network):
-                follow_inputs(model, as_input(model, torch.cat([c.points for c in checked])), by_grids=True)
+                domain = as_input(model, torch.cat([each.points for each in checked]))
+                follow_inputs(model, domain, by_grids=True, cover=FULL)
             with widened(model, trained):
                 report, taken = _reporter(progress), 0
                 match_size(model, checked)

@@ -18,8 +18,8 @@ from .between import midpoints, usable_points
 from .condition import Condition, differ
 from .richer import Linearized, RicherFit, Waves
 
-# The largest error that passes, and the largest standard error, as shares of an output's spread. The second
-# is looser, since the noise of measurements is no fault of the solver's.
+# The largest error or standard error that passes, as a share of an output's spread. With measurements the
+# standard error may reach `MAX_UNCERTAINTY`, since their noise is no fault of the solver's.
 MAX_ERROR, MAX_UNCERTAINTY = 0.02, 0.1
 # An output's spread counts as at least this share of its size.
 MIN_SPREAD = 0.01
@@ -238,7 +238,9 @@ def judge(
             if len(each.parts) == 1 and 2 * len(at) >= rows and not at.equal(condition.points):
                 errors = _left_out_errors(condition, each.parts[0], richer, waves, units)
                 uncertainty = max(uncertainty, _worst_share(errors, spreads))
-    passes = error <= MAX_ERROR and uncertainty <= MAX_UNCERTAINTY
+    has_measurements = any(len(each.parts) == 1 and len(each.residuals) > 1 for each in examined)
+    allowed = MAX_UNCERTAINTY if has_measurements else MAX_ERROR
+    passes = error <= MAX_ERROR and uncertainty <= allowed
 
     values = torch.cat([each.detach().flatten() for each in conditions[0].trained]) / units
     errors, is_undetermined, in_ratios = _constant_errors(examined, values, prior, constants)
@@ -256,7 +258,7 @@ def judge(
             "times as large between the points as on them. Use more points, above all where the solution "
             f"changes fast, or a smaller model.{try_time}"
         )
-    elif not uncertainty <= max(MAX_UNCERTAINTY, error):
+    elif not uncertainty <= max(allowed, error):
         fault = (
             f"The solution may be off by {_amount(uncertainty)}: the conditions do not pin it down at this "
             "residual. Check that no initial or boundary condition is missing. For measurements, use more "
