@@ -183,6 +183,14 @@ def test_bad_input_is_refused_by_name(change, message):
         fk.fit(arguments.pop("model")(), **arguments)
 
 
+@pytest.mark.parametrize("power", [1, -1])
+def test_targets_are_refused_only_where_their_squares_leave_float64(power):
+    x = torch.linspace(-1, 1, 50, dtype=torch.float64)
+    assert 0 < fk.fit(fk.KAN([1, 1]).double(), x, x.sin() * 1e140**power).rmse < 1e-3 * 1e140**power
+    with pytest.raises(ValueError, match="change its unit"):
+        fk.fit(fk.KAN([1, 1]).double(), x, x.sin() * 1e200**power)
+
+
 @pytest.mark.parametrize(
     ("dtype", "x_scale", "y_scale", "y_shift"),
     [

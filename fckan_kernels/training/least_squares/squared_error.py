@@ -17,6 +17,8 @@ from .levenberg import Local
 
 # A step solves a dense system. At this size a matrix takes 130 MB, and each target value 8 million products.
 MAX_PARAMETERS = 4096
+# The targets' spread and its inverse are at most this, so that float64 holds their squares.
+MAX_SPREAD = 1e150
 # How many elements of the Jacobian are held at a time.
 CHUNK_ELEMENTS = 2**22
 # The most rows whose derivatives are made at a time. More would leave the cache before they are multiplied.
@@ -59,6 +61,12 @@ class SquaredError:
         weights = torch.ones_like(self.y[:, 0]) if weights is None else weights.detach().double()
         self.shares = weights / weights.sum()
         self.spreads = spreads_of(self.y[weights > 0], self.shares[weights > 0])
+        for spread in self.spreads.tolist():
+            if not 1 / MAX_SPREAD <= spread <= MAX_SPREAD:
+                raise ValueError(
+                    f"expected y to have a spread from {1 / MAX_SPREAD:g} to {MAX_SPREAD:g}, "
+                    f"got {spread:.2g}; change its unit"
+                )
         self.factors = self.shares.sqrt()[:, None] / self.spreads
         self.rows = max(1, CHUNK_ELEMENTS // (len(in_use) * y.shape[1]))
         self._block, self._held = min(self.rows, BLOCK_ROWS), self.y.new_empty(0)
