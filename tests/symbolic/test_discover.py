@@ -36,6 +36,13 @@ def draw():
         ("log(x1**2 + 1.7*x2)", [[1, 3]] * 2),
         ("x1*sqrt(x2**2 + x3**2)", [[0.1, 10, "log signed"]] * 3),
         ("x1*x2/(x1**2 - x3)", [[0.1, 10, "log signed"]] * 3),
+        ("log(2*x1 + 1) - 2*log(x2 + 3)", [[0, 5], [1, 9]]),
+        ("log(3*x1**3/(exp(1.7*x1/x2) - 1))", [[1, 4]] * 2),
+        ("x1*x2/((x3 - x4)**2 + (x5 + x6)**2)", [[1, 100, "log"]] * 2 + [[0.1, 10, "log signed"]] * 4),
+        ("sqrt((x1 + 2*x2)/(x1**2 + x1*x2 - 0.3*x2**2))", [[4, 9], [1, 5]]),
+        ("sqrt(x1*(1 + sin(x2))/(3 - 2*sin(x2)))", [[1, 10], [0.1, 1.4]]),
+        ("(x1 - 2)*(x2 + 1) + x1*cos(1.5*x2 + 1)", [[0, 5]] * 2),
+        ("x1/(x2*x3**2)", [[1, 10], [8.854e-12, 8.85400001e-12], [0.1, 2]]),
         pytest.param("sqrt((x1 - x2)**2 + (x3 - x4)**2)", [[1, 5]] * 4, marks=pytest.mark.slow),
     ],
 )
@@ -49,6 +56,12 @@ def test_laws_are_recovered_through_noise_as_often_as_the_docs_say():
     attempts = [recovery.attempt(law, 0.02, rows=200) for law in laws]
     right, trusted = np.array([(right, found.trusted[0]) for found, right, _ in attempts]).T
     assert right.mean() >= 0.88 and right[trusted].all() and trusted[right].mean() > 0.5
+
+
+def test_a_polynomial_with_whole_coefficients_is_found_through_noise_and_is_defined_at_zero():
+    law = {"formula": "3*x1**5 + x1**3 - 2*x1**2 + x1", "ranges": [[0, 1]]}
+    found, right, _ = recovery.attempt(law, 0.02, rows=200)
+    assert right and found[0].is_polynomial() and found.evaluate(np.zeros(1)) == 0
 
 
 def test_the_plainest_form_is_printed_and_evaluates_as_printed(draw):

@@ -177,7 +177,7 @@ class Beam:
             if self.exact or not parents:
                 break
             last = parents[0]
-        if last and not self.exact and self.sample.width > 1 and last.error < 1e-3:
+        if last and not self.exact and self.sample.width > 1 and last.error < 10 * self.best.error:
             self.replace_curves(last)
 
     def replace_curves(self, tree: Scored) -> None:

@@ -103,6 +103,14 @@ def familiar(root: Product, sample: Sample) -> Product:
             ):
                 for term in (host, *factor.terms):
                     term.coefficient *= -1
+            if factor.is_sum and not any(term.free.any() for term in (host, *factor.terms)):
+                # x²·(x + 1/x) becomes x·(x² + 1), which is defined at 0 too.
+                lowest = np.min([term.exponents for term in factor.terms], axis=0)
+                cleared = (lowest < 0) & (lowest % 1 == 0) & (host.exponents + lowest >= 0)
+                divisor = Product.of(1, lowest * cleared, exact=True)
+                host.multiply(divisor)
+                for term in factor.terms:
+                    term.multiply(divisor, -1)
             sizes = [abs(term.coefficient) for term in factor.terms]
             usual = max(sizes, key=sizes.count)
             if (

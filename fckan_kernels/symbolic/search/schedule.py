@@ -23,6 +23,9 @@ FIRST, IN_A_VIEW, LATER, LAST = 3, 2, 10, 2
 FINALISTS = 8
 # How many guesses of a logarithm are fitted to see whether the others are worth fitting.
 FIRST_LOGARITHMS = 9
+# A tree with a curve in it may end a search early if its price is at most this. A pricier one with few
+# fitted numbers may be an imitation whose exponents were rounded.
+SHORT_PRICE = 45.0
 # Residuals whose `pattern` is below this many standard deviations are taken for noise.
 NO_PATTERN = 3.5
 # If an exact tree without one of its parts has a squared error below this, that shorter tree is tried with
@@ -38,11 +41,11 @@ def pattern(tree: Scored, sample: Sample) -> float:
 class Search:
     """One search on `sample`, for formulas of the given `functions` and of at most `max_size` operations."""
 
-    def __init__(self, sample: Sample, functions: frozenset[str], max_size: int, inner: bool = False) -> None:
-        self.inner, self._tried = inner, set()
+    def __init__(self, sample: Sample, functions: frozenset[str], max_size: int) -> None:
         self.sample, self.functions, self.max_size = sample, functions, max_size
         self.beam = Beam(Mover(sample.take(slice(ROWS), EVIDENCE), functions), max_size)
         self._patterns: dict[float, float] = {}
+        self._remainders: set[bytes] = set()
 
     def _explained(self) -> bool:
         """Whether the best tree leaves only noise."""
@@ -61,10 +64,12 @@ class Search:
         """
         beam, best = self.beam, self.beam.best
         curved = any(not factor.is_sum for factor in best.root.all_factors())
-        short = any_length or prices.price(best.root, beam.sample)[1] <= (1 if curved else 2)
+        price, numbers = prices.price(best.root, beam.sample)
+        short = any_length or (numbers <= 1 and price <= SHORT_PRICE if curved else numbers <= 2)
         return beam.exact or (short and beam.is_grown(best) and self._explained())
 
-    def _explore(self, beam: Beam, trees: int) -> None:
+    def _explore(self, beam: Beam, trees: int) -> Scored:
+        """Start `beam` and grow this many `trees`. Return the product of powers that `|y|` follows."""
         envelope = beam.start()
         if beam is self.beam:
             self._guess()
@@ -72,15 +77,15 @@ class Search:
             if beam.exact or (beam is self.beam and k and self._done()):
                 break
             beam.grow(None if k else envelope)
+        return envelope
 
     def _guess(self) -> None:
         """Offer the beam each kind of first guess."""
         beam, knee = self.beam, min(self.beam.best.knee, 1)
-        for kind in (sparse.polynomials, sparse.products):
+        for kind in (sparse.polynomials, sparse.whole_polynomials, sparse.products):
             if not beam.exact:
                 beam.offer(kind(beam.mover, knee))
-        if not beam.exact:
-            beam.offer(sparse.exact_ratios(beam.mover, self.inner))
+        self._try_exact_ratios(with_functions=False)
         beam.add_function_sums()
         if not beam.exact:
             beam.offer(sparse.monomial_terms(beam.mover, sparse.CANDIDATES).ratios(knee))
@@ -123,8 +128,6 @@ class Search:
                 view.add_curves(view.constant)
             if not view.exact:
                 view.offer(sparse.polynomials(view.mover, 0))
-            if power == 2 and not view.exact:
-                view.offer(sparse.exact_ratios(view.mover, self.inner))
             view.add_function_sums()
             for _ in range(IN_A_VIEW if power != -2 else 0):
                 if not view.exact:
@@ -146,20 +149,29 @@ class Search:
                 self._try_targets(view)
             self._adopt(view, restore, beam)
 
-    def _try_remainder(self) -> None:
-        """Search what is left of `y` without the variables that only multiply it."""
-        if self.inner or self._done(any_length=True):
+    def _try_remainder(self, tree: Scored) -> None:
+        """Search what is left of `y` without the variables that only multiply `tree`."""
+        if self._done() or not (view := views.remainder(self.beam.sample, tree)):
             return
-        if (view := views.remainder(self.beam.sample, self.beam.best)) and (
-            key := view[0].x.tobytes()
-        ) not in self._tried:
-            self._tried.add(key)
-            search = Search(view[0], self.functions, self.max_size, inner=True)
+        sample, restore = view
+        if (key := sample.y.tobytes()) not in self._remainders:
+            self._remainders.add(key)
+            search = Search(sample, self.functions, self.max_size)
             search._explore(search.beam, 1)
+            search._try_exact_ratios(with_functions=True)
             search._try_targets(search.beam)
             if not search._done():
                 search._try_combinations()
-            self._adopt(search.beam, view[1], self.beam)
+            self._adopt(search.beam, restore, self.beam)
+
+    def _try_exact_ratios(self, with_functions: bool) -> None:
+        """Of `y` and of its square."""
+        beam = self.beam
+        if not beam.exact:
+            beam.offer(sparse.exact_ratios(beam.mover, with_functions))
+        _, sample, restore = next(views.targets(beam.sample, beam.best.knee), (0, None, None))
+        if sample and restore and not beam.exact:
+            beam.offer(map(restore, sparse.exact_ratios(beam.mover.for_target(sample), with_functions)))
 
     def _judge(self) -> Beam:
         """The best trees, and the best of each size, on all the rows."""
@@ -192,7 +204,7 @@ class Search:
 
     def run(self, give_up: float) -> Beam:
         """The final trees. The search ends early if its first trees leave over `give_up` of the spread."""
-        self._explore(self.beam, FIRST if give_up == math.inf else 1)
+        envelope = self._explore(self.beam, FIRST if give_up == math.inf else 1)
         if min(each.error for each in self.beam.trees.values()) > give_up**2:
             return self.beam
         self._add_waves()
@@ -203,10 +215,11 @@ class Search:
         for step in (self.beam.add_curves, self.beam.grow):
             if not self._done():
                 step(self.beam.constant)
-        self._try_remainder()
+        self._try_remainder(self.beam.best)
         if not self._done():
             self._try_combinations()
         self._try_targets(self.beam)
+        self._try_remainder(envelope)
         if not self._done():
             self.beam.add_function_sums(ratios=True)
             self._add_waves()
@@ -217,5 +230,5 @@ class Search:
             self.beam.grow()
             if k == LATER // 2:
                 self.beam.regrow(self.beam.best)
-        self._try_remainder()
+        self._try_remainder(self.beam.best)
         return self._judge()

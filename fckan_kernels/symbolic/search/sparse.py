@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ..expressions import prices
-from ..expressions.fitting import evaluate
+from ..expressions.fitting import covariance, evaluate
 from ..expressions.rounding import Scored
 from ..expressions.sample import FLOOR, Sample
 from ..expressions.simplify import multiplied_out, simplify
@@ -36,6 +36,8 @@ MAX_DEGREE, POLYNOMIAL_TERMS = 10, 45
 MAX_RATIO_DEGREE, NULL_GAP = 4, 1e-3
 # How many more rows than coefficients that matrix has.
 SPARE_ROWS = 20
+# What the surest coefficient of a whole polynomial may be, as fitted, in units of the common factor.
+MULTIPLES = np.outer([1, 2, 3], np.linspace(0.8, 1.2, 41)).ravel()
 
 
 def _eliminated(columns: Array, target: Array) -> tuple[Array, int]:
@@ -238,6 +240,41 @@ def _by_degree(width: int) -> Iterator[Array]:
     for degree in range(MAX_DEGREE + 1):
         for each in itertools.combinations_with_replacement(np.eye(width), degree):
             yield sum(each, np.zeros(width))
+
+
+def _whole_multiples(columns: Array, target: Array) -> tuple[float, Array]:
+    """A unit, and for each of `columns` a whole number of units, that fit `target` at the least cost.
+
+    Alike columns leave each coefficient vague, but not once the others are fixed. So for each trial unit they
+    are rounded one at a time, surest first, with the rest fitted again.
+    """
+    spread = covariance(columns)
+    slopes = spread @ (columns @ target)
+    surest = slopes[(slopes**2 / spread.diagonal()).argmax()]
+    options, left = np.outer(MULTIPLES, slopes / surest), list(range(len(slopes)))
+    while left:
+        left.remove(k := min(left, key=lambda k: spread[k, k]))
+        options += np.outer(options[:, k].round() - options[:, k], spread[k] / spread[k, k])
+        spread = spread - np.outer(spread[k], spread[k] / spread[k, k])
+    options = np.nan_to_num(options.round(), posinf=0, neginf=0)
+    values = options @ columns
+    units = values @ target / ((values**2).sum(1) + 1e-300)
+    errors = ((target - units[:, None] * values) ** 2).sum(1) + 1e-300
+    own = (prices.TERM + prices.VARIABLE) * (options != 0) + 3 * np.log(abs(options).clip(1))
+    best = (len(target) * np.log(errors) + own.sum(1)).argmin()
+    return units[best], options[best]
+
+
+def whole_polynomials(mover: Mover, knee: int) -> Iterator[Product]:
+    """One number times a sum of single variables' powers with whole coefficients, for each degree."""
+    sample = mover.sample
+    outer, units = sample.sensitivity(sample.y, knee), np.eye(sample.width)
+    for degree in range(min(MAX_DEGREE, (MAX_TERMS - 1) // sample.width), 2, -1):
+        exponents = np.vstack([0 * units[0], *(power * units for power in range(1, degree + 1))])
+        columns = outer * sample.monomials(exponents, exponents % 2 == 1)
+        unit, wholes = _whole_multiples(columns, outer * sample.y)
+        if terms := [Product.of(n, row, exact=True) for n, row in zip(wholes, exponents, strict=True) if n]:
+            yield terms[0].constant(unit, Factor(SUM, terms))
 
 
 def polynomials(mover: Mover, knee: int) -> Iterator[Product]:

@@ -198,8 +198,8 @@ class Assessment:
             return Verdict(True, "it is exact on rows that it was not fitted to")
         if self.noise * math.sqrt(max(self.numbers, 1) / independent) > MAX_STANDARD_ERROR:
             return Verdict(False, "the rows are too few for their noise to settle a formula's form")
-        if self._worse_when_held_out():
-            return Verdict(False, "it is much worse on rows that it was not fitted to")
+        if self.held_out > MAX_NOISE or self._worse_when_held_out():
+            return Verdict(False, "it predicts poorly on rows that it was not fitted to")
         if self.numbers > MAX_NUMBERS or self.price > MAX_PRICE or self._is_series():
             return Verdict(False, "it needs more parts or fitted numbers than laws usually do")
         if self._agreement(rows) < CONFIDENCE:
