@@ -1,5 +1,6 @@
 """The work of `fckan predict`."""
 
+import warnings
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -8,8 +9,13 @@ from typing import Any
 import pandas as pd
 
 from ..tables.cells import loosely
-from ..tables.columns import Column
+from ..tables.columns import Column, TableWarning
 from ..tables.files import FileOptions, read_table
+
+
+def _as_written(name: str) -> Column:
+    """A column of categories, which is read as it is written. An id keeps its zeros and all of its digits."""
+    return Column(name, "category", ("",))
 
 
 def _as_given(cells: pd.Series) -> pd.Series:
@@ -27,13 +33,16 @@ def _read(
     used = [model.columns_[k] for k in sorted({k for feature in model.features_ for k in feature.columns})]
     spellings = {loosely(column.name): column.name for column in used}
     keep = list(dict.fromkeys(spellings.get(loosely(name), name) for name in keep))
-    # A column of categories is read as it is written, so an id keeps its zeros and all of its digits.
-    known = used + [Column(name, "category", ("",)) for name in keep if loosely(name) not in spellings]
-    table = read_table(path, [column.name for column in known], options, known=known)
+    known = used + [_as_written(name) for name in keep if loosely(name) not in spellings]
+    names = [column.name for column in known]
+    table = written = read_table(path, names, options, known=known)
+    if any(column.name in keep for column in used):  # the model needs its numbers, and the user its spelling
+        with warnings.catch_warnings(action="ignore", category=TableWarning):
+            written = read_table(path, names, options, known=list(map(_as_written, names)))
     rows = table[[column.name for column in used]].reindex(columns=[column.name for column in model.columns_])
     if not hasattr(model, "feature_names_in_"):
         rows.columns = range(rows.shape[1])
-    return rows, pd.DataFrame({name: _as_given(table[name]) for name in keep}, table.index)
+    return rows, pd.DataFrame({name: _as_given(written[name]) for name in keep}, table.index)
 
 
 def predictions(

@@ -169,6 +169,16 @@ def test_an_insurers_options_reach_the_model_and_its_predictions(fckan):
     assert found["rate"] @ table["years"] == pytest.approx(table["rate"] @ table["years"], rel=0.01)
 
 
+def test_a_kept_column_that_is_also_an_input_is_written_as_it_was_given(fckan):
+    sizes = np.random.default_rng(0).uniform(1, 9, 60)
+    lines = [f"{k:06};{size:.2f};{3 * size:.1f}".replace(".", ",") for k, size in enumerate(sizes)]
+    Path("lots.csv").write_text("\n".join(["Lot;size;price", *lines]))
+    assert fckan("fit lots.csv --target price --no-formula --out run")[0] == 0
+    found = pd.read_csv(io.StringIO(fckan("predict run lots.csv --keep lot --keep size")[1]), dtype=str)
+    assert found[["Lot", "size"]].to_numpy().tolist() == [line.split(";")[:2] for line in lines]
+    assert found["price"].astype(float).to_numpy() == pytest.approx(3 * sizes, abs=0.3)
+
+
 def test_balanced_classes_are_scored_as_balanced_beside_their_baselines(fckan):
     x, noise = np.random.default_rng(0).normal(size=(2, 1000))
     pd.DataFrame({"x": x, "bad": x + noise > 2}).to_csv("loans.csv", index=False)
