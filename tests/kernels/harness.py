@@ -76,6 +76,8 @@ class Target:
             results = call(self.backend, operator, placed)
         assert all(band.isnan().all() for band in buffers.bands), f"{operator} wrote outside a buffer"
         assert all(result is None or result.is_contiguous() for result in results)
+        # Inductor asserts that an operator's results are aligned to 16 bytes within their storage.
+        assert not any(each.storage_offset() * each.itemsize % 16 for each in results if each is not None)
         return tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
 
     def check(self, operator, *arguments, layout="contiguous", precision=None):

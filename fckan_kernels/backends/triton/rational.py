@@ -23,7 +23,10 @@ def _sign(x):
 
 @triton.jit
 def _parts(at, i, numerator, denominator, LAYER: tl.constexpr):
-    """`at` within the reach and the factor that restores it; there, the curve, its slope and 1 / divisor."""
+    """`u`, which is `at` clamped to `±REACH`, and the factor `at / u`.
+
+    They are followed by three values at `u`: the curve, its slope, and the inverse of its denominator.
+    """
     u, stretch = limited(at, REACH), tl.where(tl.abs(at) > REACH, tl.abs(at) * (1 / REACH), 1.0)
     v, above, above_slope = u if LAYER.signed else tl.abs(u), tl.zeros_like(u), tl.zeros_like(u)
     for k in tl.static_range(ABOVE - 1, -1, -1):
@@ -98,8 +101,6 @@ def backward(
     else:
         each_group.zero_()
     above, below = each_group.split([ABOVE.value, BELOW.value], 1)
-    return [
-        grad_input,
-        above.sum(0, keepdim=True).to(numerator.dtype),
-        below.to(denominator.dtype).contiguous(),
-    ]
+    # With one group `below` is already contiguous, but a compiled graph expects a result with no offset.
+    grad_denominator = denominator.new_empty(denominator.shape).copy_(below)
+    return [grad_input, above.sum(0, keepdim=True).to(numerator.dtype), grad_denominator]
