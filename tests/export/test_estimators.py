@@ -77,6 +77,15 @@ def test_c_predicts_as_the_estimator_does(tmp_path, kind):
     assert json.loads(line.split(": ", 1)[1].removesuffix(":")) == HOSTILE
 
 
+def test_c_does_not_pass_off_a_nan_as_the_least_prediction(tmp_path):
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    estimator = FCKANRegressor(2, max_iter=3, random_state=0).fit(x, x.sum(1).clip(min=0))
+    fk.export_c(estimator, tmp_path / "net.c")
+    # Both columns raise the prediction, so opposite infinities leave it undefined.
+    y = call(tmp_path / "net.c", np.float32([[-9, -9], [np.inf, -np.inf]]), level="-O0")
+    assert y[0] == 0 and y[1].isnan()
+
+
 def run_onnx(path, x):
     session = pytest.importorskip("onnxruntime").InferenceSession(path, providers=["CPUExecutionProvider"])
     return session.run(["y"], {"x": x})[0], session.get_modelmeta().custom_metadata_map

@@ -70,10 +70,11 @@ def write_pipeline(source: Source, pipeline: Pipeline) -> None:
     source.each(
         outputs, f"out[o] = (out[o] + (double){last}[o]) * {arrays['unit']}[o] + {arrays['offset']}[o];"
     )
-    for function, bounds in (("fmax", pipeline.floor), ("fmin", pipeline.ceiling)):
+    # These are comparisons because `fmax` and `fmin` would turn a NaN into the bound.
+    for beyond, bounds in (("<", pipeline.floor), (">", pipeline.ceiling)):
         for k, bound in enumerate(bounds.tolist()):
             if math.isfinite(bound):
-                source.add(f"out[{k}] = {function}(out[{k}], {_double(bound)});")
+                source.add(f"if (out[{k}] {beyond} {_double(bound)}) out[{k}] = {_double(bound)};")
     _write_link(source, pipeline.link, outputs)
 
 
