@@ -16,7 +16,7 @@ from .block import Block
 from .inputs import forward_other, result_dtype
 from .printing import describe, framed
 from .spec import NetworkSpec, one_of
-from .stage import Stage, width_of
+from .stage import Stage, checked, width_of
 from .state import extra_state
 from .state.parameters import stored_parameter
 from .term import Term
@@ -59,7 +59,7 @@ class Network(Pretrainable):
     @property
     def spec(self) -> NetworkSpec:
         """The network as it now is."""
-        return NetworkSpec(tuple(stage.spec for stage in self.stages), self.kind)
+        return NetworkSpec(tuple(checked(stage).spec for stage in self.stages), self.kind)
 
     def blocks(self) -> Iterator[Block]:
         """Every block, in the order that they run."""
@@ -85,7 +85,8 @@ class Network(Pretrainable):
         module: Any = self
         for name in _TO_FIRST_TERM:
             children = module._modules
-            module = children[name] if name in children else getattr(module, name)  # through a wrapper
+            # Only a wrapper lacks the child, and it passes the attribute on from the module inside.
+            module = children[name] if name in children else getattr(checked(module), name)
         return stored_parameter(module, "weight")
 
     def lower(self, steps: Lowering, x: int) -> int:

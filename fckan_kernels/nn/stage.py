@@ -1,11 +1,13 @@
 """Parallel branches and the combiner where they meet."""
 
 import dataclasses
+import inspect
 import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from .._torch import is_replica
 from ..functions.combiners import combiner
@@ -21,12 +23,35 @@ def _transposed_mixing(stage: Any) -> list[Tensor]:
     return [parameter(stage, "mixing").T]
 
 
+def _takes_dtype(wrapper: nn.Module) -> bool:
+    """Whether `wrapper(x, dtype)` is a valid call, as it is for a stage or a block."""
+    try:
+        inspect.signature(wrapper.forward).bind(None, None)
+    except TypeError:
+        return False
+    return True
+
+
+def checked(module: Any) -> Any:
+    """`module`, which must be a stage, a block, or a wrapper that passes its arguments on to one."""
+    if isinstance(module, (Stage, Block)) or (
+        _wrapped(module) and (is_dynamo_compiling() or _takes_dtype(module))
+    ):
+        return module
+    raise TypeError(
+        f"expected only the network's own stages and blocks in model.stages, got {type(module).__name__}; "
+        "to add a layer, use nn.Sequential(model, layer), and to wrap one, pass all of its arguments on"
+    )
+
+
+def _wrapped(module: Any) -> list[Any]:
+    return [each for each in module.modules() if isinstance(each, (Stage, Block))]
+
+
 def width_of(module: Any) -> int:
     """The output width of a stage or a block. If a wrapper has replaced it, that of the one inside."""
-    if not isinstance(module, (Stage, Block)):
-        inside = [each for each in module.modules() if isinstance(each, (Stage, Block))]
-        return width_of(inside[0]) if inside else 0
-    return module._spec.out_features
+    inner = module if isinstance(module, (Stage, Block)) else _wrapped(checked(module))[0]
+    return inner._spec.out_features
 
 
 class Stage(Lowerable):
@@ -74,7 +99,7 @@ class Stage(Lowerable):
 
     @property
     def spec(self) -> StageSpec:
-        branches = tuple(tuple(block.spec for block in branch) for branch in self.branches)
+        branches = tuple(tuple(checked(block).spec for block in branch) for branch in self.branches)
         return dataclasses.replace(
             self._spec, branches=branches, output_affine=self.output_affine is not None
         )

@@ -81,3 +81,25 @@ def test_a_wrong_input(x, error, message):
 def test_a_range_that_float32_cannot_hold_is_refused(grid_range):
     with pytest.raises(ValueError, match="rescale the input"):
         fk.KANLayer(3, 4, grid_range=grid_range)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda stages: stages.append(torch.nn.Tanh()),
+        lambda stages: stages.insert(0, torch.nn.Dropout()),
+        lambda stages: stages.append(fk.KANLayer(1, 1)),
+        lambda stages: stages.append(torch.nn.Sequential(stages.pop(0), torch.nn.Tanh())),
+        lambda stages: stages[0].branches[0].append(torch.nn.Tanh()),
+        lambda stages: stages[0].branches[0].insert(0, torch.nn.Tanh()),
+    ],
+    ids=["last", "first", "network", "sequential", "last block", "first block"],
+)
+def test_another_module_among_the_stages_is_named(change):
+    model, x = fk.KAN([2, 3, 1]), torch.zeros(4, 2)
+    model(x)
+    change(model.stages)
+    with pytest.raises(TypeError, match=r"got (Tanh|Dropout|KANLayer|Sequential); .*nn.Sequential\(model"):
+        model(x)
+    with pytest.raises(TypeError, match=r"in model\.stages"):
+        model.state_dict()
