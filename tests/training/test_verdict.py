@@ -161,12 +161,18 @@ def test_an_answer_that_a_coarse_grid_has_bent_is_not_converged(problem):
     assert error() > 0.03
 
 
-@pytest.mark.parametrize(("start", "end", "grid_size"), [(1e-3, 150, 23), (1e-5, 200, 33)])
-def test_an_epidemic_that_runs_weeks_late_is_not_converged(start, end, grid_size):
+@pytest.mark.parametrize(
+    ("start", "end", "grid_size", "rows"),
+    [(1e-3, 150, 23, 1), (1e-3, 150, 23, 2), (1e-3, 150, 23, 3), (1e-5, 200, 33, 1)],
+)
+def test_an_epidemic_that_runs_weeks_late_is_not_converged(start, end, grid_size, rows):
+    """A boundary of several `rows` must not get the allowance of noisy measurements."""
+
     def rates(t, healthy, ill):
         return [-0.3 * healthy * ill, 0.3 * healthy * ill - 0.1 * ill]
 
     conditions = first_order(rates, [1 - start, start], end, 5, points=300)[1]
+    conditions[1] = ([0.0] * rows, conditions[1][1])
     model = fk.KAN([1, 2], grid_size=grid_size, spline_order=7, dtype=torch.float64)
     with pytest.warns(ConvergenceWarning, match="may be off"):
         fk.solve(model, conditions, time=0)

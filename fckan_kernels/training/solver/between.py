@@ -32,14 +32,12 @@ def midpoints(points: Tensor, most_rows: int) -> Tensor:
     return torch.where(safe[:, None], (points + points[near[each, each % (2 * inputs)]]) / 2, points)
 
 
-def usable_points(condition: Condition, residuals: Tensor, others: Tensor) -> Tensor | None:
-    """`others`, with the condition's own points where it is not finite on them. `residuals` are on its own.
-
-    It is `None` if they are no new points, or if the equation reads data of its own for each row.
-    """
-    if others.equal(condition.points):
-        return None
+def reads_row_data(condition: Condition, residuals: Tensor) -> bool:
+    """Whether the equation reads data of its own for each row. `residuals` are on the condition's points."""
     shifted = condition.residuals(condition.points.roll(1, 0)).detach().roll(-1, 0)
-    if differ(shifted, residuals) and not torch.allclose(shifted, residuals, rtol=0.1, atol=0):
-        return None
+    return differ(shifted, residuals) and not torch.allclose(shifted, residuals, rtol=0.1, atol=0)
+
+
+def usable_points(condition: Condition, others: Tensor) -> Tensor:
+    """`others`, with the condition's own points where its residuals are not finite on them."""
     return torch.where(condition.residuals(others).isfinite().all(1, keepdim=True), others, condition.points)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..least_squares.error_bars import WIDENING
 from ..least_squares.jacobian import add_gram, jacobian, trained
 from ..least_squares.posterior import covariance_root, standard_errors
-from .between import midpoints, usable_points
+from .between import midpoints, reads_row_data, usable_points
 from .condition import Condition, differ
 from .richer import Linearized, RicherFit, Waves
 
@@ -59,6 +59,8 @@ class _Examined(NamedTuple):
         derivatives: Theirs, `[rows · k, columns]`, divided by the root of their number as in the loss.
         on, between: The mean squared residual on the points, and between them if it can be taken there.
         parts: The condition for the richer model, on both sets of points.
+        is_measured: Whether the condition reads data for each row, and so may have noise. Two rows do not
+            count, since they are usually the two ends of an interval.
     """
 
     residuals: Tensor
@@ -66,6 +68,7 @@ class _Examined(NamedTuple):
     on: float
     between: float
     parts: list[Linearized]
+    is_measured: bool
 
 
 def _examine(condition: Condition, others: Tensor, units: Tensor, waves: Waves) -> _Examined:
@@ -78,12 +81,13 @@ def _examine(condition: Condition, others: Tensor, units: Tensor, waves: Waves) 
         return Linearized(points, residuals * share, derivatives, waves.jacobian(condition, points) * share)
 
     own, residuals = linearized(condition.points), condition.residuals().detach()
-    between = usable_points(condition, residuals, others)
+    is_measured = len(residuals) > 2 and reads_row_data(condition, residuals)
+    between = None if is_measured or others.equal(condition.points) else usable_points(condition, others)
     # Where there are no new points, the own ones count twice, so that the conditions still count alike.
     doubled = (each * 2**0.5 for each in own[1:])
     parts = [Linearized(own.points, *doubled)] if between is None else [own, linearized(between)]
     squares = [float(each.residuals.square().sum()) for each in (own, own if between is None else parts[1])]
-    return _Examined(residuals, own.in_weights, squares[0], squares[1], parts)
+    return _Examined(residuals, own.in_weights, squares[0], squares[1], parts, is_measured)
 
 
 def _spreads(outputs: Tensor) -> Tensor:
@@ -234,12 +238,11 @@ def judge(
         spreads = _final_spreads(conditions, outputs, moved)
         error, uncertainty = _worst_share(moved, spreads), _worst_share(errors, spreads)
         for condition, each, at in zip(conditions, examined, others, strict=True):
-            # A condition that fills the region, and reads data of its own for each row.
-            if len(each.parts) == 1 and 2 * len(at) >= rows and not at.equal(condition.points):
+            # These are measurements that fill the region, and not only a boundary.
+            if each.is_measured and 2 * len(at) >= rows and not at.equal(condition.points):
                 errors = _left_out_errors(condition, each.parts[0], richer, waves, units)
                 uncertainty = max(uncertainty, _worst_share(errors, spreads))
-    has_measurements = any(len(each.parts) == 1 and len(each.residuals) > 1 for each in examined)
-    allowed = MAX_UNCERTAINTY if has_measurements else MAX_ERROR
+    allowed = MAX_UNCERTAINTY if any(each.is_measured for each in examined) else MAX_ERROR
     passes = error <= MAX_ERROR and uncertainty <= allowed
 
     values = torch.cat([each.detach().flatten() for each in conditions[0].trained]) / units
