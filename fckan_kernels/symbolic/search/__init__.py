@@ -1,8 +1,9 @@
 """The search behind `discover`.
 
 `find` takes one output from its rows to its formula. The `beam` holds the best trees so far. It gets its
-first from `sparse` regression and `waves`, and grows them by `moves`, which a linear `screen` picks from
-thousands of `monomials` and `templates`. `schedule` has the order of the work, and `verdict` judges it.
+first from `sparse` regression, `polynomials` and `waves`, and grows them by `moves`, which a linear `screen`
+picks from thousands of `monomials` and `templates`. `schedule` has the order of the work, and `verdict`
+judges the result.
 """
 
 import math

@@ -11,6 +11,7 @@ from ..expressions.simplify import simplify
 from . import smoother, sparse, views
 from .beam import Beam
 from .moves import Mover
+from .polynomials import exact_ratios, pruned_polynomials, whole_polynomials
 from .rewrites import completed_squares, with_faint_factors
 from .waves import modulated_wave
 
@@ -82,7 +83,7 @@ class Search:
     def _guess(self) -> None:
         """Offer the beam each kind of first guess."""
         beam, knee = self.beam, min(self.beam.best.knee, 1)
-        for kind in (sparse.polynomials, sparse.whole_polynomials, sparse.products):
+        for kind in (pruned_polynomials, whole_polynomials, sparse.products):
             if not beam.exact:
                 beam.offer(kind(beam.mover, knee))
         self._try_exact_ratios(with_functions=False)
@@ -127,7 +128,7 @@ class Search:
             if power == 0 and not view.exact:
                 view.add_curves(view.constant)
             if not view.exact:
-                view.offer(sparse.polynomials(view.mover, 0))
+                view.offer(pruned_polynomials(view.mover, 0))
             view.add_function_sums()
             for _ in range(IN_A_VIEW if power != -2 else 0):
                 if not view.exact:
@@ -165,13 +166,13 @@ class Search:
             self._adopt(search.beam, restore, self.beam)
 
     def _try_exact_ratios(self, with_functions: bool) -> None:
-        """Of `y` and of its square."""
+        """Offer a ratio of polynomials that equals `y`, or the root of one that equals its square."""
         beam = self.beam
         if not beam.exact:
-            beam.offer(sparse.exact_ratios(beam.mover, with_functions))
-        _, sample, restore = next(views.targets(beam.sample, beam.best.knee), (0, None, None))
-        if sample and restore and not beam.exact:
-            beam.offer(map(restore, sparse.exact_ratios(beam.mover.for_target(sample), with_functions)))
+            beam.offer(exact_ratios(beam.mover, with_functions))
+        for _, sample, restore in views.targets(beam.sample, beam.best.knee, powers=(2,)):
+            if not beam.exact:
+                beam.offer(map(restore, exact_ratios(beam.mover.for_target(sample), with_functions)))
 
     def _judge(self) -> Beam:
         """The best trees, and the best of each size, on all the rows."""

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ..expressions import prices
-from ..expressions.fitting import covariance, evaluate
+from ..expressions.fitting import evaluate
 from ..expressions.rounding import Scored
 from ..expressions.sample import FLOOR, Sample
-from ..expressions.simplify import multiplied_out, simplify
+from ..expressions.simplify import multiplied_out
 from ..expressions.tree import SUM, Array, Factor, Product, sum_of
 from .moves import Mover
 from .screen import Bank, Screen
@@ -29,19 +29,10 @@ PAIRED, PAIRED_UP_TO, ANCHORS = 350, 4, 24
 CANDIDATES, WITH_FUNCTIONS = 1500, 300
 # An argument may be an angle in radians, or an exponent, if its middle 90 % spans about this much.
 NATURAL_SPAN = (0.2, 100)
-# The highest degree of a polynomial, and the most terms that it has before the needless are taken away.
-MAX_DEGREE, POLYNOMIAL_TERMS = 10, 45
-# The highest degree in an exact ratio of polynomials. A matrix counts as having one null vector if its least
-# singular value is under `NULL_GAP` of the next.
-MAX_RATIO_DEGREE, NULL_GAP = 4, 1e-3
-# How many more rows than coefficients that matrix has.
-SPARE_ROWS = 20
-# What the surest coefficient of a whole polynomial may be, as fitted, in units of the common factor.
-MULTIPLES = np.outer([1, 2, 3], np.linspace(0.8, 1.2, 41)).ravel()
 
 
-def _eliminated(columns: Array, target: Array) -> tuple[Array, int]:
-    """The least-squares coefficients of `columns`, and the column that is missed least."""
+def least_needed(columns: Array, target: Array) -> tuple[Array, int]:
+    """The least-squares coefficients of `columns`, and the index of the column that the fit needs least."""
     sizes = np.linalg.norm(columns, axis=1) + 1e-300
     inverse = np.linalg.pinv(np.nan_to_num(columns.T / sizes), 1e-12)
     slopes = inverse @ target
@@ -61,10 +52,8 @@ def _subsets(
 
     `bank` has them in float32 and at any scale, and `column(k)` exactly. `outer` weights the rows.
     """
-    target, exact = (
-        outer * target,
-        functools.cache(lambda k: np.nan_to_num(outer * column(k), posinf=0, neginf=0)),
-    )
+    target = outer * target
+    exact = functools.cache(lambda k: np.nan_to_num(outer * column(k), posinf=0, neginf=0))
     floor, evidence = FLOOR * (target @ target), sample.evidence
 
     def columns(chosen: Sequence[int]) -> Array:
@@ -106,7 +95,7 @@ def _subsets(
         chosen = list(min(tuple(chosen), best[len(chosen)], key=cost))
         for k in list(chosen) if 1 < len(chosen) <= MAX_TERMS // 2 else ():  # swap each term for a better one
             chosen = list(min(tuple(chosen), *extended([j for j in chosen if j != k], 1), key=cost))
-        slopes, least = _eliminated(columns(chosen), target)
+        slopes, least = least_needed(columns(chosen), target)
         yield chosen.copy(), slopes
         del chosen[least]
 
@@ -123,8 +112,11 @@ def _arguments(sample: Sample) -> Iterator[list[Product]]:
         yield from ([term(1, each)] for each in (first + second, first - second, second - first))
 
 
-def _atoms(mover: Mover, as_factors: bool) -> list[Product]:
-    """Functions of `_arguments` with no fitted number, cheapest first. Factors include plain sums."""
+def common_functions(mover: Mover, as_factors: bool) -> list[Product]:
+    """Functions of `_arguments` with no fitted number, cheapest first.
+
+    `as_factors` chooses those that are worth raising to a power: plain sums too, but no exponentials.
+    """
     sample = mover.sample
     one, factors = Product.of(1, np.zeros(sample.width), exact=True), []
     for terms in _arguments(sample):
@@ -207,7 +199,7 @@ def monomial_terms(mover: Mover, count: int | None = None) -> Dictionary:
 
 def function_terms(mover: Mover, best: Scored) -> Dictionary:
     """The cheapest terms with functions, those most like the residuals of `best`, and variants of its own."""
-    sample, table, atoms = mover.sample, mover.monomials, _atoms(mover, as_factors=False)
+    sample, table, atoms = mover.sample, mover.monomials, common_functions(mover, as_factors=False)
     _, own, scaled = _described(atoms, sample)
     pairs = np.transpose(np.triu_indices(len(own)))
     # Squares and products of functions count as cheaper here, or the many monomials would crowd them out.
@@ -235,121 +227,9 @@ def function_terms(mover: Mover, best: Scored) -> Dictionary:
     return Dictionary(mover, atoms, np.unique(picks, axis=0))
 
 
-def _by_degree(width: int) -> Iterator[Array]:
-    """The exponents of a polynomial's terms, by rising degree."""
-    for degree in range(MAX_DEGREE + 1):
-        for each in itertools.combinations_with_replacement(np.eye(width), degree):
-            yield sum(each, np.zeros(width))
-
-
-def _whole_multiples(columns: Array, target: Array) -> tuple[float, Array]:
-    """A unit, and for each of `columns` a whole number of units, that fit `target` at the least cost.
-
-    Alike columns leave each coefficient vague, but not once the others are fixed. So for each trial unit they
-    are rounded one at a time, surest first, with the rest fitted again.
-    """
-    spread = covariance(columns)
-    slopes = spread @ (columns @ target)
-    surest = slopes[(slopes**2 / spread.diagonal()).argmax()]
-    options, left = np.outer(MULTIPLES, slopes / surest), list(range(len(slopes)))
-    while left:
-        left.remove(k := min(left, key=lambda k: spread[k, k]))
-        options += np.outer(options[:, k].round() - options[:, k], spread[k] / spread[k, k])
-        spread = spread - np.outer(spread[k], spread[k] / spread[k, k])
-    options = np.nan_to_num(options.round(), posinf=0, neginf=0)
-    values = options @ columns
-    units = values @ target / ((values**2).sum(1) + 1e-300)
-    errors = ((target - units[:, None] * values) ** 2).sum(1) + 1e-300
-    own = (prices.TERM + prices.VARIABLE) * (options != 0) + 3 * np.log(abs(options).clip(1))
-    best = (len(target) * np.log(errors) + own.sum(1)).argmin()
-    return units[best], options[best]
-
-
-def whole_polynomials(mover: Mover, knee: int) -> Iterator[Product]:
-    """One number times a sum of single variables' powers with whole coefficients, for each degree."""
-    sample = mover.sample
-    outer, units = sample.sensitivity(sample.y, knee), np.eye(sample.width)
-    for degree in range(min(MAX_DEGREE, (MAX_TERMS - 1) // sample.width), 2, -1):
-        exponents = np.vstack([0 * units[0], *(power * units for power in range(1, degree + 1))])
-        columns = outer * sample.monomials(exponents, exponents % 2 == 1)
-        unit, wholes = _whole_multiples(columns, outer * sample.y)
-        if terms := [Product.of(n, row, exact=True) for n, row in zip(wholes, exponents, strict=True) if n]:
-            yield terms[0].constant(unit, Factor(SUM, terms))
-
-
-def polynomials(mover: Mover, knee: int) -> Iterator[Product]:
-    """Polynomials of each length, from a full one. High powers are too alike to be picked one at a time."""
-    sample, units = mover.sample, np.eye(mover.sample.width)
-    count, outer = min(POLYNOMIAL_TERMS, sample.rows // 2), sample.sensitivity(sample.y, knee)
-    rows = list(itertools.islice(_by_degree(sample.width), 20 * count))
-    rows += [degree * unit for degree in range(MAX_DEGREE + 1) for unit in units]
-    exponents = np.unique(rows, axis=0)
-    exponents = exponents[np.argsort(exponents.sum(1) * (exponents > 0).sum(1), kind="stable")[:count]]
-    while len(exponents):
-        slopes, least = _eliminated(outer * sample.monomials(exponents, exponents % 2 == 1), outer * sample.y)
-        if len(exponents) <= MAX_TERMS:
-            yield sum_of(list(map(Product.of, slopes, exponents)))
-        exponents = np.delete(exponents, least, axis=0)
-
-
-@functools.cache
-def polynomial_terms(width: int, degree: int) -> Array:
-    return np.array(list(itertools.islice(_by_degree(width), math.comb(width + degree, degree))))
-
-
-def _exact_ratio(x: Array, y: Array) -> tuple[Array, Array] | None:
-    """The exponents and the two rows of coefficients of the `P / Q` of least degree in `x` that equals `y`.
-
-    The coefficients of `P - y·Q = 0` are then the one null vector of a matrix, however alike its columns are.
-    """
-    units, size = np.median(abs(x), axis=1) + 1e-300, np.median(abs(y)) + 1e-300
-    for degree in range(1, MAX_RATIO_DEGREE + 1):
-        count = math.comb(len(x) + degree, degree)
-        if count > POLYNOMIAL_TERMS or (rows := 2 * count + SPARE_ROWS) > len(y):
-            break
-        exponents = polynomial_terms(len(x), degree)
-        powers = (x[:, None, :rows] / units[:, None, None]) ** np.arange(degree + 1)[:, None]
-        values = powers[np.arange(len(x)), exponents.astype(int)].prod(1)
-        columns = np.vstack([values, values * (-y[:rows] / size)])
-        columns = np.nan_to_num(columns / np.linalg.norm(columns, axis=0))
-        norms = np.linalg.norm(columns, axis=1) + 1e-300
-        *_, second, least = np.linalg.svd(columns.T / norms, compute_uv=False)
-        if least < NULL_GAP * second:
-            null = np.linalg.svd(columns.T / norms, full_matrices=False)[2][-1]
-            slopes = (null / norms * (abs(null) > 10 * least / second + 1e-9)).reshape(2, count)
-            if slopes.any(1).all():
-                return exponents, slopes * [[size], [1]] / (units**exponents).prod(1)
-    return None
-
-
-def exact_ratios(mover: Mover, with_functions: bool) -> Iterator[Product]:
-    """A ratio of polynomials that fits exactly, perhaps with one function in the place of its variables."""
-    sample, usable = mover.sample, mover.sample.weights > 0
-    variables = [Product.of(1, row) for row in np.eye(sample.width)]
-    atoms = _atoms(mover, as_factors=False)[:WITH_FUNCTIONS] if with_functions else []
-    for atom in [None, *atoms]:
-        parts, x = variables, sample.x
-        if atom:
-            kept = ~atom.variables()
-            parts, x = (
-                [*itertools.compress(variables, kept), atom],
-                np.vstack([x[kept], evaluate(atom, sample)]),
-            )
-        if found := _exact_ratio(x[:, usable], sample.y[usable]):
-            sums = []
-            for slopes, side in zip(found[1], (1, -1), strict=True):
-                terms = [parts[0].constant(slope) for slope in slopes if slope]
-                for term, powers in zip(terms, found[0][slopes != 0], strict=True):
-                    for k in np.flatnonzero(powers):
-                        term.multiply(parts[k].copy(), float(powers[k]))
-                sums.append(Factor(SUM, terms, side))
-            yield simplify(parts[0].constant(1, *sums), sample)
-            return
-
-
 def products(mover: Mover, knee: int) -> Iterator[Product]:
-    """A monomial times powers of the `_atoms` and exponentials of monomials. Their logarithms add up."""
-    sample, table, atoms = mover.sample, mover.monomials, _atoms(mover, as_factors=True)
+    """A monomial times powers of `common_functions` and exponentials, by regression on their logarithms."""
+    sample, table, atoms = mover.sample, mover.monomials, common_functions(mover, as_factors=True)
     y = sample.y
     bases = np.array([evaluate(each, sample) for each in atoms]).reshape(-1, sample.rows)
     count = min(len(table.prices), WITH_FUNCTIONS) if "exp" in mover.functions else 1

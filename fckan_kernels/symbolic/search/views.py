@@ -33,17 +33,20 @@ def _sign_carrier(sample: Sample) -> Array:
     return options[agreement.argmax()] * (agreement.max() > (2 * ONE_SIGN - 1) * sample.rows)
 
 
-def targets(sample: Sample, knee: int) -> Iterator[tuple[int, Sample, Restore]]:
-    """Each of the `POWERS`, the sample with that power of `y` as its target, and the way back to `y`.
+def targets(
+    sample: Sample, knee: int, powers: tuple[int, ...] = POWERS
+) -> Iterator[tuple[int, Sample, Restore]]:
+    """Each of the `powers`, the sample with that power of `y` as its target, and the way back to `y`.
 
-    `y` is first divided by the variables that give it its sign.
+    `y` is first divided by the variables that give it its sign. If it still has both signs, only its
+    reciprocal is given, since no other power leads back to it.
     """
     carrier = _sign_carrier(sample)
     y = np.nan_to_num(sample.y / sample.monomials(carrier, carrier == 1), posinf=0, neginf=0)
     unit = (np.sign(np.median(y)) or 1) * np.median(abs(y))
-    usable, powers = y / unit > 0, POWERS
-    if usable.mean() < ONE_SIGN:  # a target of both signs still has a reciprocal
-        usable, powers = y != 0, (-1,)
+    usable = y / unit > 0
+    if usable.mean() < ONE_SIGN:
+        usable, powers = y != 0, tuple(each for each in powers if each == -1)
     relative = np.where(usable, y / unit, 1)
     precision = (usable * sample.sensitivity(sample.y, knee) * sample.y) ** 2
     for power in powers:

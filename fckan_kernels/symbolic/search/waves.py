@@ -7,8 +7,8 @@ import numpy as np
 
 from ..expressions.sample import Sample
 from ..expressions.tree import SUM, Array, Factor, Product, sum_of
+from .polynomials import polynomial_terms
 from .screen import Screen
-from .sparse import polynomial_terms
 
 # The frequencies that are tried, in radians over half of a variable's range.
 RATES = 1.2 * np.arange(-12, 13)
