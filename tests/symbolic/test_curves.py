@@ -75,7 +75,14 @@ def test_a_program_has_sympys_values_and_true_slopes(text):
         np.testing.assert_allclose(slope, (above - below) / 2e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("text", [*TANGLED[:3], "exp(1.5*log(2.0/x) - z*log(1/x)) + 2.0*log(3.0*z**2) + 1.0"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *TANGLED[:3],
+        "exp(1.5*log(2.0/x) - z*log(1/x)) + 2.0*log(3.0*z**2) + 1.0",
+        "0.7*log(2.0*z**2*(x + 3.0)*(1.0 + x*z)**-1.7)**3 + log(3.0/x**1.3)**2",
+    ],
+)
 def test_rewriting_keeps_the_value(text):
     expression, never = sympy.sympify(text), np.zeros(2, dtype=bool)
     sample = Sample(np.array(list(COLUMNS.values())), COLUMNS[x], np.ones(7), never, never)

@@ -47,27 +47,34 @@ def _is_logarithm(term: Product) -> bool:
     return kinds == [("log", 1, False)] and not term.has_variables
 
 
-def _take_power_out(host: Product, factor: Factor, sample: Sample) -> None:
-    """`log(a·x^p)` becomes `p·log(b·x)` for a positive `x`, and a factor's fitted power comes out too."""
-    inner, *others = factor.terms
-    fitted = next((each for each in inner.factors if each.free and each.power), None)
-    if fitted and not (others or factor.free or factor.power % 1) and _has_positive_parts(inner, sample):
-        size, fitted.free = abs(fitted.power), False
-        host.coefficient, host.exact = host.coefficient * size**factor.power, False
-        inner.coefficient, inner.exact = np.float64(inner.coefficient) ** (1 / size), False
-        inner.exponents, inner.free = inner.exponents / size, inner.exponents != 0
-        for each in inner.factors:
-            each.power, each.free = each.power / size, each is not fitted
-    used = np.flatnonzero(inner.exponents)
-    if others or inner.factors or len(used) != 1 or sample.signed[used[0]] or factor.free or factor.power % 1:
+def _take_fitted_power_out(host: Product, logarithm: Factor, sample: Sample) -> None:
+    """`log(u·v^p)` becomes `|p|·log(u^(1/|p|)·v^±1)`, if `v` is a factor whose power `p` is fitted."""
+    (argument,) = logarithm.terms
+    fitted = next((each for each in argument.factors if each.free and each.power), None)
+    if fitted is None or not _has_positive_parts(argument, sample):
         return
-    if (power := inner.exponents[used[0]]) != 1 or inner.free.any():
-        host.coefficient, host.exact = (
-            host.coefficient * power**factor.power,
-            host.exact and not inner.free.any(),
-        )
-        scale = np.float64(inner.coefficient) ** (1 / power)
-        factor.terms = [Product.of(scale, inner.exponents != 0, exact=inner.exact)]
+    size = abs(fitted.power)
+    host.coefficient, host.exact = host.coefficient * size**logarithm.power, False
+
+    # All the other numbers of the argument now depend on `p`, so they become fitted numbers.
+    argument.coefficient, argument.exact = np.float64(argument.coefficient) ** (1 / size), False
+    argument.exponents, argument.free = argument.exponents / size, argument.exponents != 0
+    for each in argument.factors:
+        each.power, each.free = each.power / size, each is not fitted
+
+
+def _take_exponent_out(host: Product, logarithm: Factor, sample: Sample) -> None:
+    """`log(a·x^p)` becomes `p·log(b·x)`, if the variable `x` is never negative."""
+    (argument,) = logarithm.terms
+    used = np.flatnonzero(argument.exponents)
+    if argument.factors or len(used) != 1 or sample.signed[used[0]]:
+        return
+    exponent, is_fitted = argument.exponents[used[0]], bool(argument.free.any())
+    if exponent != 1 or is_fitted:
+        host.coefficient *= exponent**logarithm.power
+        host.exact = host.exact and not is_fitted
+        scale = np.float64(argument.coefficient) ** (1 / exponent)
+        logarithm.terms = [Product.of(scale, argument.exponents != 0, exact=argument.exact)]
 
 
 def _share_variables(host: Product, factor: Factor, sample: Sample) -> None:
@@ -156,9 +163,9 @@ def _place(host: Product, factor: Factor, sample: Sample) -> None:
         return
     if factor.function == "abs" and not factor.free and factor.power % 2 == 0:
         factor.function = SUM
+    is_whole_power = factor.power % 1 == 0 and not factor.free
     if factor.function == SUM:
-        whole = factor.power % 1 == 0 and not factor.free
-        if len(factor.terms) == 1 and (whole or _has_positive_parts(first, sample)):
+        if len(factor.terms) == 1 and (is_whole_power or _has_positive_parts(first, sample)):
             for each in first.factors:
                 each.free |= factor.free
             first.free |= factor.free & (first.exponents != 0)
@@ -187,8 +194,9 @@ def _place(host: Product, factor: Factor, sample: Sample) -> None:
             return
     elif factor.function in ("sin", "cos"):
         _reduce_phase(host, factor)
-    elif factor.function == "log":
-        _take_power_out(host, factor, sample)
+    elif factor.function == "log" and len(factor.terms) == 1 and is_whole_power:
+        _take_fitted_power_out(host, factor, sample)
+        _take_exponent_out(host, factor, sample)
     alike = (each for each in host.factors if each.function == factor.function)
     if twin := next((each for each in alike if each.base_key() == factor.base_key()), None):
         twin.power, twin.free = twin.power + factor.power, twin.free or factor.free
