@@ -21,6 +21,7 @@ from ..experiments.settings import choose
 from ..functions.combiners import COMBINERS
 from ..loading import load
 from ..models import PRESETS, load_extras
+from ..nn import Network
 from ..nn.spec import one_of
 from ..ops import backend
 from ..training import predict
@@ -205,7 +206,12 @@ def evaluate(
 ) -> None:
     """Score a saved model on the test set."""
     file, chosen = run / MODEL if run.is_dir() else run, _device(device)
-    model, extras = load(file, device=chosen, dtype=torch.float32), load_extras(file)
+    if not isinstance(model := load(file), Network):
+        raise ValueError(
+            f"expected {run} to hold an image classifier, from `fckan train`, got {type(model).__name__}; "
+            "for a model of a table, try `fckan predict`"
+        )
+    model, extras = model.float().to(chosen), load_extras(file)
     if (data := data or extras.get("data")) is None:
         raise ValueError(f"{file} does not say what it was trained on; pass --data")
     if data in TITLES:

@@ -1,8 +1,11 @@
 """The work of `fckan predict`."""
 
+import contextlib
+import re
+import tempfile
 import warnings
-from collections.abc import Sequence
-from decimal import Decimal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,20 @@ import pandas as pd
 
 from ..tables.cells import loosely
 from ..tables.columns import Column, TableWarning
-from ..tables.files import FileOptions, read_table
+from ..tables.files import MAX_BYTES, FileOptions, read_table
+
+# Such as -1.5, -1.234,5, -2e-3, -20% or -$5. A spreadsheet reads these as numbers, not as formulas.
+_NEGATIVE = re.compile(r"-[$€£]?[.,]?\d[\d.,' ]*(e[+-]?\d+)? ?[%$€£]?|-inf", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Verbatim:
+    """A cell that `write_csv` writes as it is. A `str` that starts with `-` would get an apostrophe."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def _as_written(name: str) -> Column:
@@ -19,11 +35,26 @@ def _as_written(name: str) -> Column:
 
 
 def _as_given(cells: pd.Series) -> pd.Series:
-    """Negative numbers become exact decimals, since text that starts with `-` gets an apostrophe."""
+    """`cells`, with each negative number marked to be written as it is."""
     if cells.dtype.kind != "O":
         return cells
-    negative = pd.to_numeric(cells, "coerce") < 0
-    return cells.astype(object).mask(negative, cells[negative].map(lambda cell: Decimal(str(cell))))
+    marked = [_Verbatim(c) if isinstance(c, str) and _NEGATIVE.fullmatch(c) else c for c in cells]
+    return pd.Series(marked, cells.index, object)
+
+
+@contextlib.contextmanager
+def _rereadable(path: Path) -> Iterator[Path]:
+    """`path` or, since a pipe can be read only once, a temporary copy of it. Errors still name `path`."""
+    if not path.is_fifo():
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder, path.open("rb") as pipe:
+        copy = Path(folder, path.name)
+        copy.write_bytes(pipe.read(MAX_BYTES + 1))
+        try:
+            yield copy
+        except ValueError as error:
+            raise ValueError(str(error).replace(str(copy), str(path))) from error
 
 
 def _read(
@@ -35,10 +66,14 @@ def _read(
     keep = list(dict.fromkeys(spellings.get(loosely(name), name) for name in keep))
     known = used + [_as_written(name) for name in keep if loosely(name) not in spellings]
     names = [column.name for column in known]
-    table = written = read_table(path, names, options, known=known)
-    if any(column.name in keep for column in used):  # the model needs its numbers, and the user its spelling
-        with warnings.catch_warnings(action="ignore", category=TableWarning):
-            written = read_table(path, names, options, known=list(map(_as_written, names)))
+    if any(column.name in keep for column in used):
+        # An input that is also kept is read twice: as numbers for the model, and as written for the output.
+        with _rereadable(path) as file:
+            table = read_table(file, names, options, known=known)
+            with warnings.catch_warnings(action="ignore", category=TableWarning):
+                written = read_table(file, names, options, known=list(map(_as_written, names)))
+    else:
+        table = written = read_table(path, names, options, known=known)
     rows = table[[column.name for column in used]].reindex(columns=[column.name for column in model.columns_])
     if not hasattr(model, "feature_names_in_"):
         rows.columns = range(rows.shape[1])

@@ -1,6 +1,7 @@
 """`fckan fit`, `predict` and `discover`, from file to output."""
 
 import io
+import os
 import re
 from pathlib import Path
 
@@ -177,6 +178,42 @@ def test_a_kept_column_that_is_also_an_input_is_written_as_it_was_given(fckan):
     found = pd.read_csv(io.StringIO(fckan("predict run lots.csv --keep lot --keep size")[1]), dtype=str)
     assert found[["Lot", "size"]].to_numpy().tolist() == [line.split(";")[:2] for line in lines]
     assert found["price"].astype(float).to_numpy() == pytest.approx(3 * sizes, abs=0.3)
+
+
+def test_kept_negative_numbers_keep_their_spelling_and_formulas_get_an_apostrophe(fckan):
+    x = np.linspace(-3, 3, 40).round(2)
+    pd.DataFrame({"x": x, "y": 2 * x}).to_csv("line.csv", index=False)
+    assert fckan("fit line.csv --target y --no-formula --out run")[0] == 0
+    numbers, formulas = ["-20%", "-1.234,50", "-007", "-1e5", "-$5"], ["-1+A1", "-A1", "-2-3", "=1"]
+    Path("new.csv").write_text("\n".join(["x;note", *(f"-1,50;{cell}" for cell in numbers + formulas)]))
+    found = pd.read_csv(io.StringIO(fckan("predict run new.csv --keep x --keep note")[1]), dtype=str)
+    assert found["note"].tolist() == numbers + [f"'{cell}" for cell in formulas]
+    assert set(found["x"]) == {"-1,50"} and found["y"].astype(float).to_numpy() == pytest.approx(-3, abs=0.1)
+
+
+@pytest.mark.skipif(not Path("/dev/fd").is_dir(), reason="needs a path for a pipe")
+def test_an_input_can_be_kept_from_a_piped_table(fckan):
+    def piped(text):
+        reader, writer = os.pipe()
+        with open(reader, "rb"):
+            os.write(writer, text.encode())
+            os.close(writer)
+            return fckan(f"predict run /dev/fd/{reader} --keep x")
+
+    x = np.linspace(-3, 3, 40).round(2)
+    pd.DataFrame({"x": x, "y": 2 * x}).to_csv("line.csv", index=False)
+    assert fckan("fit line.csv --target y --no-formula --out run")[0] == 0
+    found = pd.read_csv(io.StringIO(piped("x\n1.50\n2.00\n")[1]), dtype={"x": str})
+    assert found["x"].tolist() == ["1.50", "2.00"] and found["y"].tolist() == pytest.approx([3, 4], abs=0.1)
+    assert "cannot read /dev/fd/" in piped("z\n1\n")[2]
+
+
+def test_evaluate_names_a_model_that_is_no_image_classifier(fckan):
+    x = np.linspace(0, 1, 40)[:, None]
+    for model in (FCKANRegressor().fit(x, x[:, 0]), fk.FCKANConv2d(1, 2, 3)):
+        fk.save(model, "model.safetensors")
+        status, _, errors = fckan("evaluate model.safetensors --data digits")
+        assert status == 1 and f"from `fckan train`, got {type(model).__name__}" in errors
 
 
 def test_balanced_classes_are_scored_as_balanced_beside_their_baselines(fckan):
