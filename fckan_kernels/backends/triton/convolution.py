@@ -23,7 +23,10 @@ def _margins(part: Part) -> list[tuple[int, int]]:
 
 
 def _framed(image: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:
-    """`image` with the positive `margins` added, and a view of that without the negative ones."""
+    """`image` with zeros added for the positive `margins`, and the start of an axis cut for a negative one.
+
+    The end of an axis is never cut, since nothing reads it and the gradient needs the image's full size.
+    """
     sides = [max(side, 0) for pair in reversed(margins) for side in pair]
     image = nn.functional.pad(image, sides) if any(sides) else image
     for axis, (before, _) in enumerate(margins):
@@ -32,7 +35,7 @@ def _framed(image: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:
 
 
 class _Box:
-    """The points that add to a box of the output's positions."""
+    """A box of the output's positions, and the points that add to it. `window.py` defines these words."""
 
     def __init__(self, part: Part, groups: int, box: Sequence[slice]) -> None:
         self.part, self.groups, self.box = part, groups, box
@@ -53,6 +56,7 @@ class _Box:
         )
 
     def rows(self, framed: Tensor) -> Tensor:
+        """The layer's input, `[groups, points, channels · reads]`."""
         return self.pixels(framed).reshape(self.groups, math.prod(self.points), -1)
 
     def terms(self, outputs: Tensor) -> Tensor:
@@ -75,6 +79,7 @@ class _Box:
     def add_to(self, framed: Tensor, grad_rows: Tensor) -> None:
         """The backward pass of `rows`. Reads that meet at a pixel are added one after another."""
         pixels = self.pixels(framed)
+        # Along an axis with at most `period` reads no two meet, so they can all be added at once.
         apart: list[Any] = [[slice(None)] if a.reads <= a.period else range(a.reads) for a in self.part]
         for index in itertools.product(*apart):
             pixels[..., *index].add_(grad_rows.view(pixels.shape)[..., *index])

@@ -27,8 +27,8 @@ MIN_WAVES, MAX_WAVES, MAX_ELEMENTS, WAVES_PER_POINT = 128, 1024, 2**22, 0.75
 PERIOD = 1.25
 # The waves are left out unless they raise the log evidence by this much. They would otherwise follow noise.
 DECISIVE = 5.0
-# The waves' prior is this many half-decades of variance wider than the evidence asks for. Moving a solution
-# in time takes large waves, so at the evidence's own choice an epidemic that ran weeks late passed as right.
+# The waves' prior variance is 10^(LOOSER / 2) times the one of most evidence. Moving a solution in time takes
+# large waves, and a narrower prior would pass an epidemic that runs weeks late as right.
 LOOSER = 8
 
 
