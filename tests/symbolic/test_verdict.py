@@ -107,3 +107,42 @@ def test_a_coarse_trajectory_gets_no_wave_that_follows_the_error_of_differencing
     ).y.T
     found = fk.discover(u, np.gradient(u[:, 1], t), functions=["sin"])
     assert found.trusted == [True] and set(found[0].expand().as_coefficients_dict()) == {x1, x2, x1**2 * x2}
+
+
+@pytest.mark.parametrize("edge_order", [1, 2])
+def test_the_one_sided_ends_of_a_derivative_get_no_part_of_their_own(edge_order):
+    t = np.linspace(0, 8, 100)
+    u = 20 + 70 * np.exp(-0.3 * t)
+    found = fk.discover(u, np.gradient(u, t, edge_order=edge_order))
+    rate = np.sinh(0.3 * t[1]) / t[1]  # what central differences make of 0.3
+    assert found.trusted == [True]
+    assert sympy.Poly(found[0], x1).all_coeffs() == pytest.approx([-rate, 20 * rate], rel=1e-6)
+
+
+def test_a_trajectory_that_never_turns_loses_the_error_of_differencing_too():
+    t = np.linspace(0, 8, 100)
+    u = 10 / (1 + 9 * np.exp(-0.9 * t))
+    found = fk.discover(u, np.gradient(u, t))
+    assert sympy.Poly(found[0], x1).all_coeffs() == pytest.approx([-0.09, 0.9, 0], rel=1e-3)
+
+
+def test_a_true_derivative_keeps_its_small_term():
+    u = np.tan(np.linspace(0, 0.1, 200))
+    found = fk.discover(u, 1 + u**2)
+    assert found == [x1**2 + 1] and found.trusted == [True]
+
+
+def test_a_part_that_fits_two_wrong_rows_is_not_trusted():
+    x = np.linspace(1, 5, 100)
+    found = fk.discover(x, 2.3 * x * np.where((x == 1) | (x == 5), 1.02, 1))
+    assert found.trusted == [False] or found[0].is_polynomial()
+
+
+def test_a_constant_is_no_surer_than_its_printed_digits(draw):
+    x = draw.uniform(1, 5, 60)
+    (constant,) = fk.discover(x, np.log(2) * x, functions=[]).constants
+    assert abs(constant.value - np.log(2)) <= 1.01 * constant.standard_error < 1e-6
+
+
+def test_a_huge_constant_is_not_written_out(draw):
+    assert fk.discover(draw.random(9), np.full(9, 1e300)).text() == ["1.0e+300"]

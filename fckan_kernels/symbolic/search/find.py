@@ -27,6 +27,11 @@ MIN_MEANS = 30
 # The most held-out error, as a share of the spread, of an untrusted formula that keeps its pole. A pole that
 # was fitted to one outlier has about 1.
 MAX_POLE_ERROR = 0.5
+# For each `edge_order` of `np.gradient`, how closely a target has to match it, as a share of its largest
+# value. Order 2 is stricter, because a true derivative on fine steps is close to it at the ends too.
+GRADIENT_MATCH = {1: 1e-6, 2: 1e-9}
+# A table with fewer rows than this is not checked for that match, since it cannot spare its ends.
+MIN_DIFFERENCED = 10
 
 
 class Found(NamedTuple):
@@ -48,6 +53,17 @@ def _useful(x: Array, y: Array) -> Array:
         effects = np.linalg.norm(slopes, axis=1) * x[kept].std(1)
         kept = kept[np.argsort(-effects)[: max(MAX_VARIABLES, len(kept) // 3)]]
     return np.sort(kept) if len(kept) else np.zeros(1, dtype=int)
+
+
+def _is_differenced(x: Array, y: Array) -> bool:
+    """Whether `y` is what `np.gradient` gives for one of the variables, at some even step."""
+    y = y / (abs(y).max() or 1)
+    for column in x if len(y) >= MIN_DIFFERENCED and np.ptp(y) else ():
+        for order, match in GRADIENT_MATCH.items():
+            slopes = np.gradient(column, edge_order=order)  # type: ignore[call-overload]
+            if abs(y - slopes * (slopes @ y / (slopes @ slopes))).max() < match:
+                return True
+    return False
 
 
 def _replicates(x: Array, y: Array, weights: Array, seed: int) -> tuple[Array, Array, Array, float]:
@@ -108,11 +124,13 @@ def _choose(problem: Problem, trees: list[Scored], limits: Limits) -> tuple[list
     """The trees that came into question, with the chosen one first, and the verdict on it."""
     best = Assessment(problem, trees, limits.tolerance)
     verdict = best.verdict()
-    if best.is_exact or (verdict.trusted and not best.is_trajectory):
+    if (best.is_exact and not problem.is_differenced) or (verdict.trusted and not best.is_trajectory):
         return trees[:FINALISTS], verdict
     finalists = [*trees[: FINALISTS // 2], *_front(problem, trees, limits.max_size)]
     finalists, seen = list({id(each): each for each in finalists}.values()), problem.seen
     short = _shortened(problem, seen, finalists, limits, best.is_trajectory)
+    if best.is_exact and size(short[0].root) >= size(trees[0].root):
+        return trees[:FINALISTS], verdict  # the exact tree has no part that only follows the differencing
     verdict = Assessment(problem, [*short, *trees], limits.tolerance).verdict()
     if verdict.approximate:  # an approximation is fitted by absolute error, even if the noise is relative
         short = _shortened(problem, seen.with_target(seen.y, seen.weights), [*short[:1], *finalists], limits)
@@ -132,10 +150,13 @@ def find(
     seed: int,
 ) -> Found:
     """`x` is `[variables, rows]`, with the rows in the user's order."""
+    # The first and last differences are one-sided, and a search would fit each one's error with a pole.
+    if is_differenced := _is_differenced(x, y):
+        x, y, weights = x[:, 1:-1], y[1:-1], weights[1:-1]
     if not (np.ptp(y) and np.ptp(x, axis=1).any()):
         varies = bool(np.ptp(y))
         value = float(np.average(y, weights=weights) if varies else y[0])
-        number = sympy.Integer(value) if value.is_integer() else sympy.Float(value)
+        number = sympy.Integer(value) if value.is_integer() and abs(value) < 2**53 else sympy.Float(value)
         only = Candidate(number, 0, float(varies), float(varies), output)
         reason = "no input varies" if varies else "the target is the same in all the rows"
         return Found(only, [only], [], Verdict(not varies, reason, varies))
@@ -149,7 +170,7 @@ def find(
     # A column far from 0 may be a date, whose law is in its distance from an origin, or it may barely vary.
     origins, searched = np.array([origin(column) for column in x]), []
     for each in [0 * origins, origins][: 1 + origins.any()]:
-        problem = Problem(x, y, weights, order, symbols, each)
+        problem = Problem(x, y, weights, order, symbols, each, is_differenced)
         beam = Search(problem.seen, limits.functions, limits.max_size).run(limits.give_up)
         searched.append((problem, beam))
         if beam.exact and price(beam.best.root, problem.seen)[1] <= 1:

@@ -39,7 +39,8 @@ def _evaluated(kind: type, *arguments: sympy.Expr) -> sympy.Expr:
 class Problem:
     """`y` in the variables `x - origins`. A variable that is never positive is searched as its negative.
 
-    The rows are shuffled, and `order` is where each stood in the user's table.
+    The rows are shuffled, and `order` is where each stood in the user's table. `is_differenced` says that `y`
+    is a finite difference of a variable, and so has a smooth error of its own.
     """
 
     def __init__(
@@ -50,7 +51,9 @@ class Problem:
         order: Array,
         symbols: Sequence[sympy.Symbol],
         origins: Array,
+        is_differenced: bool,
     ) -> None:
+        self.is_differenced = is_differenced
         self.symbols, self.origins, self.spread = symbols, origins, float(spreads(y[None], weights)[0])
         self._columns = x - origins[:, None]
         signs = np.where((self._columns <= 0).all(1), -1, 1)
@@ -165,6 +168,7 @@ class Problem:
         doubts = np.sqrt(abs(spread) * error / max(sample.rows - len(constants), 1))
         # Multiplying out may have made a whole number of two fitted ones.
         whole = (constants % 1 == 0) & (abs(constants) < 1e4) & (doubts < 1e-6)
+        doubts = np.maximum(doubts, abs(constants - program.constants))  # rounding may have moved it further
         numbers = [
             int(each) if exact else each for each, exact in zip(constants.tolist(), whole, strict=True)
         ]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..expressions import prices
 from ..expressions.fitting import evaluate
-from ..expressions.rounding import Scored
+from ..expressions.rounding import Scored, without_parts
 from ..expressions.sample import Sample, warped
 from ..expressions.tree import Array
 from .problem import Problem
@@ -40,6 +40,8 @@ BEYOND, AGREEMENT = 0.25, 2.0
 MAX_WORSENING = 3.0
 # Correlated errors can only be told from a misfit if they amount to this many independent rows.
 MIN_INDEPENDENT = 15
+# A part of a formula that improves no more rows than this was fitted to those rows' own errors.
+STRAY_ROWS = 2
 
 
 class Verdict(NamedTuple):
@@ -102,7 +104,8 @@ class Assessment:
         used = ordered.x[root.variables()]
         steps = np.diff(used)
         turning = np.minimum((steps > 0).mean(1), (steps < 0).mean(1)) > 0.1
-        self.is_trajectory = bool(len(used) and (turning & (steps.std(1) < used.std(1) / 2)).all())
+        swings = bool(len(used) and (turning & (steps.std(1) < used.std(1) / 2)).all())
+        self.is_trajectory = swings or problem.is_differenced
         self.patterned = pattern(self.best, sample) > NO_PATTERN
         few_numbers = (
             self.numbers <= 3 and not self.is_trajectory and not (root.factors and root.free_powers())
@@ -130,6 +133,17 @@ class Assessment:
         rest = np.argsort(abs(target - np.median(target)))[: -max(self.numbers, 1)]
         spread = (target[rest] - np.median(target[rest])) * sample.scales[knee][rest]
         return not np.linalg.norm(residuals[rest]) < 2 * MAX_NOISE * np.linalg.norm(spread)
+
+    def _has_part_for_strays(self) -> bool:
+        """Whether some term or factor only helps on `STRAY_ROWS` rows, as a pole beside an outlier does."""
+        sample, knee = self.problem.seen, self.best.knee
+        own = sample.residuals(evaluate(self.best.root, sample), knee) ** 2
+        for root in without_parts(self.best.root, sample):
+            losses = np.sort(sample.residuals(evaluate(root, sample), knee) ** 2 - own) / self.best.error
+            on_strays, on_others = sample.rows * losses[-STRAY_ROWS:], sample.rows * losses[:-STRAY_ROWS]
+            if on_others.sum() < prices.VARIABLE < on_strays.sum():
+                return True
+        return False
 
     def _worse_when_held_out(self) -> bool:
         seen, knee = self.problem.seen, self.problem.seen.knees[self.best.knee]
@@ -194,6 +208,8 @@ class Assessment:
             return Verdict(False, "there are too few distinct rows to tell a law from a lucky fit")
         if self._rests_on_few_rows():
             return Verdict(False, "it explains only a few extreme rows")
+        if self._has_part_for_strays():
+            return Verdict(False, "one of its parts only fits a stray row or two")
         if self.is_exact:
             return Verdict(True, "it is exact on rows that it was not fitted to")
         if self.noise * math.sqrt(max(self.numbers, 1) / independent) > MAX_STANDARD_ERROR:
