@@ -108,6 +108,17 @@ def _far_rows(x: Array) -> Codes:
     return np.unique(np.array([x.argmin(0), x.argmax(0)])[far])
 
 
+def _settings(x: Array) -> Codes:
+    """A number for each row, counted in the order of the rows. Rows with equal inputs share theirs.
+
+    If all the variables are indicators, each row has its own: there is nothing to predict between values.
+    """
+    if all(len(np.unique(column)) <= 2 for column in x.T):
+        return np.arange(len(x))
+    _, first, settings = np.unique(x, axis=0, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[settings.ravel()]
+
+
 def _squares(table: Array, y: Array, folds: Sequence[Mask], sums: Sequence[list[int]]) -> Array:
     """The squared misses on each fold's rows, of its own one of the `sums` fitted to the other rows."""
     misses = [
@@ -129,6 +140,12 @@ def _cross_validated(sizes: Array, table: Array, y: Array, folds: Sequence[Mask]
     return np.array(squares)
 
 
+def _by_setting(squares: Array, settings: Array) -> Array:
+    """`[lengths, rows]` as `[lengths, settings]`, scaled so that each length keeps its mean."""
+    _, places = np.unique(settings, return_inverse=True)
+    return np.array([np.bincount(places, each) for each in squares]) * ((places.max() + 1) / len(places))
+
+
 def _length(squares: Array, to_beat: float, tolerance: float) -> int:
     """The fewest terms whose error is within a standard error of the least, or within `tolerance` of it."""
     errors = np.sqrt(squares.mean(1))
@@ -145,7 +162,8 @@ def readable_sum(x: Array, y: Array, symbols: Sequence[sympy.Symbol], tolerance:
     """The shortest sum that is about as close as the best, and closer than a linear model if any is.
 
     Among hundreds of terms some fit the noise, even of a row that is left out of their coefficients. So each
-    length is judged on rows that had no say in the choice of its terms. `x` is `[rows, variables]`.
+    length is judged on rows that had no say in the choice of its terms. Rows with equal inputs are held out
+    together, and count as one. `x` is `[rows, variables]`.
     """
     shuffled = np.random.default_rng(0).permutation(len(y))
     spread, origins = spreads(y[None])[0], dict(zip(symbols, map(origin, x.T), strict=True))
@@ -158,8 +176,9 @@ def readable_sum(x: Array, y: Array, symbols: Sequence[sympy.Symbol], tolerance:
     # Every fold is fitted to the far rows, so that no term is chosen that explodes on them.
     far = _far_rows(x)
     rows = np.append(shuffled[~np.isin(shuffled, far)][:ROWS], far)
-    places = np.where(np.isin(rows, far), -1, np.arange(len(rows)) % FOLDS)
-    folds = [places == k for k in range(min(FOLDS, math.ceil(FOLDS * JUDGED_ROWS / len(rows))))]
+    settings = _settings(x[rows])
+    places = np.where(np.isin(settings, settings[np.isin(rows, far)]), -1, settings % FOLDS)
+    folds = [places == k for k in range(min(FOLDS, math.ceil(FOLDS * JUDGED_ROWS / (settings.max() + 1))))]
     terms, targets = [sympy.S.One, *itertools.chain(*curves.values())], y[rows] / spread
     *_, ranked = itertools.islice(_selections(_sizes(terms), values(terms, rows), targets), FEW_TERMS + 1)
     needed = list(dict.fromkeys(symbol for k in ranked for symbol in terms[k].free_symbols))[:MULTIPLIED]
@@ -171,14 +190,19 @@ def readable_sum(x: Array, y: Array, symbols: Sequence[sympy.Symbol], tolerance:
     table, sizes, lines = values(terms, rows), _sizes(terms), [0, *map(terms.index, curves)]
     linear = math.sqrt(_squares(table, targets, folds, [lines] * len(folds)).mean())
     squares = _cross_validated(sizes, table, targets, folds, linear)
+    squares = _by_setting(squares, np.concatenate([settings[held] for held in folds]))
     to_beat = linear * (1 - CHANCE_LEAD / math.sqrt(squares.shape[1]))
     length = _length(squares, to_beat, tolerance)
     chosen = [terms[k] for k in next(itertools.islice(_selections(sizes, table, targets), length, None))]
 
     table, wanted = values(chosen, shuffled[: 4 * ROWS]), y[shuffled[: 4 * ROWS]]
     slopes = _fit(table, wanted)[0]
-    allowed = 1.001 * np.linalg.norm(slopes @ table - wanted) + 1e-9 * np.linalg.norm(wanted)
-    slopes = fewest_digits(slopes, lambda trial: bool(np.linalg.norm(trial @ table - wanted) <= allowed))
+
+    def miss(trial: Array) -> float:
+        return float(np.linalg.norm((trial @ table - wanted) / spread))
+
+    allowed = 1.001 * miss(slopes) + 1e-9 * miss(0 * slopes)
+    slopes = fewest_digits(slopes, lambda trial: miss(trial) <= allowed)
     total = sympy.Add(*(slope * term for slope, term in zip(slopes.tolist(), chosen, strict=True)))
     error = math.sqrt(squares[length].mean())
     return ReadableSum(substitute(total, shifts(origins), finish), error, linear, error < to_beat)

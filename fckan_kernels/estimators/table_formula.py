@@ -28,6 +28,9 @@ FEW_VARIABLES, CLOSE_FIT = 3, 0.05
 # An untrusted formula from the search is preferred to the readable sum if it is about as close, and has at
 # most this many operations and constants. A longer one has to divide the sum's error by `MUCH_CLOSER`.
 READABLE_SIZE, READABLE_CONSTANTS, MUCH_CLOSER = 12, 3, 2
+# An untrusted formula also needs this many distinct rows for each operation. With fewer, the search may have
+# fitted its form to chance, which cross-validating its constants does not show.
+ROWS_AN_OPERATION = 2
 USEFUL_SUM = "This is an approximation: no law was found, and this sum is closer than a linear model."
 USELESS_SUM = "No useful formula was found: this sum, the best, does not clearly beat a linear model."
 
@@ -123,11 +126,13 @@ def _short(names: list[str], x: Array, y: Array, tolerance: float, fits_closely:
     )
     found = search_table(x, y, np.ones(y.shape), names, limits, seed=0)
     verdicts, errors = list(found.verdicts), list(found.held_out_error)
+    distinct = len(np.unique(x, axis=0))
     for k, (expression, error, linear, useful) in enumerate(sums):
         size, numbers = found[k].count_ops(), len(found[k].atoms(sympy.Float))
         as_close = errors[k] <= min(error + tolerance, max(error, linear))
         readable = size <= READABLE_SIZE and numbers <= READABLE_CONSTANTS
-        if found.trusted[k] or (readable and as_close) or errors[k] < error / MUCH_CLOSER:
+        is_better = (readable and as_close) or errors[k] < error / MUCH_CLOSER
+        if found.trusted[k] or (is_better and distinct >= ROWS_AN_OPERATION * size):
             continue
         found[k], errors[k] = expression, error
         found.constants = [each for each in found.constants if each.output != k]
