@@ -38,6 +38,10 @@ def draw():
         ("x1*x2/(x1**2 - x3)", [[0.1, 10, "log signed"]] * 3),
         ("log(2*x1 + 1) - 2*log(x2 + 3)", [[0, 5], [1, 9]]),
         ("log(3*x1**3/(exp(1.7*x1/x2) - 1))", [[1, 4]] * 2),
+        ("log(x1**3/(exp(x1/x2) - 1))", [[1, 5]] * 2),
+        ("x2*(exp(-0.2*x1) - exp(-1.5*x1))", [[0.1, 12], [10, 500]]),
+        ("exp(16.3 - 3816/(x1 - 46.1))", [[280, 440]]),
+        ("sin(x1 + x2) + (x1 - x2)**2 - 1.5*x1 + 2.5*x2 + 1", [[-1.5, 4], [-3, 4]]),
         ("x1*x2/((x3 - x4)**2 + (x5 + x6)**2)", [[1, 100, "log"]] * 2 + [[0.1, 10, "log signed"]] * 4),
         ("sqrt((x1 + 2*x2)/(x1**2 + x1*x2 - 0.3*x2**2))", [[4, 9], [1, 5]]),
         ("sqrt(x1*(1 + sin(x2))/(3 - 2*sin(x2)))", [[1, 10], [0.1, 1.4]]),
@@ -56,6 +60,23 @@ def test_laws_are_recovered_through_noise_as_often_as_the_docs_say():
     attempts = [recovery.attempt(law, 0.02, rows=200) for law in laws]
     right, trusted = np.array([(right, found.trusted[0]) for found, right, _ in attempts]).T
     assert right.mean() >= 0.88 and right[trusted].all() and trusted[right].mean() > 0.5
+
+
+def test_two_decays_are_told_apart_through_noise(draw):
+    t = draw.uniform(0, 1000, 200)
+    y = (3 * np.exp(-t / 40) + np.exp(-t / 400)) * (1 + 0.02 * draw.normal(size=200))
+    rates = sorted(float(each.args[0].coeff(x1)) for each in fk.discover(t, y)[0].atoms(sympy.exp))
+    assert rates == pytest.approx([-1 / 40, -1 / 400], rel=0.05)
+
+
+def test_the_logarithm_of_a_spectrum_is_found_through_noise_where_its_exponential_overflows(draw):
+    def law(x):
+        ratio = 4.8e-11 * x[:, 0] / x[:, 1]
+        return np.log(1.5e-50 * x[:, 0] ** 3 / -np.expm1(-ratio)) - ratio
+
+    x = 10 ** draw.uniform([9, 2], [16, 3.8], (1300, 2))
+    found = fk.discover(x[:300], law(x[:300]) + 0.1 * draw.normal(size=300))
+    assert abs(found.evaluate(x[300:])[:, 0] - law(x[300:])).max() < 0.15 and found[0].has(sympy.exp)
 
 
 def test_a_polynomial_with_whole_coefficients_is_found_through_noise_and_is_defined_at_zero():

@@ -1,11 +1,13 @@
 """The ways in which a tree can grow, and which of them a linear model expects to pay."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 from ..expressions import prices
 from ..expressions.fitting import Evaluator, evaluate
@@ -256,6 +258,23 @@ class Mover:
             grown.factors[0].terms.append(root.constant(slope, family.factor(member)))
             yield grown
 
+    def _tuned(self, family: Family, member: int, screen: Screen) -> Factor:
+        """The member's factor, at the nearby rate where its logarithm leaves least of the residuals.
+
+        A fit of the whole tree would take hundreds of steps to get there, along a narrow, curved valley.
+        """
+        template, exponents, a, b = family.template, family.exponents, family.a[member], family.b[member]
+        scaled = a * self.sample.monomials(exponents, exponents % 2 == 1)
+
+        def error(stretch: float) -> float:
+            column = self.sample.scales[0] * np.log(abs(template.values(stretch * scaled + b)))
+            column -= screen.basis @ (column @ screen.basis)
+            left = screen.residuals - column * (column @ screen.residuals / (column @ column))
+            return float(np.nan_to_num(left @ left, nan=screen.error))
+
+        best = minimize_scalar(error, bounds=(0.5, 2), options={"xatol": 1e-3})
+        return template.build(a * (best.x if best.fun < error(1) else 1), b, exponents, 1.0)
+
     def logarithms(self, with_monomial: bool) -> Iterator[Product]:
         """Guesses `a + b·log(monomial · factor)`, perhaps plus a monomial, by linear regression."""
         sample, outer, table = self.sample, self.sample.scales[0], self.monomials
@@ -274,7 +293,8 @@ class Mover:
             for each in self._best(screen, self._along(direction)[1], outer, 1, FIRST_FACTORS)
         ]
         options.sort(key=lambda each: each[0])
-        for factors in [[], *([family.factor(k, 1.0)] for _, family, k, _ in options[:FIRST_FACTORS])]:
+        tuned = ([self._tuned(family, k, screen)] for _, family, k, _ in options[:FIRST_FACTORS])
+        for factors in itertools.chain([[]], tuned):
             inner = one.constant(1, *factors, exact=True)
             inner.coefficient = float(np.sign(evaluate(inner, sample)[0]))
             columns = np.vstack([known, np.log(evaluate(inner, sample))]) * outer

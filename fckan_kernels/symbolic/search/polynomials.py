@@ -11,7 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..expressions import prices
-from ..expressions.fitting import covariance, evaluate
+from ..expressions.fitting import Evaluator, covariance, evaluate
+from ..expressions.rounding import released
 from ..expressions.simplify import simplify
 from ..expressions.tree import SUM, Array, Factor, Product, sum_of
 from .moves import Mover
@@ -70,20 +71,28 @@ def whole_polynomials(mover: Mover, knee: int) -> Iterator[Product]:
             yield terms[0].constant(unit, Factor(SUM, terms))
 
 
-def pruned_polynomials(mover: Mover, knee: int) -> Iterator[Product]:
-    """A polynomial of each length, made from a full one by dropping its least needed term each time."""
+def pruned_polynomials(mover: Mover, knee: int, beside: Product | None = None) -> Iterator[Product]:
+    """A polynomial of each length, made from a full one by dropping its least needed term each time.
+
+    Each is added to the term `beside`, whose numbers are taken to be nearly right.
+    """
     sample, units = mover.sample, np.eye(mover.sample.width)
     count, outer = min(POLYNOMIAL_TERMS, sample.rows // 2), sample.sensitivity(sample.y, knee)
+    target, changes = outer * sample.y, np.zeros((0, sample.rows))
+    if beside:
+        evaluator = Evaluator(released(beside, sample, absent=False, inner=False), sample)
+        target, changes = target - outer * evaluator.point.values, evaluator.jacobian(outer)
+    # What a change of those numbers could explain is projected out of the target and the columns.
+    inverse = np.linalg.pinv(np.nan_to_num(changes, posinf=0, neginf=0), 1e-12)
     rows = list(itertools.islice(_by_degree(sample.width), 20 * count))
     rows += [degree * unit for degree in range(MAX_DEGREE + 1) for unit in units]
     exponents = np.unique(rows, axis=0)
     exponents = exponents[np.argsort(exponents.sum(1) * (exponents > 0).sum(1), kind="stable")[:count]]
     while len(exponents):
-        slopes, least = least_needed(
-            outer * sample.monomials(exponents, exponents % 2 == 1), outer * sample.y
-        )
+        columns = outer * sample.monomials(exponents, exponents % 2 == 1)
+        slopes, least = least_needed(*(each - each @ inverse @ changes for each in (columns, target)))
         if len(exponents) <= MAX_TERMS:
-            yield sum_of(list(map(Product.of, slopes, exponents)))
+            yield sum_of([*map(Product.of, slopes, exponents), *([beside.copy()] if beside else [])])
         exponents = np.delete(exponents, least, axis=0)
 
 
@@ -118,6 +127,18 @@ def _exact_ratio(x: Array, y: Array) -> tuple[Array, Array] | None:
     return None
 
 
+def _ratio(parts: list[Product], exponents: Array, above: Array, below: Array) -> Product:
+    """The ratio of two polynomials in `parts`, which have the coefficients `above` and `below`."""
+    sums = []
+    for slopes, side in ((above, 1), (below, -1)):
+        terms = [parts[0].constant(slope) for slope in slopes if slope]
+        for term, powers in zip(terms, exponents[slopes != 0], strict=True):
+            for k in np.flatnonzero(powers):
+                term.multiply(parts[k].copy(), float(powers[k]))
+        sums.append(Factor(SUM, terms, side))
+    return parts[0].constant(1, *sums)
+
+
 def exact_ratios(mover: Mover, with_functions: bool) -> Iterator[Product]:
     """A ratio of polynomials that fits exactly, perhaps with one function in the place of its variables."""
     sample, usable = mover.sample, mover.sample.weights > 0
@@ -132,12 +153,14 @@ def exact_ratios(mover: Mover, with_functions: bool) -> Iterator[Product]:
                 np.vstack([x[kept], evaluate(atom, sample)]),
             )
         if found := _exact_ratio(x[:, usable], sample.y[usable]):
-            sums = []
-            for slopes, side in zip(found[1], (1, -1), strict=True):
-                terms = [parts[0].constant(slope) for slope in slopes if slope]
-                for term, powers in zip(terms, found[0][slopes != 0], strict=True):
-                    for k in np.flatnonzero(powers):
-                        term.multiply(parts[k].copy(), float(powers[k]))
-                sums.append(Factor(SUM, terms, side))
-            yield simplify(parts[0].constant(1, *sums), sample)
+            exponents, (above, below) = found
+            yield simplify(_ratio(parts, exponents, above, below), sample)
+            # The same ratio may be plainer as a constant plus a ratio without the highest term above.
+            highest = np.flatnonzero(below)[-1]
+            level = above[highest] / below[highest]
+            rest = above - level * below
+            rest[abs(rest) < 1e-9 * abs(above)] = 0
+            if level and rest.any():
+                terms = [parts[0].constant(level), _ratio(parts, exponents, rest, below)]
+                yield simplify(sum_of(terms), sample)
             return

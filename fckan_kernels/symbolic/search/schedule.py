@@ -2,12 +2,14 @@
 
 import itertools
 import math
+import operator
 
 from ..expressions import prices
 from ..expressions.fitting import evaluate
 from ..expressions.rounding import Scored, make_plain, refit, released, score, without_parts
 from ..expressions.sample import Sample, warped
 from ..expressions.simplify import simplify
+from ..expressions.tree import SUM, opened
 from . import smoother, sparse, views
 from .beam import Beam
 from .moves import Mover
@@ -24,6 +26,8 @@ FIRST, IN_A_VIEW, LATER, LAST = 3, 2, 10, 2
 FINALISTS = 8
 # How many guesses of a logarithm are fitted to see whether the others are worth fitting.
 FIRST_LOGARITHMS = 9
+# How many of the closest guesses of a logarithm are made plain, besides the two that cost least.
+CLOSEST_LOGARITHMS = 5
 # A tree with a curve in it may end a search early if its price is at most this. A pricier one with few
 # fitted numbers may be an imitation whose exponents were rounded.
 SHORT_PRICE = 45.0
@@ -83,7 +87,7 @@ class Search:
     def _guess(self) -> None:
         """Offer the beam each kind of first guess."""
         beam, knee = self.beam, min(self.beam.best.knee, 1)
-        for kind in (pruned_polynomials, whole_polynomials, sparse.products):
+        for kind in (pruned_polynomials, whole_polynomials, sparse.products, sparse.exponential_pairs):
             if not beam.exact:
                 beam.offer(kind(beam.mover, knee))
         self._try_exact_ratios(with_functions=False)
@@ -95,7 +99,9 @@ class Search:
             fitted = list(itertools.islice(guesses, FIRST_LOGARITHMS))
             if any(each.error < 2 * beam.best.error for each in fitted):
                 fitted += guesses
-            for each in sorted(fitted, key=lambda each: each.cost)[:2]:
+            # With fitted exponents many curves fit alike. Only the right one stays close with plain ones.
+            cheapest, closest = (sorted(fitted, key=operator.attrgetter(name)) for name in ("cost", "error"))
+            for each in {id(each): each for each in (*cheapest[:2], *closest[:CLOSEST_LOGARITHMS])}.values():
                 if each.error < 2 * beam.best.error and not beam.exact:
                     beam.finish(each)
 
@@ -108,6 +114,14 @@ class Search:
             # An exact sum of many waves may be one wave multiplied out.
             if "cos" in self.functions and (not self._done() or len(beam.best.root.all_factors()) > 4):
                 beam.add_waves(parent)
+
+    def _add_polynomials(self) -> None:
+        """Offer each curve of the best sum plus a polynomial, which its other terms may be imitating."""
+        beam, best = self.beam, self.beam.best
+        terms = opened(best.root).factors[0].terms
+        for term in terms if len(terms) > 2 else ():
+            if not self._done() and any(factor.function != SUM for factor in term.factors):
+                beam.offer(pruned_polynomials(beam.mover, min(best.knee, 1), term))
 
     def _adopt(self, source: Beam, restore: views.Restore, beam: Beam) -> None:
         for tree in source.ranked()[:3]:
@@ -166,11 +180,11 @@ class Search:
             self._adopt(search.beam, restore, self.beam)
 
     def _try_exact_ratios(self, with_functions: bool) -> None:
-        """Offer a ratio of polynomials that equals `y`, or the root of one that equals its square."""
+        """Offer a ratio of polynomials that equals `y`, its square or its logarithm."""
         beam = self.beam
         if not beam.exact:
             beam.offer(exact_ratios(beam.mover, with_functions))
-        for _, sample, restore in views.targets(beam.sample, beam.best.knee, powers=(2,)):
+        for _, sample, restore in views.targets(beam.sample, beam.best.knee, powers=(2, 0)):
             if not beam.exact:
                 beam.offer(map(restore, exact_ratios(beam.mover.for_target(sample), with_functions)))
 
@@ -216,6 +230,7 @@ class Search:
         for step in (self.beam.add_curves, self.beam.grow):
             if not self._done():
                 step(self.beam.constant)
+        self._add_polynomials()
         self._try_remainder(self.beam.best)
         if not self._done():
             self._try_combinations()
@@ -231,5 +246,6 @@ class Search:
             self.beam.grow()
             if k == LATER // 2:
                 self.beam.regrow(self.beam.best)
+        self._add_polynomials()
         self._try_remainder(self.beam.best)
         return self._judge()

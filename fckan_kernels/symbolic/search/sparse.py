@@ -29,6 +29,8 @@ PAIRED, PAIRED_UP_TO, ANCHORS = 350, 4, 24
 CANDIDATES, WITH_FUNCTIONS = 1500, 300
 # An argument may be an angle in radians, or an exponent, if its middle 90 % spans about this much.
 NATURAL_SPAN = (0.2, 100)
+# The rates at which an exponential is tried, over the range of its variable. Decays may be the faster.
+RATES = np.concatenate([-np.geomspace(0.3, 300, 25), np.geomspace(0.3, 10, 10)])
 
 
 def least_needed(columns: Array, target: Array) -> tuple[Array, int]:
@@ -225,6 +227,24 @@ def function_terms(mover: Mover, best: Scored) -> Dictionary:
         rests = (tuple(exponents * ~each.variables()) for each in atoms[:WITH_FUNCTIONS])
         picks += [(places[rest], 0, j) for j, rest in enumerate(rests, 1) if rest in places]
     return Dictionary(mover, atoms, np.unique(picks, axis=0))
+
+
+def exponential_pairs(mover: Mover, knee: int) -> Iterator[Product]:
+    """The best sum of two exponentials of a lone variable, with a constant and then without one."""
+    sample = mover.sample
+    if sample.width > 1 or "exp" not in mover.functions:
+        return
+    one, outer = Product.of(1, np.zeros(1)), sample.sensitivity(sample.y, knee)
+    rates, target = RATES / np.ptp(sample.x), outer * sample.y
+    rates = rates[abs(rates) * abs(sample.x).max() < 330]  # the squares of the values stay finite
+    values = outer * np.exp(rates[:, None] * sample.x)
+    for constants in (outer[None], outer[None][:0]) if len(rates) > 1 else ():
+        pair = list(Screen(constants, target).best_pair(values))
+        slopes = least_needed(np.vstack([values[pair], constants]), target)[0]
+        factors = [[Factor("exp", [Product.of(rate, np.ones(1))])] for rate in rates[pair]]
+        yield sum_of(
+            [one.constant(slope, *each) for slope, each in zip(slopes, [*factors, []], strict=False)]
+        )
 
 
 def products(mover: Mover, knee: int) -> Iterator[Product]:
