@@ -69,6 +69,28 @@ def test_two_decays_are_told_apart_through_noise(draw):
     assert rates == pytest.approx([-1 / 40, -1 / 400], rel=0.05)
 
 
+def test_two_decays_are_found_in_years_that_end_before_their_round_origin(draw):
+    def law(years):
+        return 3 * np.exp(-2.5 * (years - 2000)) + np.exp(-0.25 * (years - 2000))
+
+    years, later = draw.uniform(2000.5, 2010, 80), np.linspace(2000, 2030, 7)
+    assert fk.discover(years, law(years)).evaluate(later)[:, 0] == pytest.approx(law(later), rel=1e-4)
+
+
+def test_a_ratio_is_found_in_factors_where_its_coefficients_would_not_fit_float64(draw):
+    u = draw.uniform(0.5, 4, 100)
+    y = u**2 / (1 + u) ** 2
+    assert fk.discover(1e200 * u, y).evaluate(1e200 * u)[:, 0] == pytest.approx(y, rel=1e-5)
+
+
+def test_the_exponential_of_a_ratio_whose_coefficients_do_not_fit_float64_is_approximated(draw):
+    u = draw.uniform(0.5, 4, 100)
+    y = np.exp((1 + u) / (u**2 + 3 * u**3))
+    with pytest.warns(fk.FormulaWarning, match="approximation"):
+        found = fk.discover(1e200 * u, y)
+    assert abs(found.evaluate(1e200 * u)[:, 0] - y).max() < 0.05 * y.std()
+
+
 def test_the_logarithm_of_a_spectrum_is_found_through_noise_where_its_exponential_overflows(draw):
     def law(x):
         ratio = 4.8e-11 * x[:, 0] / x[:, 1]

@@ -259,9 +259,10 @@ class Mover:
             yield grown
 
     def _tuned(self, family: Family, member: int, screen: Screen) -> Factor:
-        """The member's factor, at the nearby rate where its logarithm leaves least of the residuals.
+        """The member's factor, with its rate `a` scaled by 1/2 to 2 so that its logarithm fits best.
 
-        A fit of the whole tree would take hundreds of steps to get there, along a narrow, curved valley.
+        A fit of the whole tree would need hundreds of steps to find that rate, since the tree's other numbers
+        have to move with it.
         """
         template, exponents, a, b = family.template, family.exponents, family.a[member], family.b[member]
         scaled = a * self.sample.monomials(exponents, exponents % 2 == 1)

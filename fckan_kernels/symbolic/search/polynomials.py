@@ -74,7 +74,7 @@ def whole_polynomials(mover: Mover, knee: int) -> Iterator[Product]:
 def pruned_polynomials(mover: Mover, knee: int, beside: Product | None = None) -> Iterator[Product]:
     """A polynomial of each length, made from a full one by dropping its least needed term each time.
 
-    Each is added to the term `beside`, whose numbers are taken to be nearly right.
+    If a term `beside` is given, each polynomial is fitted to what that term leaves, and is added to it.
     """
     sample, units = mover.sample, np.eye(mover.sample.width)
     count, outer = min(POLYNOMIAL_TERMS, sample.rows // 2), sample.sensitivity(sample.y, knee)
@@ -82,8 +82,9 @@ def pruned_polynomials(mover: Mover, knee: int, beside: Product | None = None) -
     if beside:
         evaluator = Evaluator(released(beside, sample, absent=False, inner=False), sample)
         target, changes = target - outer * evaluator.point.values, evaluator.jacobian(outer)
-    # What a change of those numbers could explain is projected out of the target and the columns.
-    inverse = np.linalg.pinv(np.nan_to_num(changes, posinf=0, neginf=0), 1e-12)
+    # The numbers in `beside` are only nearly right, so whatever a small change of them could explain is
+    # projected out of the target and the columns.
+    inverse = np.linalg.pinv(changes, 1e-12)
     rows = list(itertools.islice(_by_degree(sample.width), 20 * count))
     rows += [degree * unit for degree in range(MAX_DEGREE + 1) for unit in units]
     exponents = np.unique(rows, axis=0)
@@ -123,7 +124,10 @@ def _exact_ratio(x: Array, y: Array) -> tuple[Array, Array] | None:
             null = np.linalg.svd(columns.T / norms, full_matrices=False)[2][-1]
             slopes = (null / norms * (abs(null) > 10 * least / second + 1e-9)).reshape(2, count)
             if slopes.any(1).all():
-                return exponents, slopes * [[size], [1]] / (units**exponents).prod(1)
+                used = slopes != 0
+                slopes = np.where(used, slopes * [[size], [1]] / (units**exponents).prod(1), 0)
+                # In the units of a huge or tiny variable, a coefficient may not fit float64.
+                return (exponents, slopes) if np.isfinite(slopes).all() and slopes[used].all() else None
     return None
 
 
@@ -155,7 +159,7 @@ def exact_ratios(mover: Mover, with_functions: bool) -> Iterator[Product]:
         if found := _exact_ratio(x[:, usable], sample.y[usable]):
             exponents, (above, below) = found
             yield simplify(_ratio(parts, exponents, above, below), sample)
-            # The same ratio may be plainer as a constant plus a ratio without the highest term above.
+            # The ratio may be plainer as a constant plus another ratio: (2x + 3)/(x + 1) is 2 + 1/(x + 1).
             highest = np.flatnonzero(below)[-1]
             level = above[highest] / below[highest]
             rest = above - level * below

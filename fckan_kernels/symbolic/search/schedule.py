@@ -99,7 +99,8 @@ class Search:
             fitted = list(itertools.islice(guesses, FIRST_LOGARITHMS))
             if any(each.error < 2 * beam.best.error for each in fitted):
                 fitted += guesses
-            # With fitted exponents many curves fit alike. Only the right one stays close with plain ones.
+            # Many curves fit alike while their exponents are fitted, so the closest guesses are finished too.
+            # Only the right curve still fits once its exponents are rounded.
             cheapest, closest = (sorted(fitted, key=operator.attrgetter(name)) for name in ("cost", "error"))
             for each in {id(each): each for each in (*cheapest[:2], *closest[:CLOSEST_LOGARITHMS])}.values():
                 if each.error < 2 * beam.best.error and not beam.exact:
@@ -116,7 +117,10 @@ class Search:
                 beam.add_waves(parent)
 
     def _add_polynomials(self) -> None:
-        """Offer each curve of the best sum plus a polynomial, which its other terms may be imitating."""
+        """For each term of the best sum that has a function in it, offer that term plus a polynomial.
+
+        The sum's other terms may only be imitating a polynomial.
+        """
         beam, best = self.beam, self.beam.best
         terms = opened(best.root).factors[0].terms
         for term in terms if len(terms) > 2 else ():

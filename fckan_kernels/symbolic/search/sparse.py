@@ -29,8 +29,9 @@ PAIRED, PAIRED_UP_TO, ANCHORS = 350, 4, 24
 CANDIDATES, WITH_FUNCTIONS = 1500, 300
 # An argument may be an angle in radians, or an exponent, if its middle 90 % spans about this much.
 NATURAL_SPAN = (0.2, 100)
-# The rates at which an exponential is tried, over the range of its variable. Decays may be the faster.
-RATES = np.concatenate([-np.geomspace(0.3, 300, 25), np.geomspace(0.3, 10, 10)])
+# The rates at which an exponential is tried, as the change of its argument over the range of its variable.
+# Both signs get the same rates, because a date may be searched as the time that is left until its origin.
+RATES = np.outer([-1, 1], np.geomspace(0.3, 300, 25)).ravel()
 
 
 def least_needed(columns: Array, target: Array) -> tuple[Array, int]:
@@ -230,7 +231,7 @@ def function_terms(mover: Mover, best: Scored) -> Dictionary:
 
 
 def exponential_pairs(mover: Mover, knee: int) -> Iterator[Product]:
-    """The best sum of two exponentials of a lone variable, with a constant and then without one."""
+    """If there is only one variable, its best sum of two exponentials, with a constant and then without."""
     sample = mover.sample
     if sample.width > 1 or "exp" not in mover.functions:
         return
