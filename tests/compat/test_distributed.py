@@ -188,7 +188,8 @@ def test_fsdp_mixed_precision(case, found):
     torch.testing.assert_close(found["mixed"], in_bfloat16(layer, x))
 
 
-@pytest.mark.parametrize("flags", [["--fsdp"], pytest.param([], marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [["--fsdp"], []])
 def test_the_torchrun_example_learns(flags):
     example = Path(__file__).parents[2] / "examples" / "distributed.py"
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]

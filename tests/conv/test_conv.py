@@ -309,7 +309,12 @@ def test_autocast_holds_in_the_recomputed_tiles(tiled):
 
 
 @pytest.mark.parametrize(
-    "options", [{"dropout": 1e-12}, {"learn_grid": True, "dropout": 1e-12, "padding_mode": "skip"}], ids=str
+    "options",
+    [
+        {"dropout": 1e-12},
+        pytest.param({"learn_grid": True, "dropout": 1e-12, "padding_mode": "skip"}, marks=pytest.mark.slow),
+    ],
+    ids=str,
 )
 def test_compiles_to_one_graph_for_every_large_batch(tiled, options):
     torch.compiler.reset()

@@ -72,6 +72,7 @@ def test_runs_with_other_settings_or_other_data_are_not_reused(fckan):
     assert "0 runs are kept" in fckan(f"reproduce best {SMALL}")[1]
 
 
+@pytest.mark.slow
 def test_runs_in_several_processes_are_kept_but_not_timed(fckan):
     assert fckan(f"reproduce best {SMALL} --jobs 2 --device cpu")[0] == 0
     assert len(kept()) == 3 and not any("seconds" in run["history"] for run in kept())
