@@ -163,11 +163,7 @@ def test_an_answer_that_a_coarse_grid_has_bent_is_not_converged(problem):
 
 @pytest.mark.parametrize(
     ("start", "end", "grid_size", "rows"),
-    [
-        (1e-3, 150, 23, 3),
-        (1e-5, 200, 33, 1),
-        *(pytest.param(1e-3, 150, 23, rows, marks=pytest.mark.slow) for rows in (1, 2)),
-    ],
+    [(1e-3, 150, 23, 1), (1e-3, 150, 23, 2), (1e-3, 150, 23, 3), (1e-5, 200, 33, 1)],
 )
 def test_an_epidemic_that_runs_weeks_late_is_not_converged(start, end, grid_size, rows):
     """A boundary of several `rows` must not get the allowance of noisy measurements."""
